@@ -1,0 +1,55 @@
+"""Every failure that Stoker explains. A message names the cause and, if it can, the cure."""
+
+
+class StokerError(Exception):
+    """A failure whose message is fit to show to a user."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class SettingsError(StokerError):
+    """The server cannot start as it was asked to."""
+
+
+class InvalidRequestError(StokerError):
+    status = 400
+    code = "invalid_request"
+
+
+class ContextLengthError(InvalidRequestError):
+    code = "context_length_exceeded"
+
+    def __init__(self, limit: int, count: int, *, param: str) -> None:
+        # Agents match the first sentence to start compacting their history.
+        super().__init__(
+            f"This model's maximum context length is {limit} tokens. However, the prompt has "
+            f"{count} tokens, which leaves no room for a reply. Please shorten it.",
+            param=param,
+        )
+        self.limit = limit
+        self.count = count
+
+
+class ModelNotFoundError(StokerError):
+    status = 404
+    code = "model_not_found"
+
+
+class ModelError(StokerError):
+    """A model cannot be fetched, read or run."""
+
+    code = "model_unavailable"
+
+
+class UnsupportedModelError(ModelError):
+    """The model is sound, but uses something that this back end does not implement."""
+
+
+class WorkerLostError(StokerError):
+    status = 503
+    code = "worker_lost"

@@ -1,0 +1,65 @@
+"""What the engine is asked to do, and what it answers. Plain data, as it crosses a pipe."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stoker.core.events import Timings, TokenLogprob
+from stoker.core.sampling import Sampling
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One continuation of one prompt. A request with several choices makes several jobs."""
+
+    id: int
+    prompt: tuple[int, ...]
+    max_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    choice: int = 0
+    """Gives each choice of a seeded request its own random stream."""
+    end_tokens: frozenset[int] = frozenset()
+    stop: tuple[str, ...] = ()
+    logprobs: int | None = None
+    score_prompt: bool = False
+    boundaries: tuple[int, ...] = ()
+    """Turn boundaries in the prompt, at which state that cannot rewind is worth keeping."""
+    cache_salt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A token and the text it completes, which is empty in the middle of a character."""
+
+    token: int
+    text: str
+    control: bool = False
+    """True for a control token itself, never for its spelling in ordinary tokens."""
+    logprob: TokenLogprob | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    reason: Literal["stop", "length"]
+    stop_string: str | None
+    generated_tokens: int
+    cached_tokens: int
+    timings: Timings
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """What one step added to a job. The last one has an outcome."""
+
+    job: int
+    pieces: tuple[Piece, ...] = ()
+    prompt_logprobs: tuple[TokenLogprob, ...] = ()
+    """The whole prompt's, in the first update of a job that scores it."""
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EngineStats:
+    running: int = 0
+    waiting: int = 0
+    kv_tokens_used: int = 0
+    kv_tokens_total: int = 0

@@ -1,0 +1,72 @@
+"""A model on disk, what it says about itself, and how to load it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from stoker.core.sampling import Sampling
+
+Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx", "plugin"]
+BackendName: TypeAlias = Literal["openvino", "llamacpp", "torch"]
+Task: TypeAlias = Literal["generation", "embedding", "rerank"]
+Precision: TypeAlias = Literal["int8", "full"]
+
+WEIGHTS_FOLDER = "weights"
+PREFIXES_FOLDER = "prefixes"
+"""The two things in the cache folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSource:
+    id: str
+    path: Path
+    """A folder, or for GGUF the file; of a split one, its first part."""
+    format: Format
+    owner: str
+    created: int
+    """When its weights were written, in seconds since the epoch."""
+    size: int
+    """The bytes of its weights on disk."""
+    task: Task = "generation"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCard:
+    """What a model's files say about it, read without its weights."""
+
+    context: int | None
+    end_tokens: frozenset[int]
+    templates: Mapping[str, str] = field(default_factory=dict)
+    """Chat templates by name: "default", and for some models "tool_use"."""
+    special_tokens: Mapping[str, str] = field(default_factory=dict)
+    """Spellings under the names that templates use, such as "bos_token"."""
+    sampling: Sampling = field(default_factory=Sampling)
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LoadOptions:
+    cache_dir: Path
+    threads: int
+    memory: int
+    """The bytes that weights and KV cache together may take."""
+    context: int | None = None
+    precision: Precision = "int8"
+    batch_tokens: int | None = None
+    backend: BackendName | None = None
+    """None chooses by looking at the model."""
+    device: str | None = None
+    """In the back end's own words. None takes its default."""
+    mlock: bool = False
+    trust_model_code: bool = False
+    """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
+
+
+@dataclass(frozen=True, slots=True)
+class EngineOptions:
+    step_seconds: float = 0.25
+    """How long a step should take while someone is receiving tokens."""
+    drafting: bool = True
+    disk_cache_bytes: int = 0
+    """The cap on saved prefixes of all models together. Zero saves none."""

@@ -1,0 +1,116 @@
+"""What a client asks for, in no API's dialect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON as it came over the wire, so it may be empty or broken."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Json | None = None
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] | None = None
+    """The tools that may be called; None allows all."""
+    parallel: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class JsonFormat:
+    schema: Json
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RegexFormat:
+    pattern: str
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceFormat:
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GrammarFormat:
+    grammar: str
+
+
+OutputFormat: TypeAlias = JsonFormat | RegexFormat | ChoiceFormat | GrammarFormat
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """None leaves a choice to the model's template."""
+
+    enabled: bool | None = None
+    effort: str | None = None
+    budget: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What chat and plain completion have in common."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `Sampling` that the client set. The model's defaults fill the rest."""
+    max_tokens: int | None = None
+    """None takes the default; a negative number means no limit but the context."""
+    stop: tuple[str, ...] = ()
+    n: int = 1
+    ignore_eos: bool = False
+    logprobs: int | None = None
+    """How many alternatives to report beside each token; None reports no logprobs at all."""
+    output_format: OutputFormat | None = None
+    cache_salt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    model: str | None
+    messages: tuple[Message, ...]
+    options: Options = field(default_factory=Options)
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    reasoning: Reasoning = field(default_factory=Reasoning)
+    template_arguments: Json = field(default_factory=dict)
+    ending: Literal["new_turn", "continue", "closed"] = "new_turn"
+    """Whether the prompt opens an assistant turn, stops inside the last one, or does neither."""
+    ignored: tuple[str, ...] = ()
+    """The parts of the wire request that had no effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class CompletionRequest:
+    model: str | None
+    prompts: tuple[str | tuple[int, ...], ...]
+    options: Options = field(default_factory=Options)
+    echo: bool = False
+    ignored: tuple[str, ...] = ()
