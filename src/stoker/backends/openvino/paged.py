@@ -1,0 +1,132 @@
+"""Runs a compiled graph whose attention is paged."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+from stoker.backends.openvino.pages import PageTable
+from stoker.backends.sizing import CacheSize
+from stoker.core.backend import Chunk, Handle, Limits, Logits
+
+PAGE_TOKENS = 32
+_SEQUENCES = 4096
+
+
+def cache_bytes_per_token(compiled: ov.CompiledModel) -> int:
+    ports = _cache_ports(compiled)
+    return (
+        sum(math.prod(_page_shape(port)) * port.element_type.size for port in ports) // PAGE_TOKENS
+    )
+
+
+class PagedBackend:
+    def __init__(
+        self, compiled: ov.CompiledModel, size: CacheSize, batch_tokens: int, fingerprint: str
+    ) -> None:
+        pages = -(-size.capacity // PAGE_TOKENS)
+        self.fingerprint = fingerprint
+        self.limits = Limits(
+            context=size.context,
+            vocabulary=compiled.output(0).partial_shape[-1].get_length(),
+            capacity=pages * PAGE_TOKENS,
+            sequences=_SEQUENCES,
+            batch_tokens=batch_tokens,
+            memory=size.memory,
+            rewinds=True,
+        )
+        self._request = compiled.create_infer_request()
+        self._ports = {port.any_name: port for port in compiled.inputs}
+        self._caches = [self._allocate(port, pages) for port in _cache_ports(compiled)]
+        self._table = PageTable(pages, PAGE_TOKENS, self._copy_page)
+
+    def create(self) -> Handle:
+        return self._table.create()
+
+    def fork(self, source: Handle, length: int) -> Handle:
+        return self._table.fork(source, length)
+
+    def truncate(self, handle: Handle, length: int) -> None:
+        self._table.truncate(handle, length)
+
+    def free(self, handle: Handle) -> None:
+        self._table.free(handle)
+
+    def room(self) -> int:
+        return self._table.room()
+
+    def cost(self, handle: Handle, count: int) -> int:
+        return self._table.cost(handle, count)
+
+    def forward(self, chunks: Sequence[Chunk]) -> Logits:
+        spans = [self._table[chunk.handle] for chunk in chunks]
+        past = [span.length for span in spans]
+        for chunk in chunks:
+            self._table.extend(chunk.handle, len(chunk.tokens))
+        ends = list(accumulate(len(chunk.tokens) for chunk in chunks))
+        rows = [
+            row
+            for chunk, end in zip(chunks, ends, strict=True)
+            for row in range(end - chunk.rows, end)
+        ]
+        positions = (range(start, span.length) for start, span in zip(past, spans, strict=True))
+        self._feed(
+            input_ids=list(chain.from_iterable(chunk.tokens for chunk in chunks)),
+            position_ids=list(chain.from_iterable(positions)),
+            rows=rows or [0],  # The kernels cannot take an empty batch.
+            past_lens=past,
+            subsequence_begins=[0, *ends],
+            block_indices=list(chain.from_iterable(span.pages for span in spans)),
+            block_indices_begins=[0, *accumulate(len(span.pages) for span in spans)],
+            max_context_len=max(span.length for span in spans),
+        )
+        self._request.infer(share_outputs=True)
+        logits: Logits = self._request.get_output_tensor(0).data
+        return logits[: len(rows)]
+
+    def export(self, handle: Handle, start: int, end: int) -> bytes:
+        pages = self._table[handle].pages[start // PAGE_TOKENS : end // PAGE_TOKENS]
+        return b"".join(cache[page].data for page in pages for cache in self._caches)
+
+    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
+        span = self._table[handle]
+        count = (end - span.length) // PAGE_TOKENS
+        widths = [cache.shape[1] for cache in self._caches]
+        if len(state) != count * sum(widths):
+            return False
+        self._table.extend(handle, end - span.length)
+        saved = np.frombuffer(state, np.uint8).reshape(count, -1)
+        for cache, part in zip(
+            self._caches, np.split(saved, np.cumsum(widths)[:-1], 1), strict=True
+        ):
+            cache[span.pages[-count:]] = part
+        return True
+
+    def _allocate(self, port: ov.ConstOutput, pages: int) -> NDArray[np.uint8]:
+        """One row of bytes a page. It is never zeroed, so the system commits it as it is used."""
+        tensor = ov.Tensor(port.element_type, [pages, *_page_shape(port)])
+        self._request.set_tensor(port, tensor)
+        data: NDArray[Any] = tensor.data
+        return data.view(np.uint8).reshape(pages, -1)
+
+    def _copy_page(self, source: int, target: int) -> None:
+        for cache in self._caches:
+            cache[target] = cache[source]
+
+    def _feed(self, **inputs: int | list[int]) -> None:
+        for name, values in inputs.items():
+            self._request.set_tensor(self._ports[name], ov.Tensor(np.array(values, np.int32)))
+
+
+def _cache_ports(compiled: ov.CompiledModel) -> list[ov.ConstOutput]:
+    return [
+        port for port in compiled.inputs if port.any_name.startswith(("key_cache.", "value_cache."))
+    ]
+
+
+def _page_shape(port: ov.ConstOutput) -> list[int]:
+    return [dimension.get_length() for dimension in list(port.partial_shape)[1:]]

@@ -1,0 +1,88 @@
+"""Which pages of the KV cache belong to which sequence.
+
+Invariants:
+- A sequence of n tokens holds exactly ceil(n / page_tokens) pages.
+- A page's count is the number of sequences that hold it, and it is free when that is zero.
+- A shared page is never written: `extend` first swaps it for a copy.
+- The lowest free page goes out first, so memory is committed only as far as it is ever needed.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stoker.core.backend import Handle
+
+
+@dataclass(slots=True)
+class Span:
+    length: int = 0
+    pages: list[int] = field(default_factory=list)
+
+
+class PageTable:
+    def __init__(self, pages: int, page_tokens: int, copy: Callable[[int, int], None]) -> None:
+        self._page_tokens = page_tokens
+        self._copy = copy
+        self._free = list(range(pages))
+        self._holders = [0] * pages
+        self._spans: dict[Handle, Span] = {}
+        self._handles = map(Handle, itertools.count())
+
+    def __getitem__(self, handle: Handle) -> Span:
+        return self._spans[handle]
+
+    def create(self) -> Handle:
+        handle = next(self._handles)
+        self._spans[handle] = Span()
+        return handle
+
+    def fork(self, source: Handle, length: int) -> Handle:
+        handle = next(self._handles)
+        pages = self[source].pages[: self._pages_for(length)]
+        for page in pages:
+            self._holders[page] += 1
+        self._spans[handle] = Span(length, pages)
+        return handle
+
+    def extend(self, handle: Handle, count: int) -> None:
+        span = self[handle]
+        if self._ends_in_shared_page(span):
+            shared, span.pages[-1] = span.pages[-1], self._take()
+            self._copy(shared, span.pages[-1])
+            self._holders[shared] -= 1
+        span.length += count
+        span.pages += [self._take() for _ in range(self._pages_for(span.length) - len(span.pages))]
+
+    def truncate(self, handle: Handle, length: int) -> None:
+        span = self[handle]
+        span.length = length
+        while len(span.pages) > self._pages_for(length):
+            page = span.pages.pop()
+            self._holders[page] -= 1
+            if not self._holders[page]:
+                heapq.heappush(self._free, page)
+
+    def free(self, handle: Handle) -> None:
+        self.truncate(handle, 0)
+        del self._spans[handle]
+
+    def room(self) -> int:
+        return len(self._free) * self._page_tokens
+
+    def cost(self, handle: Handle, count: int) -> int:
+        span = self[handle]
+        added = self._pages_for(span.length + count) - len(span.pages)
+        return (added + self._ends_in_shared_page(span)) * self._page_tokens
+
+    def _ends_in_shared_page(self, span: Span) -> bool:
+        return span.length % self._page_tokens != 0 and self._holders[span.pages[-1]] > 1
+
+    def _pages_for(self, tokens: int) -> int:
+        return -(-tokens // self._page_tokens)
+
+    def _take(self) -> int:
+        page = heapq.heappop(self._free)
+        self._holders[page] = 1
+        return page

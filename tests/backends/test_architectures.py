@@ -1,0 +1,151 @@
+"""At full precision, our graph gives transformers' logits."""
+
+import json
+
+import numpy as np
+import pytest
+
+from stoker.backends.openvino import load_safetensors
+from stoker.core.backend import Chunk
+from stoker.core.errors import UnsupportedModelError
+from tests.support.contract import alone, load_options, random_tokens
+from tests.support.models import reference_logits, write_tiny_model
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 512,
+}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
+    "long_factor": [4.0] * 6,
+}
+GEMMA_ROPES = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+}
+ALTERNATING = ["sliding_attention", "full_attention"]
+CASES = {
+    "llama": ("llama", {"attention_bias": True, "mlp_bias": True, "shard_size": "100KB"}),
+    "llama3": ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
+    "mistral": ("mistral", {"sliding_window": 40, "head_dim": 32}),
+    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1}),
+    "qwen3": ("qwen3", {"head_dim": 32, "rope_parameters": YARN}),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "head_dim": 32,
+            "sliding_window": 40,
+            "layer_types": ALTERNATING,
+            "query_pre_attn_scalar": 24,
+            "rope_parameters": GEMMA_ROPES,
+        },
+    ),
+    "phi3": ("phi3", {"sliding_window": 40}),
+    "phi4-mini": ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 256}),
+    "granite": (
+        "granite",
+        {
+            "embedding_multiplier": 12.0,
+            "residual_multiplier": 0.22,
+            "attention_multiplier": 0.1,
+            "logits_scaling": 8.0,
+        },
+    ),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+}
+
+
+def load(folder):
+    return load_safetensors(folder, load_options(folder / "cache", precision="full"))
+
+
+def edit_config(folder, drop=(), **changes):
+    config = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").write_text(
+        json.dumps({key: config[key] for key in config.keys() - drop})
+    )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logits_match_transformers_through_chunks_and_batches(tmp_path, case):
+    model_type, config = CASES[case]
+    model = write_tiny_model(tmp_path, model_type, **config)
+    backend = load(tmp_path)
+    texts = {backend.create(): random_tokens(150, seed) for seed in (1, 2)}
+    expected = {handle: reference_logits(model, tokens) for handle, tokens in texts.items()}
+    done = dict.fromkeys(texts, 0)
+    for sizes in [(50, 1), (1, 70), (33, 1), (1, 1), (64, 76), (1, 1)]:
+        spans = {
+            handle: slice(done[handle], done[handle] + size)
+            for handle, size in zip(texts, sizes, strict=True)
+        }
+        chunks = [
+            Chunk(handle, texts[handle][span], span.stop - span.start)
+            for handle, span in spans.items()
+        ]
+        wanted = np.concatenate([expected[handle][span] for handle, span in spans.items()])
+        np.testing.assert_allclose(backend.forward(chunks), wanted, atol=2e-4)
+        done = {handle: span.stop for handle, span in spans.items()}
+
+
+@pytest.mark.parametrize(
+    ("case", "old_keys"),
+    [
+        (
+            "llama3",
+            {
+                "rope_theta": 5e5,
+                "rope_scaling": {k: v for k, v in LLAMA3.items() if k != "rope_theta"},
+            },
+        ),
+        ("qwen2", {"rope_theta": 1e4, "rope_scaling": None}),
+        (
+            "gemma3",
+            {
+                "rope_theta": 1e6,
+                "rope_local_base_freq": 100.0,
+                "sliding_window_pattern": 2,
+                "rope_scaling": {"type": "linear", "factor": 8.0},
+            },
+        ),
+    ],
+)
+def test_configs_of_transformers_4_mean_the_same(tmp_path, case, old_keys):
+    model = write_tiny_model(tmp_path, CASES[case][0], **CASES[case][1])
+    edit_config(tmp_path, drop={"rope_parameters", "layer_types"}, **old_keys)
+    tokens = random_tokens(100, seed=3)
+    np.testing.assert_allclose(
+        alone(load(tmp_path), tokens), reference_logits(model, tokens), atol=2e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"model_type": "falcon"}, "falcon"),
+        ({"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
+        ({"hidden_act": "relu2"}, "relu2"),
+        ({"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
+        ({"num_hidden_layers": 1}, "model.layers.1"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(tmp_path, changes, named):
+    write_tiny_model(tmp_path, "llama")
+    edit_config(tmp_path, **changes)
+    with pytest.raises(UnsupportedModelError, match=named):
+        load(tmp_path)

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402
+from tests.support.server import Server  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def smol(tmp_path_factory):
+    """SmolLM2-135M at full precision, where an answer depends on neither cache nor batch."""
+    with Server(tmp_path_factory.mktemp("smol"), SMOL, "--precision", "full") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A tiny random Llama called `tiny`, with SmolLM2's tokenizer and a context of 2,048."""
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    write_tiny_chat_model(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, tiny_folder):
+    """Serves `tiny_folder`. Far quicker than `smol`, so use it wherever sense is not needed."""
+    with Server(tmp_path_factory.mktemp("tiny"), tiny_folder, "--precision", "full") as server:
+        yield server
