@@ -1,0 +1,116 @@
+"""From a row of logits to a token. No step sorts the whole vocabulary."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.backend import Logits
+from stoker.core.sampling import Sampling
+
+_GREEDY_BELOW = 1e-5
+_BLOCK = 512
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+_NUCLEUS_FLOORS = (1e-2, 1e-4, 1e-6, 0.0)
+
+
+class Sampler:
+    """Draws one random number for each token, so batching and drafts cannot shift a seed."""
+
+    def __init__(self, sampling: Sampling, choice: int, prompt: Sequence[int]) -> None:
+        self._sampling = sampling
+        seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
+        self._random = np.random.default_rng(seed)
+        self._generated: Counter[int] = Counter()
+        self._seen = set(prompt) if sampling.repetition_penalty != 1 else set()
+        self._biased = np.array(list(sampling.logit_bias), np.intp)
+        self._biases = np.array(list(sampling.logit_bias.values()), np.float32)
+
+    def record(self, token: int) -> None:
+        self._generated[token] += 1
+        self._seen.add(token)
+
+    def sample(self, logits: Logits) -> int:
+        """Overwrites `logits`."""
+        self._penalise(logits)
+        sampling = self._sampling
+        if sampling.temperature < _GREEDY_BELOW:
+            return int(logits.argmax())
+        tokens = None
+        if sampling.top_k is not None and sampling.top_k < len(logits):
+            tokens = largest(logits, sampling.top_k)
+            logits = logits[tokens]
+        weights = _weights(logits, sampling.temperature)
+        if (kept := _survivors(weights, sampling)) is not None:
+            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
+        drawn = _draw(weights, self._random.random())
+        return drawn if tokens is None else int(tokens[drawn])
+
+    def _penalise(self, logits: Logits) -> None:
+        sampling = self._sampling
+        if sampling.repetition_penalty != 1:
+            # CTRL's definition, as transformers has it: a ratio, over prompt and reply.
+            seen = np.fromiter(self._seen, np.intp)
+            values, penalty = logits[seen].astype(np.float64), sampling.repetition_penalty
+            values = np.where(values > 0, values / penalty, values * penalty)
+            logits[seen] = np.where(np.isinf(values), values, values.clip(-_FLOAT_MAX, _FLOAT_MAX))
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            # OpenAI's definition: a difference, over the reply alone.
+            counts = np.fromiter(self._generated.values(), np.float32)
+            penalties = sampling.presence_penalty + sampling.frequency_penalty * counts
+            logits[np.fromiter(self._generated, np.intp)] -= penalties
+        if len(self._biased):
+            logits[self._biased] += self._biases
+
+
+def largest(values: Logits, count: int) -> NDArray[np.intp]:
+    """The indices of the `count` largest values, largest first."""
+    if not count:
+        return np.empty(0, np.intp)
+    peaks = np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK))
+    # At least `count` values reach the count-th highest peak, and few others do.
+    floor = np.sort(peaks)[-count] if count <= len(peaks) else np.partition(values, -count)[-count]
+    candidates = np.flatnonzero(values >= floor)
+    return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
+
+
+def _weights(logits: Logits, temperature: float) -> Logits:
+    """Probabilities up to a factor: the likeliest token weighs 1."""
+    with np.errstate(over="ignore"):
+        logits -= logits.max()
+        if temperature != 1:
+            logits /= np.float32(temperature)
+    return np.exp(logits, out=logits)
+
+
+def _survivors(weights: Logits, sampling: Sampling) -> NDArray[np.intp] | None:
+    """What top_p and then min_p leave, or None for everything."""
+    if sampling.top_p == 1:
+        return np.flatnonzero(weights >= sampling.min_p) if sampling.min_p else None
+    needed = sampling.top_p * float(weights.sum())
+    for floor in _NUCLEUS_FLOORS:
+        candidates = np.flatnonzero(weights > floor)
+        if weights[candidates].sum() >= needed:
+            break
+    candidates = candidates[np.argsort(-weights[candidates])]
+    mass = np.cumsum(weights[candidates], dtype=np.float64)
+    nucleus = candidates[: np.searchsorted(mass, needed) + 1]
+    return nucleus[weights[nucleus] >= sampling.min_p]
+
+
+def _draw(weights: Logits, uniform: float) -> int:
+    """Inverts the cumulative sum block by block, since a running sum cannot be vectorised."""
+    block, remainder = _locate(
+        np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), uniform
+    )
+    start = block * _BLOCK
+    return start + _locate(weights[start : start + _BLOCK], remainder)[0]
+
+
+def _locate(weights: Logits, fraction: float) -> tuple[int, float]:
+    """The entry at this fraction of the total, and how far into that entry it lies."""
+    ends = np.cumsum(weights, dtype=np.float64)
+    point = min(fraction * ends[-1], np.nextafter(ends[-1], 0))
+    index = int(np.searchsorted(ends, point, side="right"))
+    return index, float((point - (ends[index - 1] if index else 0)) / weights[index])
