@@ -1,0 +1,1 @@
+"""Measures any OpenAI-compatible servers side by side."""

@@ -1,0 +1,47 @@
+"""Reshapes a conversation for templates that allow less than clients send."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from stoker.core.requests import Message
+
+Repair = Callable[[Sequence[Message]], list[Message]]
+
+
+def _as_sent(messages: Sequence[Message]) -> list[Message]:
+    return list(messages)
+
+
+def _system_only_first(messages: Sequence[Message]) -> list[Message]:
+    """A later system message becomes a user's where it stands, so earlier turns stay cached."""
+    leading = next(
+        (at for at, message in enumerate(messages) if message.role != "system"), len(messages)
+    )
+    return _alternating([*messages[:leading], *map(_demoted, messages[leading:])])
+
+
+def _no_system(messages: Sequence[Message]) -> list[Message]:
+    return _alternating([_demoted(message) for message in messages])
+
+
+def _demoted(message: Message) -> Message:
+    return replace(message, role="user") if message.role == "system" else message
+
+
+def _alternating(messages: Sequence[Message]) -> list[Message]:
+    """Joins turns of one role, and sees that a user speaks first."""
+    turns: list[Message] = []
+    for message in messages:
+        if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
+            content = "\n\n".join(filter(None, (turns[-1].content, message.content)))
+            turns[-1] = replace(message, content=content)
+        else:
+            turns.append(message)
+    first = 1 if turns[0].role == "system" else 0
+    if first == len(turns) or turns[first].role != "user":
+        turns.insert(first, Message("user"))
+    return turns
+
+
+REPAIRS: tuple[Repair, ...] = (_as_sent, _system_only_first, _no_system)
+"""From the mildest on. The first whose result the template takes whole is used."""

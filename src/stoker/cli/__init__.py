@@ -1,0 +1,37 @@
+"""The `stoker` command. Each command imports what it needs late, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stoker import __version__
+from stoker.cli import cache, serve
+from stoker.core.errors import StokerError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve.serve)
+app.add_typer(cache.app, name="cache")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stoker {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """An OpenAI-compatible server for language models, for the machines people already have."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="stoker")
+    except StokerError as error:
+        sys.exit(f"stoker: {error}")

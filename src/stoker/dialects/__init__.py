@@ -1,0 +1,1 @@
+"""Pure translation between each API's wire format and the core's requests and events."""

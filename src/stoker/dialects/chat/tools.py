@@ -1,0 +1,81 @@
+"""The tools of a chat request, in today's fields and in the older `functions`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from stoker.core.errors import InvalidRequestError
+from stoker.core.requests import Json, Tool, ToolChoice
+from stoker.dialects.wire import Body
+
+
+class FunctionBody(Body):
+    name: Annotated[str, Field(min_length=1, max_length=256)]
+    description: str = ""
+    parameters: Json | None = None
+    strict: bool = False
+
+
+class ToolBody(Body):
+    type: Literal["function"] = "function"
+    function: FunctionBody
+
+
+class Named(Body):
+    name: str
+
+
+class NamedTool(Body):
+    type: Literal["function"] = "function"
+    function: Named
+
+
+class Allowance(Body):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[NamedTool]
+
+
+class AllowedTools(Body):
+    type: Literal["allowed_tools"]
+    allowed_tools: Allowance
+
+
+class ToolsBody(Body):
+    tools: list[ToolBody] = []
+    tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedTools | None = None
+    parallel_tool_calls: bool = True
+    functions: list[FunctionBody] = []
+    function_call: Literal["auto", "none"] | Named | None = None
+
+    @property
+    def speaks_functions(self) -> bool:
+        return bool(self.functions) and not self.tools
+
+    def to_tools(self) -> tuple[Tool, ...]:
+        functions = [*(tool.function for tool in self.tools), *self.functions]
+        return tuple(
+            Tool(each.name, each.description, each.parameters, each.strict) for each in functions
+        )
+
+    def to_tool_choice(self) -> ToolChoice:
+        parallel = self.parallel_tool_calls and not self.speaks_functions
+        match self.tool_choice or self.function_call or "auto":
+            case NamedTool(function=Named(name=name)) | Named(name=name):
+                choice = ToolChoice("required", (name,), parallel=False)
+            case AllowedTools(allowed_tools=allowed):
+                choice = ToolChoice(
+                    allowed.mode, tuple(tool.function.name for tool in allowed.tools), parallel
+                )
+            case mode:
+                choice = ToolChoice(mode, None, parallel)
+        offered = [tool.name for tool in self.to_tools()]
+        if unknown := [name for name in choice.names or () if name not in offered]:
+            raise InvalidRequestError(
+                f"tool_choice names {unknown[0]!r}, which is not among the tools.",
+                param="tool_choice",
+            )
+        if choice.mode == "required" and not offered:
+            raise InvalidRequestError(
+                "tool_choice requires a call, but there are no tools.", param="tool_choice"
+            )
+        return choice

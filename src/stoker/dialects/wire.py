@@ -1,0 +1,101 @@
+"""What every dialect builds on: lenient bodies that forget nothing, and server-sent events."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from typing import Any, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from stoker.core.errors import InvalidRequestError
+from stoker.core.events import Event, Reply
+from stoker.core.requests import Json
+
+COMMENT = b": waiting\n\n"
+
+
+class Body(BaseModel):
+    """Null means absent. Keys that nothing declares are kept, to be reported as ignored."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return (
+            {key: value for key, value in data.items() if value is not None}
+            if isinstance(data, dict)
+            else data
+        )
+
+    @classmethod
+    def parse(cls, data: Json) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            # Of a union's alternatives, the one that got furthest is the one that was meant.
+            param, problem = max(
+                (
+                    (_path(data, each["loc"], missing=each["type"] == "missing"), each["msg"])
+                    for each in error.errors()
+                ),
+                key=lambda found: found[0].count(".") + found[0].count("["),
+            )
+            raise InvalidRequestError(
+                f"{param}: {problem.removeprefix('Value error, ')}.", param=param
+            ) from None
+
+    def unknown_keys(self) -> Iterator[str]:
+        yield from self.model_extra or ()
+        for name in type(self).model_fields:
+            value = getattr(self, name)
+            for item in value if isinstance(value, list) else (value,):
+                if isinstance(item, Body):
+                    yield from (f"{name}.{key}" for key in item.unknown_keys())
+
+
+class Responder(Protocol):
+    """Writes one reply in one dialect."""
+
+    def whole(self, reply: Reply) -> Json: ...
+
+    def stream(self, event: Event) -> Iterator[bytes]: ...
+
+    def keep_alive(self) -> bytes: ...
+
+
+def encode_json(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def sse(data: Json, event: str | None = None) -> bytes:
+    # Some clients split lines at these too, so they travel escaped.
+    payload = encode_json(data)
+    for character in "\x85\u2028\u2029":
+        payload = payload.replace(character.encode(), b"\\u%04x" % ord(character))
+    return (f"event: {event}\n".encode() if event else b"") + b"data: " + payload + b"\n\n"
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:
+    """A question about a picture is refused, but one in the history must not end the chat."""
+    if newest_user_turn:
+        raise InvalidRequestError(
+            f"{param} is of type {kind[:40]!r}, and this model reads only text. Send text instead.",
+            param=param,
+        )
+    return "[An attachment was left out: this model reads only text.]"
+
+
+def _path(data: Any, location: tuple[int | str, ...], *, missing: bool) -> str:
+    """Pydantic's location, without the names it gives to the branches of unions."""
+    path = ""
+    for at, step in enumerate(location):
+        if isinstance(data, list) and isinstance(step, int):
+            path, data = f"{path}[{step}]", data[step]
+        elif isinstance(data, dict) and (step in data or (missing and at == len(location) - 1)):
+            path, data = f"{path}.{str(step)[:60]}", data.get(step)
+    return path.removeprefix(".") or "body"

@@ -1,0 +1,50 @@
+"""A worker's end of the pipe. It speaks over its standard input and output."""
+
+import logging
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+
+from stoker.runtime.messages import HEADER_BYTES, Command, Logged, Report, frame
+
+
+class Pipe(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._incoming = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+        self._outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        os.dup2(
+            sys.stderr.fileno(), sys.stdout.fileno()
+        )  # What libraries print must not land in the pipe.
+        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        self._sending = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+        logger = logging.getLogger("stoker")
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self)
+
+    def commands(self, *, wait: bool) -> Iterator[Command]:
+        """All that have arrived; with `wait`, at least one."""
+        if wait:
+            yield self._commands.get()
+        while not self._commands.empty():
+            yield self._commands.get()
+
+    def send(self, report: Report) -> None:
+        with self._sending:
+            self._outgoing.write(frame(report))
+            self._outgoing.flush()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(Logged(record.levelno, self.format(record)))
+
+    def _listen(self) -> None:
+        try:
+            while header := self._incoming.read(HEADER_BYTES):
+                self._commands.put(pickle.loads(self._incoming.read(int.from_bytes(header))))
+        finally:
+            # The pipe closes however the server ends, so no worker outlives it, even in mid-step.
+            os._exit(0)

@@ -1,0 +1,65 @@
+"""What the server and a worker say to each other: pickles, each behind its length."""
+
+import pickle
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from stoker.core.backend import Limits
+from stoker.core.errors import StokerError
+from stoker.core.jobs import EngineStats, Job, Update
+from stoker.core.models import EngineOptions, LoadOptions, ModelSource
+
+HEADER_BYTES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    source: ModelSource
+    options: LoadOptions
+    engine: EngineOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    jobs: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Save what is worth keeping, then exit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Stepped:
+    updates: list[Update]
+    stats: EngineStats
+
+
+@dataclass(frozen=True, slots=True)
+class Logged:
+    level: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class GaveUp:
+    error: StokerError
+
+
+Command: TypeAlias = Load | Submit | Cancel | Stop
+Report: TypeAlias = Ready | Stepped | Logged | GaveUp
+
+
+def frame(message: Command | Report) -> bytes:
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(payload).to_bytes(HEADER_BYTES) + payload

@@ -1,0 +1,139 @@
+"""From a request to the engine's jobs, and the parsers that will read their replies."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from stoker.chat.prompt import Prompter
+from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
+from stoker.core.backend import Limits
+from stoker.core.errors import ContextLengthError, InvalidRequestError
+from stoker.core.jobs import Job
+from stoker.core.models import ModelCard
+from stoker.core.requests import ChatRequest, CompletionRequest, Options
+from stoker.core.tokenizer import Tokenizer
+
+_COMPLETION_TOKENS = 16
+"""OpenAI's default for `/v1/completions`."""
+_job_ids = itertools.count()
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """All that one request asks of a worker. Job i is choice i."""
+
+    jobs: list[Job]
+    parsers: list[ReplyParser]
+    ignored: tuple[str, ...]
+
+
+class Planner:
+    """Runs off the event loop, since rendering and tokenising a long prompt take a while."""
+
+    def __init__(self, tokenizer: Tokenizer, card: ModelCard) -> None:
+        self.tokenizer = tokenizer
+        self.card = card
+        self.prompter = Prompter(card, tokenizer)
+
+    def plan(self, request: ChatRequest | CompletionRequest, limits: Limits) -> Order:
+        if request.options.output_format:
+            raise InvalidRequestError(
+                "Structured output is not supported.", param="response_format"
+            )
+        if isinstance(request, ChatRequest):
+            return self._chat(request, limits)
+        return self._completion(request, limits)
+
+    def encode_raw(self, text: str, *, framed: bool = True) -> list[int]:
+        """Spellings of control tokens count as those tokens, and a BOS is never doubled."""
+        bos = self.card.special_tokens.get("bos_token")
+        return self.tokenizer.encode(
+            text, controls=True, framed=framed and not (bos and text.startswith(bos))
+        )
+
+    def check_tokens(self, tokens: Sequence[int], param: str, size: int | None = None) -> None:
+        size = min(size or self.tokenizer.size, self.tokenizer.size)
+        for token in tokens:
+            if not 0 <= token < size:
+                raise InvalidRequestError(
+                    f"{param} holds the token id {token}, and this model's ids run from 0 to "
+                    f"{size - 1}. POST /tokenize gives the ids of a text.",
+                    param=param,
+                )
+
+    def _chat(self, request: ChatRequest, limits: Limits) -> Order:
+        if request.tools:
+            raise InvalidRequestError("Tools are not supported.", param="tools")
+        prompt = self.prompter.prompt(request, boundaries=not limits.rewinds)
+        job = self._job(
+            prompt.tokens, request.options, limits, param="messages", default_tokens=None
+        )
+        job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
+        jobs = _choices(job, request.options.n)
+        return Order(
+            jobs, [PlainReply(job.choice) for job in jobs], request.ignored + prompt.ignored
+        )
+
+    def _completion(self, request: CompletionRequest, limits: Limits) -> Order:
+        order, options = Order([], [], request.ignored), request.options
+        for prompt in request.prompts:
+            tokens = self._raw_tokens(prompt)
+            job = self._job(
+                tokens, options, limits, param="prompt", default_tokens=_COMPLETION_TOKENS
+            )
+            job = replace(job, score_prompt=request.echo and options.logprobs is not None)
+            for each in _choices(job, options.n):
+                index = len(order.jobs)
+                order.jobs.append(each)
+                if request.echo:
+                    text = prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
+                    order.parsers.append(EchoingReply(index, text))
+                else:
+                    order.parsers.append(PlainReply(index))
+        return order
+
+    def _raw_tokens(self, prompt: str | tuple[int, ...]) -> tuple[int, ...]:
+        if isinstance(prompt, str):
+            special = self.card.special_tokens
+            # With no text at all, the model begins a document of its own.
+            prompt = tuple(
+                self.encode_raw(prompt or special.get("bos_token") or special.get("eos_token", ""))
+            )
+        if not prompt:
+            raise InvalidRequestError(
+                "The prompt is empty. Send at least one token.", param="prompt"
+            )
+        return prompt
+
+    def _job(
+        self,
+        prompt: tuple[int, ...],
+        options: Options,
+        limits: Limits,
+        *,
+        param: str,
+        default_tokens: int | None,
+    ) -> Job:
+        wanted = options.max_tokens
+        if wanted is None:
+            wanted = self.card.max_tokens or default_tokens
+        room = limits.context - len(prompt)
+        if room < (0 if wanted == 0 else 1):
+            raise ContextLengthError(limits.context, len(prompt), param=param)
+        sampling = self.card.sampling.overridden(options.sampling)
+        self.check_tokens(prompt, param, limits.vocabulary)
+        self.check_tokens(list(sampling.logit_bias), "logit_bias", limits.vocabulary)
+        return Job(
+            id=0,
+            prompt=prompt,
+            max_tokens=room if wanted is None or wanted < 0 else min(wanted, room),
+            sampling=sampling,
+            end_tokens=frozenset() if options.ignore_eos else self.card.end_tokens,
+            stop=options.stop,
+            logprobs=options.logprobs,
+            cache_salt=options.cache_salt,
+        )
+
+
+def _choices(job: Job, count: int) -> list[Job]:
+    return [replace(job, id=next(_job_ids), choice=choice) for choice in range(count)]

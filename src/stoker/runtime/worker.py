@@ -1,0 +1,166 @@
+"""The server's end of a worker process.
+
+The pipe is always drained into the jobs' inboxes, so the worker never waits for a reader. If the
+process ends, every open inbox gets one error.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self, TypeAlias
+
+from stoker.core.backend import Limits
+from stoker.core.errors import ModelError, StokerError, WorkerLostError
+from stoker.core.jobs import EngineStats, Job, Update
+from stoker.runtime.messages import (
+    HEADER_BYTES,
+    Cancel,
+    Command,
+    GaveUp,
+    Load,
+    Logged,
+    Ready,
+    Report,
+    Stepped,
+    Stop,
+    Submit,
+    frame,
+)
+
+log = logging.getLogger(__name__)
+
+Inbox: TypeAlias = asyncio.Queue[Update | StokerError]
+
+_STOP_SECONDS = 20
+_ENVIRONMENT = {
+    # NumPy's BLAS is never used here, and its idle threads would spin against the kernels'.
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+class Worker:
+    limits: Limits
+
+    def __init__(self, process: asyncio.subprocess.Process, model_id: str) -> None:
+        self._process = process
+        self._model_id = model_id
+        self._inboxes: dict[int, Inbox] = {}
+        self._ready = asyncio.Event()
+        self._failure: StokerError | None = None
+        self._listening = asyncio.gather(self._read_reports(), self._read_chatter())
+        self.stats = EngineStats()
+
+    @classmethod
+    async def start(cls, load: Load) -> Self:
+        """Returns once the model is loaded."""
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "stoker.runtime.worker_main"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env=_ENVIRONMENT | os.environ,
+            start_new_session=True,  # Ctrl-C is for the server, which stops its workers in order.
+        )
+        worker = cls(process, load.source.id)
+        worker._send(load)
+        try:
+            await worker._ready.wait()
+        except asyncio.CancelledError:
+            await worker.kill()
+            raise
+        if worker._failure:
+            await worker.kill()
+            raise ModelError(f"Cannot load {load.source.id}. {worker._failure}")
+        return worker
+
+    @property
+    def alive(self) -> bool:
+        return self._failure is None
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def submit(self, jobs: Sequence[Job]) -> Inbox:
+        if self._failure:
+            raise self._lost()
+        inbox = Inbox()
+        self._inboxes.update((job.id, inbox) for job in jobs)
+        self._send(Submit(tuple(jobs)))
+        return inbox
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        if unfinished := tuple(job.id for job in jobs if self._inboxes.pop(job.id, None)):
+            self._send(Cancel(unfinished))
+
+    async def stop(self) -> None:
+        """Gives the worker time to save its cache."""
+        self._send(Stop())
+        try:
+            await asyncio.wait([self._listening], timeout=_STOP_SECONDS)
+        finally:
+            await self.kill()
+
+    async def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        await self._listening
+
+    def _send(self, command: Command) -> None:
+        assert self._process.stdin is not None
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(frame(command))
+
+    async def _read_reports(self) -> None:
+        pipe = self._process.stdout
+        assert pipe is not None
+        with suppress(asyncio.IncompleteReadError):
+            while True:
+                length = int.from_bytes(await pipe.readexactly(HEADER_BYTES))
+                self._handle(pickle.loads(await pipe.readexactly(length)))
+        code = await self._process.wait()
+        self._failure = self._failure or StokerError(_explain_exit(code))
+        self._ready.set()
+        for inbox in set(self._inboxes.values()):
+            inbox.put_nowait(self._lost())
+        self._inboxes.clear()
+
+    def _handle(self, report: Report) -> None:
+        match report:
+            case Stepped(updates, stats):
+                self.stats = stats
+                for update in updates:
+                    if inbox := self._inboxes.get(update.job):
+                        inbox.put_nowait(update)
+                        if update.outcome:
+                            del self._inboxes[update.job]
+            case Ready(limits):
+                self.limits = limits
+                self._ready.set()
+            case Logged(level, text):
+                log.log(level, "%s: %s", self._model_id, text)
+            case GaveUp(error):
+                self._failure = error
+
+    async def _read_chatter(self) -> None:
+        assert self._process.stderr is not None
+        while text := await self._process.stderr.read(65536):
+            log.debug("%s: %s", self._model_id, text.decode(errors="replace").rstrip())
+
+    def _lost(self) -> WorkerLostError:
+        return WorkerLostError(
+            f"The worker of {self._model_id} stopped. {self._failure} Try again."
+        )
+
+
+def _explain_exit(code: int) -> str:
+    if code == -9:
+        return "Its process was killed, which usually means that memory ran out."
+    return f"Its process ended with status {code} (--log-level debug shows its output)."

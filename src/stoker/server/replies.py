@@ -1,0 +1,121 @@
+"""Sending a generation, whole or streamed, for as long as the client is there."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from stoker.core.events import Event, fold
+from stoker.dialects.wire import Responder, encode_json
+from stoker.runtime.generation import Generation
+from stoker.server.request_log import Record, record_of
+
+KEEP_ALIVE_SECONDS = 15.0
+_LONGEST_HEADER = 2000
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # Or nginx would hold tokens back.
+}
+
+
+def json_response(
+    body: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(encode_json(body), status, headers, "application/json")
+
+
+def report_ignored(scope: Scope, names: Iterable[str]) -> dict[str, str]:
+    """Notes for the log what had no effect, and returns the header that tells the client."""
+    text = ", ".join(quote(name[:100], safe="[]$/") for name in dict.fromkeys(names))
+    if len(text) > _LONGEST_HEADER:
+        text = text[:_LONGEST_HEADER].rpartition(",")[0] + ", ..."
+    record_of(scope).ignored = text
+    return {"stoker-ignored": text} if text else {}
+
+
+async def until_disconnect(receive: Receive, work: Awaitable[None]) -> None:
+    """Cancels the work if the client hangs up first."""
+
+    async def disconnected() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(disconnected())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        watching.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    if not working.cancelled():
+        working.result()
+
+
+class GenerationResponse(Response):
+    """No header is sent before the request is admitted, so a known error has a real status."""
+
+    def __init__(
+        self,
+        admission: AbstractAsyncContextManager[Generation],
+        responder: Responder,
+        *,
+        stream: bool,
+    ) -> None:
+        super().__init__()
+        self._admission = admission
+        self._responder = responder
+        self._stream = stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await until_disconnect(receive, self._respond(scope, receive, send))
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        record = record_of(scope)
+        async with self._admission as generation:
+            headers = report_ignored(scope, generation.ignored)
+            if self._stream:
+                await self._send_stream(generation, record, headers, send)
+                return
+            events: list[Event] = []
+            while not generation.ended:
+                events += await _receive(generation, record)
+        await json_response(self._responder.whole(fold(events)), headers=headers)(
+            scope, receive, send
+        )
+
+    async def _send_stream(
+        self, generation: Generation, record: Record, headers: dict[str, str], send: Send
+    ) -> None:
+        raw = [
+            (name.encode(), value.encode()) for name, value in (_STREAM_HEADERS | headers).items()
+        ]
+        await send({"type": "http.response.start", "status": 200, "headers": raw})
+        while not generation.ended:
+            frames = await self._next_frames(generation, record)
+            await send({"type": "http.response.body", "body": frames, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    async def _next_frames(self, generation: Generation, record: Record) -> bytes:
+        frames = b""
+        try:
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                while not (frames or generation.ended):
+                    events = await _receive(generation, record)
+                    frames = b"".join(
+                        frame for event in events for frame in self._responder.stream(event)
+                    )
+        except TimeoutError:
+            return self._responder.keep_alive()
+        return frames
+
+
+async def _receive(generation: Generation, record: Record) -> list[Event]:
+    events = await generation.receive()
+    for event in events:
+        record.observe(event)
+    return events

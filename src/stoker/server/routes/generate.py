@@ -1,0 +1,33 @@
+"""Chat and plain completions."""
+
+from fastapi import APIRouter, Request, Response
+
+from stoker.dialects.chat import ChatBody, ChatResponder
+from stoker.dialects.completions import CompletionBody, CompletionResponder
+from stoker.server.bodies import read_body
+from stoker.server.openapi import takes
+from stoker.server.replies import GenerationResponse
+from stoker.server.routes import ThePool
+
+router = APIRouter(tags=["Generation"])
+
+
+@router.post(
+    "/chat/completions",
+    openapi_extra=takes(ChatBody, {"messages": [{"role": "user", "content": "Hello!"}]}),
+)
+async def chat_completions(request: Request, pool: ThePool) -> Response:
+    """Continues a conversation."""
+    body = await read_body(request, ChatBody)
+    return GenerationResponse(
+        pool.generate(body.to_request()), ChatResponder(body), stream=body.stream
+    )
+
+
+@router.post("/completions", openapi_extra=takes(CompletionBody, {"prompt": "Once upon a time"}))
+async def completions(request: Request, pool: ThePool) -> Response:
+    """Continues raw text, with no chat template."""
+    body = await read_body(request, CompletionBody)
+    return GenerationResponse(
+        pool.generate(body.to_request()), CompletionResponder(body), stream=body.stream
+    )

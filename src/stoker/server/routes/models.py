@@ -1,0 +1,32 @@
+"""The models on offer."""
+
+from fastapi import APIRouter
+
+from stoker.core.requests import Json
+from stoker.runtime.model import Model
+from stoker.server.routes import ThePool
+
+router = APIRouter(tags=["Models"])
+
+
+@router.get("/models")
+async def list_models(pool: ThePool) -> Json:
+    return {"object": "list", "data": [describe(model) for model in pool.models]}
+
+
+@router.get("/models/{model:path}")
+async def get_model(model: str, pool: ThePool) -> Json:
+    return describe(pool.find(model))
+
+
+def describe(model: Model) -> Json:
+    return {
+        "id": model.source.id,
+        "object": "model",
+        "created": model.source.created,
+        "owned_by": model.source.owner,
+        "loaded": model.worker is not None,
+        # Clients look for the context under OpenRouter's name or under vLLM's.
+        "context_length": model.context,
+        "max_model_len": model.context,
+    }

@@ -1,0 +1,26 @@
+"""Whether the server is up, and what it is doing."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter
+
+from stoker import __version__
+from stoker.core.requests import Json
+from stoker.server.routes import ThePool
+from stoker.server.routes.models import describe
+
+router = APIRouter(tags=["Status"])
+
+
+@router.get("/health")
+async def health() -> Json:
+    return {"status": "ok"}
+
+
+@router.get("/")
+async def status(pool: ThePool) -> Json:
+    models = [
+        describe(model) | (asdict(model.worker.stats) if model.worker else {})
+        for model in pool.models
+    ]
+    return {"name": "stoker", "version": __version__, "status": "ok", "models": models}

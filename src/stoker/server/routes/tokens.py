@@ -1,0 +1,62 @@
+"""Text to token ids and back. Neither needs the model's weights."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from pydantic import AliasChoices, Field, StrictInt
+
+from stoker.dialects.chat import ConversationBody
+from stoker.dialects.wire import Body
+from stoker.server.bodies import decode_json, read_body
+from stoker.server.openapi import takes
+from stoker.server.replies import json_response, report_ignored
+from stoker.server.routes import ThePool
+
+router = APIRouter(tags=["Tokens"])
+
+
+class TokenizeBody(Body):
+    """To count a chat, send `messages` and any field that shapes them, in place of `prompt`."""
+
+    model: str | None = None
+    prompt: str = Field(validation_alias=AliasChoices("prompt", "text", "content"))
+    add_special_tokens: bool = True
+
+
+class DetokenizeBody(Body):
+    model: str | None = None
+    tokens: list[StrictInt]
+
+
+@router.post("/tokenize", openapi_extra=takes(TokenizeBody, {"prompt": "Hello!"}))
+async def tokenize(request: Request, pool: ThePool) -> Response:
+    """The very ids that a completion or a chat would be given."""
+    data = decode_json(await request.body())
+    if data.get("messages") is not None:
+        chat = ConversationBody.parse(data).to_request()
+        model = pool.find(chat.model)
+        prompt = await asyncio.to_thread((await model.planner()).prompter.prompt, chat)
+        tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
+    else:
+        body = TokenizeBody.parse(data)
+        model = pool.find(body.model)
+        planner = await model.planner()
+        tokens = await asyncio.to_thread(
+            planner.encode_raw, body.prompt, framed=body.add_special_tokens
+        )
+        ignored = tuple(body.unknown_keys())
+    reply = {"tokens": tokens, "count": len(tokens), "max_model_len": model.context}
+    return json_response(reply, headers=report_ignored(request.scope, ignored))
+
+
+@router.post("/detokenize", openapi_extra=takes(DetokenizeBody, {"tokens": [19556, 17]}))
+async def detokenize(request: Request, pool: ThePool) -> Response:
+    body = await read_body(request, DetokenizeBody)
+    planner = await pool.find(body.model).planner()
+    planner.check_tokens(body.tokens, "tokens")
+    text = await asyncio.to_thread(planner.tokenizer.decode, body.tokens)
+    # vLLM's clients read the first key, and llama-server's the second.
+    return json_response(
+        {"prompt": text, "content": text},
+        headers=report_ignored(request.scope, body.unknown_keys()),
+    )

@@ -1,0 +1,94 @@
+"""A tokenizer.json, through the tokenizers library."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import tokenizers
+
+from stoker.core.errors import ModelError
+from stoker.core.files import require_file
+from stoker.core.requests import Json
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_VISIBLE_BYTES = [*range(ord("!"), ord("~") + 1), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_HIDDEN_BYTES = sorted(set(range(0x100)) - set(_VISIBLE_BYTES))
+_BYTE_OF_CHARACTER = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
+    chr(0x100 + index): byte for index, byte in enumerate(_HIDDEN_BYTES)
+}
+"""Byte-level vocabularies spell each byte as one printable character."""
+
+
+class HuggingFaceTokenizer:
+    def __init__(self, path: Path) -> None:
+        self._path = require_file(path)
+        self._tokenizer = self._load()
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._added: dict[int, str] = {index: token.content for index, token in added.items()}
+        self.controls = {index: self._added[index] for index in added if added[index].special}
+        self.size: int = max(self._tokenizer.get_vocab_size(False), max(added, default=-1) + 1)
+        decoder = self._tokenizer.decoder
+        self._spelling_to_bytes = _speller(json.loads(decoder.__getstate__()) if decoder else {})
+
+    def encode(self, text: str, *, controls: bool, framed: bool = False) -> list[int]:
+        tokenizer = self._tokenizer if controls else self._plain
+        # Unlike `encode`, this lets go of the GIL, so a long prompt holds up no stream.
+        ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=framed)[0].ids
+        return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
+
+    def token_bytes(self, token: int) -> bytes:
+        if token in self._added:
+            return self._added[token].encode()
+        return self._spelling_to_bytes(self._tokenizer.id_to_token(token) or "")
+
+    @cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        """A second copy, as switching the one would race between threads. Few texts need it."""
+        tokenizer = self._load()
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def _load(self) -> tokenizers.Tokenizer:
+        try:
+            tokenizer = tokenizers.Tokenizer.from_buffer(
+                self._path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            )
+        except ValueError as error:
+            raise ModelError(f"{self._path} is damaged ({error}). Download it again.") from None
+        # Some files carry these over from training, and would cut prompts in silence.
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+
+def _speller(decoder: Json) -> Callable[[str], bytes]:
+    kinds = set(_decoder_kinds(decoder))
+    if "ByteLevel" in kinds:
+        return _from_byte_level
+    if "WordPiece" in kinds:
+        return lambda piece: (piece[2:] if piece.startswith("##") else f" {piece}").encode()
+    return _from_sentencepiece
+
+
+def _decoder_kinds(decoder: Json) -> Iterator[str]:
+    yield decoder.get("type", "")
+    for part in decoder.get("decoders", ()):
+        yield from _decoder_kinds(part)
+
+
+def _from_byte_level(spelling: str) -> bytes:
+    try:
+        return bytes(_BYTE_OF_CHARACTER[character] for character in spelling)
+    except KeyError:
+        return spelling.encode()
+
+
+def _from_sentencepiece(spelling: str) -> bytes:
+    if byte := _BYTE_TOKEN.fullmatch(spelling):
+        return bytes.fromhex(byte[1])
+    return spelling.replace("\u2581", " ").encode()
