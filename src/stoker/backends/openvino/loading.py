@@ -4,11 +4,12 @@ from pathlib import Path
 
 import openvino as ov
 
-from stoker.backends.openvino.architectures import Architecture, describe
+from stoker.backends.openvino.architectures import describe
 from stoker.backends.openvino.checkpoint import Checkpoint
 from stoker.backends.openvino.graph import build_graph
 from stoker.backends.openvino.paged import PagedBackend, cache_bytes_per_token
 from stoker.backends.openvino.paged_attention import PagedAttention
+from stoker.backends.openvino.properties import arithmetic, threading
 from stoker.backends.openvino.weights import FORMAT_VERSION, Weights
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache
 from stoker.core.backend import Backend, Chunk
@@ -32,8 +33,8 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     size(token_bytes=1)  # Refuses weights that cannot fit, before any is read.
     weights = Weights(checkpoint, options)
     graph = build_graph(architecture, weights.tensors, PagedAttention(architecture))
-    properties = _properties(architecture, options)
-    compiled = ov.Core().compile_model(graph, "CPU", {**properties, **_threading(options)})
+    properties = arithmetic(options, width=architecture.width)
+    compiled = ov.Core().compile_model(graph, "CPU", {**properties, **threading(options)})
     backend = PagedBackend(
         compiled,
         size(cache_bytes_per_token(compiled)),
@@ -43,22 +44,6 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     _repack_weights(backend)
     weights.release()
     return backend
-
-
-def _properties(architecture: Architecture, options: LoadOptions) -> dict[str, str | int]:
-    quantised = options.precision == "int8"
-    group = 128 if architecture.width % 128 == 0 else 64
-    return {
-        # The default on recent processors, bf16, is slower here and spoils the rotary angles.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": group if quantised else 0,
-        "KV_CACHE_PRECISION": "u8" if quantised else "f32",
-    }
-
-
-def _threading(options: LoadOptions) -> dict[str, int | bool]:
-    # Pinned threads would put every worker on the same first cores.
-    return {"INFERENCE_NUM_THREADS": options.threads, "ENABLE_CPU_PINNING": False}
 
 
 def _repack_weights(backend: Backend) -> None:
