@@ -1,0 +1,46 @@
+"""Recognising a GGUF model, whatever its file is called."""
+
+from pathlib import Path
+
+from stoker.core.errors import ModelError
+from stoker.core.gguf import Gguf, read_gguf
+from stoker.core.models import ModelSource, Task
+
+_POOLED = (1, 2, 3)
+_RANKED = 4
+"""Values of llama.cpp's pooling type."""
+_CLASSIFIERS = frozenset({"cls.weight", "cls.output.weight"})
+_DIFFUSION = ("dream", "llada", "llada-moe", "rnd1")
+"""They look both ways as encoders do, but make no embeddings."""
+_ACCESSORIES = {
+    "clip": "a projector for images or sound (mmproj)",
+    "mmproj": "a projector for images or sound (mmproj)",
+    "projector": "a projector for images or sound (mmproj)",
+    "adapter": "a LoRA adapter",
+    "imatrix": "an importance matrix",
+}
+
+
+def inspect_gguf(path: Path, *, model_id: str, owner: str) -> ModelSource:
+    """Takes any part of a split model."""
+    file = read_gguf(path.absolute())
+    if accessory := _accessory(file):
+        raise ModelError(f"{path} is {accessory}, not a model. Name the model's own GGUF file.")
+    created = int(max(part.stat().st_mtime for part in file.parts))
+    return ModelSource(model_id, file.parts[0], "gguf", owner, created, file.size, _task(file))
+
+
+def _accessory(file: Gguf) -> str | None:
+    kinds = (str(file.metadata.get("general.type")), file.architecture)
+    named = next((_ACCESSORIES[kind] for kind in kinds if kind in _ACCESSORIES), None)
+    return named or (None if file.tensors else "a vocabulary with no weights")
+
+
+def _task(file: Gguf) -> Task:
+    pooling = file.setting("pooling_type")
+    encoder = file.setting("attention.causal") is False or file.architecture == "t5encoder"
+    if pooling == _RANKED or (encoder and file.tensors & _CLASSIFIERS):
+        return "rerank"
+    if pooling in _POOLED or (encoder and file.architecture not in _DIFFUSION):
+        return "embedding"
+    return "generation"
