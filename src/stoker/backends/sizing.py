@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from stoker.core.errors import ModelError
+from stoker.core.errors import ModelError, OutOfMemoryError, gibibytes
 from stoker.core.models import LoadOptions
 
 DEFAULT_BATCH_TOKENS = 256
 _SHARED_TOKENS = 16_384
-"""Room for several conversations at once, where a single context is shorter than this."""
+"""Room for several conversations at once. Other models are unloaded for this much, and no more."""
 _SHORTEST_USEFUL_CONTEXT = 512
 _WORKER_BYTES = 300 * 2**20
 
@@ -22,7 +22,10 @@ class CacheSize:
 def size_cache(
     options: LoadOptions, *, model_context: int, weight_bytes: int, token_bytes: int
 ) -> CacheSize:
-    """The model's full context as far as memory allows. An explicit one is met or refused."""
+    """The model's full context as far as memory allows. An explicit one is met or refused.
+
+    It claims that memory, so call it before the weights are read, and again once more is known.
+    """
     if options.context is not None and options.context > model_context:
         raise ModelError(
             f"--context {options.context} is beyond the {model_context} tokens that the model was "
@@ -33,14 +36,14 @@ def size_cache(
     fixed_bytes = weight_bytes + _WORKER_BYTES
     affordable = (options.memory - fixed_bytes) // token_bytes
     if affordable < needed:
-        raise ModelError(
-            f"The model needs {_gigabytes(fixed_bytes + needed * token_bytes)} for its weights and "
-            f"{needed} tokens of context, and {_gigabytes(options.memory)} is available. Choose a "
+        raise OutOfMemoryError(
+            f"It needs {gibibytes(fixed_bytes + needed * token_bytes)} for its weights and "
+            f"{needed} tokens of context, and {gibibytes(options.memory)} is available. Choose a "
             "smaller model, a lower --context or a higher --memory."
         )
-    capacity = min(max(wanted, _SHARED_TOKENS), affordable)
-    return CacheSize(min(wanted, capacity), capacity, fixed_bytes + capacity * token_bytes)
-
-
-def _gigabytes(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB"
+    spare = options.memory if options.spare_memory is None else options.spare_memory
+    generous = min(wanted, (spare - fixed_bytes) // token_bytes)
+    capacity = min(max(generous, needed, _SHARED_TOKENS), affordable)
+    size = CacheSize(min(wanted, capacity), capacity, fixed_bytes + capacity * token_bytes)
+    options.claim_memory(size.memory)
+    return size

@@ -1,25 +1,30 @@
-"""Finding models: on the hub or in a folder."""
+"""Finding models: on the hub, in a folder or in Ollama's store."""
 
 import re
 from pathlib import Path
 
-from stoker.catalog.folders import inspect
-from stoker.core.errors import ModelError
+from stoker.catalog import ollama
+from stoker.catalog.folders import inspect, local_id
+from stoker.core.errors import NoSuchModelError
 from stoker.core.models import ModelSource
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<variant>[\w.-]+))?")
 
 
 def find_model(name: str) -> ModelSource:
     """Takes what a user typed, and downloads the model if it is on the hub and not yet here."""
     path = Path(name).expanduser()
     if path.exists():
-        return inspect(path, model_id=path.absolute().resolve().name, owner="local")
-    if not _HUB_NAME.fullmatch(name):
-        raise ModelError(
+        return inspect(path, model_id=local_id(path), owner="local")
+    if name.startswith(ollama.PREFIX):
+        return ollama.find(name)
+    if name.lower().endswith(".gguf") or not (on_hub := _HUB_NAME.fullmatch(name)):
+        raise NoSuchModelError(
             f"{name!r} is neither a path that exists nor a Hugging Face name such as "
-            "HuggingFaceTB/SmolLM2-360M-Instruct."
+            "HuggingFaceTB/SmolLM2-360M-Instruct. `stoker list` shows the models on this machine."
         )
     from stoker.catalog.hub import fetch
 
-    return inspect(fetch(name), model_id=name, owner=name.partition("/")[0])
+    return inspect(
+        fetch(on_hub["repository"], on_hub["variant"]), model_id=name, owner=on_hub["owner"]
+    )

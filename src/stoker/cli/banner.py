@@ -6,23 +6,32 @@ import shlex
 from stoker import __version__
 from stoker.cli.settings import Settings
 from stoker.core.models import PREFIXES_FOLDER
+from stoker.runtime.model import Model
 from stoker.runtime.pool import Pool
 
 
 def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
-    body = {"model": pool.models[0].source.id, "messages": [{"role": "user", "content": "Hello!"}]}
+    body = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 100}
+    chats = [model.source.id for model in pool.models if model.source.task == "generation"]
+    chat = (
+        f"{url}/chat/completions -d {shlex.quote(json.dumps({'model': chats[0], **body}))}"
+        if chats
+        else None
+    )
     prefixes = settings.cache_dir / PREFIXES_FOLDER if settings.disk_cache else "not saved"
     lines = [
         f"Stoker {__version__} is ready",
         f"  Base URL  {url}",
-        *(
-            f"  Model     {model.source.id} (context {model.context:,} tokens)"
-            for model in pool.models
-        ),
+        *(f"  Model     {_describe(model)}" for model in pool.models),
         f"  Prefixes  {prefixes}",
         "",
-        f"  curl {url}/chat/completions -d {shlex.quote(json.dumps(body))}",
+        f"  curl {chat or f'{url}/models'}",
     ]
     print("", *lines, "", sep="\n", flush=True)
+
+
+def _describe(model: Model) -> str:
+    state = f"context {model.context:,} tokens" if model.worker else "loads on first use"
+    return f"{model.source.id} ({state})"

@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from stoker.cli.settings import CacheSettings
+from stoker.cli.settings import BaseStokerSettings
 
-_Settings = TypeVar("_Settings", bound=CacheSettings)
+_Settings = TypeVar("_Settings", bound=BaseStokerSettings)
 
 
 def with_settings(

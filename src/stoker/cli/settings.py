@@ -9,9 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stoker.core.errors import SettingsError
-from stoker.core.models import Precision
+from stoker.core.models import BackendName, Precision
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
+DEFAULT_CONFIG = Path("stoker.toml")
+_DEFAULT_MODELS_DIR = Path("models")
 _ENV_FILE = Path(".env")
 
 
@@ -32,14 +34,9 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute(
 AnyCase = BeforeValidator(_lower)
 
 
-class CacheSettings(BaseSettings):
+class BaseStokerSettings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="STOKER_", env_file=_ENV_FILE, env_ignore_empty=True, extra="ignore"
-    )
-
-    cache_dir: Folder = Field(
-        default_factory=lambda: platformdirs.user_cache_path("stoker"),
-        description="For quantised weights and saved prefixes. Default: in the user's cache.",
     )
 
     @classmethod
@@ -58,9 +55,30 @@ class CacheSettings(BaseSettings):
             raise SettingsError(f"{_ENV_FILE} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class Settings(CacheSettings):
+class FolderSettings(BaseStokerSettings):
+    models_dir: Folder | None = Field(
+        None, description="A folder of models. Default: ./models, if it exists and none is named."
+    )
+
+    def models_folder(self, *, by_default: bool) -> Path | None:
+        if self.models_dir and not self.models_dir.is_dir():
+            raise SettingsError(f"--models-dir: {self.models_dir} is not a folder.")
+        usual = by_default and _DEFAULT_MODELS_DIR.is_dir()
+        return self.models_dir or (_DEFAULT_MODELS_DIR.absolute() if usual else None)
+
+
+class CacheSettings(BaseStokerSettings):
+    cache_dir: Folder = Field(
+        default_factory=lambda: platformdirs.user_cache_path("stoker"),
+        description="For quantised weights and saved prefixes. Default: in the user's cache.",
+    )
+
+
+class Settings(CacheSettings, FolderSettings):
     models: Names = Field(
-        [], description=f"Hugging Face names or folders. Default: {DEFAULT_MODEL}."
+        [],
+        description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF files or "
+        f"ollama:name:tag. Default: {' and '.join(DEFAULT_MODELS)}.",
     )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(
@@ -81,6 +99,27 @@ class Settings(CacheSettings):
     precision: Annotated[Precision, AnyCase] = Field(
         "int8", description="int8, or full to quantise nothing."
     )
+    backend: Annotated[BackendName, AnyCase] | None = Field(
+        None, description="openvino, llamacpp or torch. Default: chosen by looking at the model."
+    )
+    device: str | None = Field(None, description="Such as cpu or gpu, in the back end's own words.")
+    trust_model_code: bool = Field(
+        False, description="Load pickled weights and a model's own Python. Both can run anything."
+    )
+    alias: Names = Field(
+        [], description="ALIAS=MODEL, for clients with a fixed name. '*=MODEL' takes any name."
+    )
+    idle_unload_seconds: float | None = Field(
+        None, gt=0, description="Unload a model after this long unused. Default: never."
+    )
+    config: Folder | None = Field(
+        None, description="Settings for each model. Default: ./stoker.toml, if it exists."
+    )
+    data_dir: Folder = Field(
+        default_factory=lambda: platformdirs.user_data_path("stoker"),
+        description="For stored responses. Default: in the user's data folder.",
+    )
+    response_retention_days: float = Field(30, gt=0, description="How long responses are stored.")
     drafting: bool = Field(
         True, description="Guess tokens from the context, and check several in a step."
     )
@@ -95,6 +134,15 @@ class Settings(CacheSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
         "info", description="debug, info, warning or error."
     )
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding=_encoding(path))
+    except OSError as error:
+        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _encoding(path: Path) -> str:

@@ -50,6 +50,19 @@ class UnsupportedModelError(ModelError):
     """The model is sound, but uses something that this back end does not implement."""
 
 
+class NoSuchModelError(ModelError):
+    """What the operator named does not exist, or cannot be downloaded."""
+
+
+class OutOfMemoryError(ModelError):
+    status = 503
+    code = "insufficient_memory"
+
+
 class WorkerLostError(StokerError):
     status = 503
     code = "worker_lost"
+
+
+def gibibytes(count: int) -> str:
+    return f"{count / 2**30:.2f} GiB"

@@ -1,6 +1,6 @@
 """A model on disk, what it says about itself, and how to load it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -29,6 +29,10 @@ class ModelSource:
     size: int
     """The bytes of its weights on disk."""
     task: Task = "generation"
+    context: int | None = None
+    """What it was trained for, if it says."""
+    go_template: bool = False
+    """Ollama keeps a template for it, so it is a chat model even if its own file has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,10 @@ class ModelCard:
     """Spellings under the names that templates use, such as "bos_token"."""
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None
+
+
+def _grant(_: int) -> None:
+    """Outside a pool, nothing else wants the memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +69,10 @@ class LoadOptions:
     mlock: bool = False
     trust_model_code: bool = False
     """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
+    spare_memory: int | None = None
+    """The part of `memory` that can be had without pushing out another model. None means all."""
+    claim_memory: Callable[[int], None] = _grant
+    """Returns once this many bytes in all are free for the model, or raises."""
 
 
 @dataclass(frozen=True, slots=True)

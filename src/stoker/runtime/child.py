@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from stoker.runtime.messages import HEADER_BYTES, Command, Logged, Report, frame
+from stoker.runtime.messages import HEADER_BYTES, Claim, Command, Logged, Report, frame
 
 
 class Pipe(logging.Handler):
@@ -19,7 +19,7 @@ class Pipe(logging.Handler):
         os.dup2(
             sys.stderr.fileno(), sys.stdout.fileno()
         )  # What libraries print must not land in the pipe.
-        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
         logger = logging.getLogger("stoker")
@@ -27,11 +27,18 @@ class Pipe(logging.Handler):
         logger.addHandler(self)
 
     def commands(self, *, wait: bool) -> Iterator[Command]:
-        """All that have arrived; with `wait`, at least one."""
-        if wait:
-            yield self._commands.get()
-        while not self._commands.empty():
-            yield self._commands.get()
+        """All that have arrived; with `wait`, at least one, unless `wake` comes first."""
+        while wait or not self._commands.empty():
+            wait = False
+            if command := self._commands.get():
+                yield command
+
+    def wake(self) -> None:
+        self._commands.put(None)
+
+    def claim_memory(self, count: int) -> None:
+        self.send(Claim(count))
+        self._commands.get()  # If it cannot be granted, this process is killed instead.
 
     def send(self, report: Report) -> None:
         with self._sending:

@@ -35,6 +35,24 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Granted:
+    """The answer to `Claim`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A loading worker is about to take this many bytes in all, and waits until they are free."""
+
+    memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    job: int
+    error: StokerError
+
+
+@dataclass(frozen=True, slots=True)
 class Ready:
     limits: Limits
 
@@ -56,8 +74,8 @@ class GaveUp:
     error: StokerError
 
 
-Command: TypeAlias = Load | Submit | Cancel | Stop
-Report: TypeAlias = Ready | Stepped | Logged | GaveUp
+Command: TypeAlias = Load | Granted | Submit | Cancel | Stop
+Report: TypeAlias = Claim | Ready | Refused | Stepped | Logged | GaveUp
 
 
 def frame(message: Command | Report) -> bytes:

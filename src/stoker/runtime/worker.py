@@ -9,7 +9,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Self, TypeAlias
 
@@ -19,11 +19,14 @@ from stoker.core.jobs import EngineStats, Job, Update
 from stoker.runtime.messages import (
     HEADER_BYTES,
     Cancel,
+    Claim,
     Command,
     GaveUp,
+    Granted,
     Load,
     Logged,
     Ready,
+    Refused,
     Report,
     Stepped,
     Stop,
@@ -34,6 +37,7 @@ from stoker.runtime.messages import (
 log = logging.getLogger(__name__)
 
 Inbox: TypeAlias = asyncio.Queue[Update | StokerError]
+MakeRoom: TypeAlias = Callable[[int], Awaitable[None]]
 
 _STOP_SECONDS = 20
 _ENVIRONMENT = {
@@ -48,9 +52,13 @@ _ENVIRONMENT = {
 class Worker:
     limits: Limits
 
-    def __init__(self, process: asyncio.subprocess.Process, model_id: str) -> None:
+    def __init__(
+        self, process: asyncio.subprocess.Process, model_id: str, make_room: MakeRoom
+    ) -> None:
         self._process = process
         self._model_id = model_id
+        self._make_room = make_room
+        self._stopping = False
         self._inboxes: dict[int, Inbox] = {}
         self._ready = asyncio.Event()
         self._failure: StokerError | None = None
@@ -58,7 +66,7 @@ class Worker:
         self.stats = EngineStats()
 
     @classmethod
-    async def start(cls, load: Load) -> Self:
+    async def start(cls, load: Load, make_room: MakeRoom) -> Self:
         """Returns once the model is loaded."""
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "stoker.runtime.worker_main"),
@@ -68,7 +76,7 @@ class Worker:
             env=_ENVIRONMENT | os.environ,
             start_new_session=True,  # Ctrl-C is for the server, which stops its workers in order.
         )
-        worker = cls(process, load.source.id)
+        worker = cls(process, load.source.id, make_room)
         worker._send(load)
         try:
             await worker._ready.wait()
@@ -77,12 +85,13 @@ class Worker:
             raise
         if worker._failure:
             await worker.kill()
-            raise ModelError(f"Cannot load {load.source.id}. {worker._failure}")
+            kind = type(worker._failure) if isinstance(worker._failure, ModelError) else ModelError
+            raise kind(f"Cannot load {load.source.id}. {worker._failure}")
         return worker
 
     @property
     def alive(self) -> bool:
-        return self._failure is None
+        return self._failure is None and not self._stopping
 
     @property
     def pid(self) -> int:
@@ -102,6 +111,7 @@ class Worker:
 
     async def stop(self) -> None:
         """Gives the worker time to save its cache."""
+        self._stopping = True
         self._send(Stop())
         try:
             await asyncio.wait([self._listening], timeout=_STOP_SECONDS)
@@ -124,7 +134,7 @@ class Worker:
         with suppress(asyncio.IncompleteReadError):
             while True:
                 length = int.from_bytes(await pipe.readexactly(HEADER_BYTES))
-                self._handle(pickle.loads(await pipe.readexactly(length)))
+                await self._handle(pickle.loads(await pipe.readexactly(length)))
         code = await self._process.wait()
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
@@ -132,15 +142,16 @@ class Worker:
             inbox.put_nowait(self._lost())
         self._inboxes.clear()
 
-    def _handle(self, report: Report) -> None:
+    async def _handle(self, report: Report) -> None:
         match report:
             case Stepped(updates, stats):
                 self.stats = stats
                 for update in updates:
-                    if inbox := self._inboxes.get(update.job):
-                        inbox.put_nowait(update)
-                        if update.outcome:
-                            del self._inboxes[update.job]
+                    self._deliver(update.job, update, last=update.outcome is not None)
+            case Refused(job, error):
+                self._deliver(job, error, last=True)
+            case Claim(memory):
+                await self._grant(memory)
             case Ready(limits):
                 self.limits = limits
                 self._ready.set()
@@ -148,6 +159,21 @@ class Worker:
                 log.log(level, "%s: %s", self._model_id, text)
             case GaveUp(error):
                 self._failure = error
+
+    def _deliver(self, job: int, news: Update | StokerError, *, last: bool) -> None:
+        if inbox := self._inboxes.get(job):
+            inbox.put_nowait(news)
+            if last:
+                del self._inboxes[job]
+
+    async def _grant(self, memory: int) -> None:
+        try:
+            await self._make_room(memory)
+        except StokerError as error:
+            self._failure = error
+            self._ready.set()
+        else:
+            self._send(Granted())
 
     async def _read_chatter(self) -> None:
         assert self._process.stderr is not None

@@ -2,17 +2,25 @@
 
 import logging
 import os
+import queue
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from stoker.backends import load_backend
 from stoker.core.errors import ModelError, StokerError
+from stoker.core.jobs import Job
 from stoker.core.models import PREFIXES_FOLDER
+from stoker.engine.constraint import Constraint
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
+from stoker.engine.guidance import Guidance
 from stoker.runtime.child import Pipe
-from stoker.runtime.messages import Cancel, GaveUp, Load, Ready, Stepped, Stop, Submit
+from stoker.runtime.messages import Cancel, GaveUp, Load, Ready, Refused, Stepped, Stop, Submit
 from stoker.tokenizer import load_tokenizer
 
 log = logging.getLogger("stoker.worker")
+
+_COMPILING_THREADS = 4
 
 
 def main() -> None:
@@ -20,7 +28,9 @@ def main() -> None:
     load = next(pipe.commands(wait=True))
     assert isinstance(load, Load)
     try:
-        _serve(pipe, _start(pipe, load))
+        _Generator(
+            pipe, replace(load, options=replace(load.options, claim_memory=pipe.claim_memory))
+        ).run()
     except StokerError as error:
         pipe.send(GaveUp(error))
     except Exception as error:
@@ -32,33 +42,65 @@ def main() -> None:
     os._exit(0)  # Tearing down gigabytes in order would only take time.
 
 
-def _start(pipe: Pipe, load: Load) -> Engine:
-    tokenizer, _ = load_tokenizer(load.source)
-    backend = load_backend(load.source, load.options)
-    disk = None
-    if load.engine.disk_cache_bytes and backend.fingerprint:
-        disk = DiskCache(
-            backend, load.options.cache_dir / PREFIXES_FOLDER, load.engine.disk_cache_bytes
-        )
-    engine = Engine(backend, tokenizer, load.engine, disk)
-    pipe.send(Ready(backend.limits))
-    return engine
+class _Generator:
+    def __init__(self, pipe: Pipe, load: Load) -> None:
+        tokenizer, card = load_tokenizer(load.source)
+        backend = load_backend(load.source, load.options)
+        disk = None
+        if load.engine.disk_cache_bytes and backend.fingerprint:
+            disk = DiskCache(
+                backend, load.options.cache_dir / PREFIXES_FOLDER, load.engine.disk_cache_bytes
+            )
+        self._pipe = pipe
+        self._engine = Engine(backend, tokenizer, load.engine, disk)
+        self._guidance = Guidance(tokenizer, card.end_tokens)
+        # Grammars compile beside the loop, so that a slow one delays nobody else.
+        self._compiler = ThreadPoolExecutor(_COMPILING_THREADS, "grammar")
+        self._compiling: dict[int, Future[Constraint]] = {}
+        self._compiled: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        pipe.send(Ready(backend.limits))
 
+    def run(self) -> None:
+        while True:
+            for command in self._pipe.commands(wait=self._engine.idle):
+                match command:
+                    case Submit(jobs):
+                        for job in jobs:
+                            self._submit(job)
+                    case Cancel(ids):
+                        for job_id in ids:
+                            self._cancel(job_id)
+                    case Stop():
+                        self._engine.close()
+                        return
+            self._submit_compiled()
+            self._pipe.send(Stepped(self._engine.step(), self._engine.stats))
 
-def _serve(pipe: Pipe, engine: Engine) -> None:
-    while True:
-        for command in pipe.commands(wait=engine.idle):
-            match command:
-                case Submit(jobs):
-                    for job in jobs:
-                        engine.submit(job)
-                case Cancel(ids):
-                    for job_id in ids:
-                        engine.cancel(job_id)
-                case Stop():
-                    engine.close()
-                    return
-        pipe.send(Stepped(engine.step(), engine.stats))
+    def _submit(self, job: Job) -> None:
+        if job.guide is None:
+            self._engine.submit(job)
+            return
+
+        def done(_: Future[Constraint]) -> None:
+            self._compiled.put(job)
+            self._pipe.wake()
+
+        self._compiling[job.id] = self._compiler.submit(self._guidance.compile, job)
+        self._compiling[job.id].add_done_callback(done)
+
+    def _submit_compiled(self) -> None:
+        while not self._compiled.empty():
+            job = self._compiled.get()
+            if compiled := self._compiling.pop(job.id, None):
+                try:
+                    self._engine.submit(job, compiled.result())
+                except StokerError as error:
+                    self._pipe.send(Refused(job.id, error))
+
+    def _cancel(self, job_id: int) -> None:
+        self._engine.cancel(job_id)
+        if compiling := self._compiling.pop(job_id, None):
+            compiling.cancel()
 
 
 if __name__ == "__main__":

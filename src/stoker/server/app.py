@@ -7,13 +7,14 @@ from stoker import __version__
 from stoker.runtime.pool import Pool
 from stoker.server.errors import handle_errors
 from stoker.server.openapi import describe_bodies
+from stoker.server.options import ServerOptions
 from stoker.server.request_log import RequestLog
-from stoker.server.routes import generate, models, status, tokens
+from stoker.server.routes import embeddings, generate, models, status, tokens
 
 _PREFIXES = ("/v1", "/api/v1", "")
 
 
-def create_app(pool: Pool) -> FastAPI:
+def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
     # The OpenAPI page comes from a package, so opening it asks nothing of any other host.
     app = FastAPIOffline(
         title="Stoker",
@@ -23,9 +24,10 @@ def create_app(pool: Pool) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.pool = pool
+    app.state.options = options
     app.include_router(status.router)
     for prefix in _PREFIXES:
-        for router in (generate.router, models.router):
+        for router in (generate.router, embeddings.router, models.router):
             app.include_router(router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
     app.add_middleware(RequestLog)

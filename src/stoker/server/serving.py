@@ -11,6 +11,7 @@ import uvicorn
 from stoker.core.errors import SettingsError
 from stoker.runtime.pool import Pool
 from stoker.server.app import create_app
+from stoker.server.options import ServerOptions
 
 _GRACE_SECONDS = 10
 _IDLE_CONNECTION_SECONDS = 120
@@ -47,9 +48,11 @@ class _Server(uvicorn.Server):
         await self._pool.stop()
 
 
-async def serve(pool: Pool, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+async def serve(
+    pool: Pool, options: ServerOptions, listener: socket.socket, on_ready: Callable[[], None]
+) -> None:
     config = uvicorn.Config(
-        create_app(pool),
+        create_app(pool, options),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -11,12 +11,14 @@ router = APIRouter(tags=["Models"])
 
 @router.get("/models")
 async def list_models(pool: ThePool) -> Json:
-    return {"object": "list", "data": [describe(model) for model in pool.models]}
+    await pool.refresh()
+    aliases = [describe(model) | {"id": alias} for alias, model in pool.aliases.items()]
+    return {"object": "list", "data": [*map(describe, pool.models), *aliases]}
 
 
 @router.get("/models/{model:path}")
 async def get_model(model: str, pool: ThePool) -> Json:
-    return describe(pool.find(model))
+    return describe(await pool.find(model))
 
 
 def describe(model: Model) -> Json:

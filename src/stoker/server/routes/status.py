@@ -19,8 +19,15 @@ async def health() -> Json:
 
 @router.get("/")
 async def status(pool: ThePool) -> Json:
+    await pool.refresh()
     models = [
         describe(model) | (asdict(model.worker.stats) if model.worker else {})
         for model in pool.models
     ]
-    return {"name": "stoker", "version": __version__, "status": "ok", "models": models}
+    return {
+        "name": "stoker",
+        "version": __version__,
+        "status": "ok",
+        "models": models,
+        "broken": pool.broken,
+    }

@@ -34,12 +34,12 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
     data = decode_json(await request.body())
     if data.get("messages") is not None:
         chat = ConversationBody.parse(data).to_request()
-        model = pool.find(chat.model)
-        prompt = await asyncio.to_thread((await model.planner()).prompter.prompt, chat)
+        model = await pool.find(chat.model)
+        prompt = await asyncio.to_thread((await model.chat_planner()).prompter.prompt, chat)
         tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
     else:
         body = TokenizeBody.parse(data)
-        model = pool.find(body.model)
+        model = await pool.find(body.model)
         planner = await model.planner()
         tokens = await asyncio.to_thread(
             planner.encode_raw, body.prompt, framed=body.add_special_tokens
@@ -52,7 +52,7 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
 @router.post("/detokenize", openapi_extra=takes(DetokenizeBody, {"tokens": [19556, 17]}))
 async def detokenize(request: Request, pool: ThePool) -> Response:
     body = await read_body(request, DetokenizeBody)
-    planner = await pool.find(body.model).planner()
+    planner = await (await pool.find(body.model)).planner()
     planner.check_tokens(body.tokens, "tokens")
     text = await asyncio.to_thread(planner.tokenizer.decode, body.tokens)
     # vLLM's clients read the first key, and llama-server's the second.

@@ -1,0 +1,50 @@
+"""Many models at once. One that is broken is listed with its reason, and hides no other."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from stoker.catalog import folders, ollama
+from stoker.core.errors import ModelError
+from stoker.core.models import ModelSource
+
+Listing: TypeAlias = dict[str, ModelSource | ModelError]
+
+
+def list_folder(folder: Path) -> Listing:
+    listing: Listing = {}
+    try:
+        found = list(folders.entries(folder))
+    except OSError as error:
+        return {folder.name: ModelError(f"{folder} cannot be read: {error.strerror}.")}
+    for name, path in found:
+        # Of a folder and a file with one name, the later one goes by its path.
+        unique = (
+            path.relative_to(folder).as_posix() + "/" * path.is_dir() if name in listing else name
+        )
+        listing[unique] = _inspected(path, unique, "local")
+    return listing
+
+
+def list_hub_cache() -> Listing:
+    from stoker.catalog.hub import cached
+
+    return {name: _inspected(path, name, name.partition("/")[0]) for name, path in cached()}
+
+
+def list_ollama() -> Listing:
+    def inspected() -> Iterator[tuple[str, ModelSource | ModelError]]:
+        for name, manifest in ollama.manifests().items():
+            try:
+                yield name, ollama.inspect(name, manifest)
+            except ModelError as error:
+                yield name, error
+
+    return dict(inspected())
+
+
+def _inspected(path: Path, model_id: str, owner: str) -> ModelSource | ModelError:
+    try:
+        return folders.inspect(path, model_id=model_id, owner=owner)
+    except ModelError as error:
+        return error

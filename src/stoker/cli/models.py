@@ -1,0 +1,58 @@
+"""`stoker pull` and `stoker list`."""
+
+from typing import Annotated
+
+import typer
+from pydantic import ByteSize
+
+from stoker.cli.logs import configure_logging
+from stoker.cli.options import with_settings
+from stoker.cli.settings import FolderSettings
+from stoker.core.errors import ModelError
+from stoker.core.models import ModelSource
+
+
+def pull(
+    model: Annotated[str, typer.Argument(help="A Hugging Face name, or owner/repo:Q4_K_M.")],
+) -> None:
+    """Download a model, so that serving it needs no network."""
+    from stoker.catalog import find_model
+
+    configure_logging("info")
+    source = find_model(model)
+    print(f"{source.id} ({source.format}, {_size(source)}) is in {source.path}")
+
+
+@with_settings(FolderSettings)
+def list_models(settings: FolderSettings) -> None:
+    """List the models on this machine, under the names that `stoker serve` takes."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from stoker.backends import preferred_backend
+    from stoker.catalog.listing import list_folder, list_hub_cache, list_ollama
+
+    folder = settings.models_folder(by_default=True)
+    listings = {
+        str(folder): list_folder(folder) if folder else {},
+        "hub cache": list_hub_cache(),
+        "Ollama": list_ollama(),
+    }
+    table = Table("Model", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
+    problems = []
+    for origin, listing in listings.items():
+        for name, found in listing.items():
+            if isinstance(found, ModelError):
+                problems.append(f"Cannot serve {name}: {found}")
+            else:
+                table.add_row(name, found.format, _size(found), preferred_backend(found), origin)
+    console = Console(
+        markup=False, highlight=False, emoji=False, width=1000
+    )  # Never cuts a name short.
+    console.print(table if table.rows else "No models yet. Get one with `stoker pull`.")
+    for problem in problems:
+        console.print(problem, style="dim", soft_wrap=True)
+
+
+def _size(source: ModelSource) -> str:
+    return ByteSize(source.size).human_readable(decimal=True, separator=" ")

@@ -1,0 +1,33 @@
+"""Optional dependencies, and what to tell a user who lacks one."""
+
+import importlib.metadata
+import importlib.util
+import json
+import shlex
+import sys
+
+from stoker.core.errors import ModelError
+
+
+def has_module(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def require_extra(extra: str, module: str) -> None:
+    if not has_module(module):
+        raise ModelError(f"It needs the {extra!r} extra. Install it with: {install_command(extra)}")
+
+
+def install_command(extra: str) -> str:
+    """For the very environment that is running, from wherever Stoker was installed."""
+    origin = json.loads(
+        importlib.metadata.distribution("stoker").read_text("direct_url.json") or "{}"
+    )
+    requirement, url = f"stoker[{extra}]", origin.get("url")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if origin.get("dir_info", {}).get("editable"):
+        arguments = ["--editable", f"{url}[{extra}]"]
+    else:
+        arguments = [f"{requirement} @ {url}" if url else requirement]
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])

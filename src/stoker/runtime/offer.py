@@ -1,0 +1,26 @@
+"""A model as the operator wants it served."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stoker.core.models import EngineOptions, LoadOptions, ModelCard, ModelSource
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    source: ModelSource
+    options: LoadOptions
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    template: str | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None
+
+    def amend(self, card: ModelCard) -> ModelCard:
+        """The operator's word goes before the model's own."""
+        return replace(
+            card,
+            templates={"default": self.template} if self.template else card.templates,
+            sampling=card.sampling.overridden(self.sampling),
+            max_tokens=self.max_tokens or card.max_tokens,
+        )

@@ -1,0 +1,5 @@
+"""Embeddings and reranking."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Embeddings"])
