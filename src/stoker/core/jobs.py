@@ -8,6 +8,14 @@ from stoker.core.sampling import Sampling
 
 
 @dataclass(frozen=True, slots=True)
+class Guide:
+    """What a reply must look like."""
+
+    grammar: str
+    """In any form that llguidance reads."""
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """One continuation of one prompt. A request with several choices makes several jobs."""
 
@@ -24,6 +32,7 @@ class Job:
     boundaries: tuple[int, ...] = ()
     """Turn boundaries in the prompt, at which state that cannot rewind is worth keeping."""
     cache_salt: str = ""
+    guide: Guide | None = None
 
 
 @dataclass(frozen=True, slots=True)
