@@ -1,0 +1,1 @@
+"""A back end for any model that keeps one state object for each sequence."""

@@ -1,0 +1,121 @@
+"""A folder as transformers reads it: offline, with every weight, and running no code unasked."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.core.files import fingerprint_files, read_json, require_file, safetensors_files
+
+log = logging.getLogger(__name__)
+
+_TRUST = "If you trust its source, pass --trust-model-code."
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, *, trusted: bool) -> None:
+        self._folder = folder
+        self._trusted = trusted
+        weights = [require_file(path) for path in _weight_files(folder)]
+        self._pickled = any(path.suffix != ".safetensors" for path in weights)
+        if self._pickled and not trusted:
+            raise ModelError(
+                f"The weights in {folder} are pickled, and reading a pickle can run code. {_TRUST}"
+            )
+        self.config = self._read_config()
+        self.fingerprint = fingerprint_files(
+            [*weights, folder / "config.json", *folder.glob("*.py")]
+        )
+
+    def count_parameters(self) -> int:
+        """Without reading or allocating any."""
+        with self._explained(), torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(
+                self._read_config(), trust_remote_code=self._trusted
+            )
+        return sum(parameter.numel() for parameter in model.parameters())
+
+    def load(self, dtype: torch.dtype, device: torch.device) -> Any:
+        with self._explained():
+            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+                self._folder,
+                config=self.config,
+                dtype=dtype,
+                local_files_only=True,
+                trust_remote_code=self._trusted,
+                use_safetensors=not self._pickled,
+                ignore_mismatched_sizes=True,  # Reported below, by name.
+                output_loading_info=True,
+            )
+            self._check(report)
+            return model.to(device).eval()
+
+    def _read_config(self) -> Any:
+        settings = read_json(self._folder / "config.json")
+        kind = settings.get("model_type")
+        known = isinstance(kind, str) and kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        if not known and "AutoModelForCausalLM" not in settings.get("auto_map", {}):
+            raise UnsupportedModelError(
+                f"transformers {transformers.__version__} has no causal language model of the "
+                f"type {kind!r}. Upgrade it, or serve the model as a GGUF file or a plug-in."
+            )
+        if not known and not self._trusted:
+            raise ModelError(f"The model in {self._folder} runs Python code of its own. {_TRUST}")
+        with self._explained():
+            return transformers.AutoConfig.from_pretrained(
+                self._folder, local_files_only=True, trust_remote_code=self._trusted
+            )
+
+    def _check(self, report: dict[str, Any]) -> None:
+        """transformers fills in such weights at random, and the model then talks nonsense."""
+        faults = {
+            "are missing": report["missing_keys"],
+            "have the wrong shape": [name for name, *_ in report["mismatched_keys"]],
+        }
+        for fault, names in faults.items():
+            if names:
+                raise ModelError(
+                    f"The weights in {self._folder} do not match its config.json. These {fault}: "
+                    f"{_some(names)}. Download or save the model again."
+                )
+        if unused := report["unexpected_keys"]:
+            log.warning("The model does not use these of its weights: %s.", _some(unused))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError:
+            raise
+        except SafetensorError as error:
+            raise ModelError(
+                f"The weights in {self._folder} are damaged or cut short ({error}). Download them "
+                "again."
+            ) from None
+        except Exception as error:
+            log.debug("transformers failed.", exc_info=True)
+            reason = " ".join(str(error).split())[:400]
+            raise ModelError(
+                f"transformers cannot load {self._folder}: {type(error).__name__}: {reason} "
+                "(--log-level debug shows more.)"
+            ) from None
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    safe = safetensors_files(folder)
+    index = read_json(folder / "pytorch_model.bin.index.json", optional=True)
+    names = sorted(set(index.get("weight_map", {}).values())) or ["pytorch_model.bin"]
+    pickled = [folder / name for name in names]
+    return safe if any(map(Path.exists, safe)) or not any(map(Path.exists, pickled)) else pickled
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")
