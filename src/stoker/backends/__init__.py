@@ -3,6 +3,7 @@
 import logging
 
 from stoker.core.backend import Backend
+from stoker.core.encoder import Encoder
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import has_module, install_command, require_extra
 from stoker.core.files import read_json
@@ -53,6 +54,18 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
             return _on_torch(source, options)
         case "openvino":
             return _on_openvino(source, options)
+
+
+def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
+    """Each format of an embedding or reranking model has one back end, so there is no choice."""
+    if source.format == "gguf":
+        require_extra("gguf", "llama_cpp")
+        from stoker.backends.llamacpp.encoder import load_gguf_encoder
+
+        return load_gguf_encoder(source, options)
+    from stoker.backends.openvino.encoder import load_openvino_encoder
+
+    return load_openvino_encoder(source, options)
 
 
 def _on_openvino(source: ModelSource, options: LoadOptions) -> Backend:

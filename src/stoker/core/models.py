@@ -11,6 +11,7 @@ Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx",
 BackendName: TypeAlias = Literal["openvino", "llamacpp", "torch"]
 Task: TypeAlias = Literal["generation", "embedding", "rerank"]
 Precision: TypeAlias = Literal["int8", "full"]
+Pooling: TypeAlias = Literal["mean", "cls", "last"]
 
 WEIGHTS_FOLDER = "weights"
 PREFIXES_FOLDER = "prefixes"
@@ -67,6 +68,8 @@ class LoadOptions:
     device: str | None = None
     """In the back end's own words. None takes its default."""
     mlock: bool = False
+    pooling: Pooling | None = None
+    """For an embedding model. None takes what the model names, or else the mean."""
     trust_model_code: bool = False
     """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
     spare_memory: int | None = None

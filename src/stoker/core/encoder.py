@@ -1,0 +1,44 @@
+"""The second, smaller seam to other people's kernels: tokens in, one vector for each text out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors: TypeAlias = NDArray[np.float32]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    tokens: NDArray[np.int32]
+    """Framed as the model expects. Never empty."""
+    second_segment: int = 0
+    """How many of the last tokens have BERT's token type 1: in a pair, the document's."""
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderLimits:
+    context: int
+    """The longest text."""
+    width: int
+    """The numbers in a vector. A reranker's is its one score."""
+    batch_tokens: int
+    """The most in a batch of several texts, each counted at the length of the longest."""
+    batch_texts: int
+    memory: int
+    """The bytes that the worker holds at the most."""
+
+
+class Encoder(Protocol):
+    """Synchronous, and used from one thread. It keeps nothing from one call to the next."""
+
+    @property
+    def limits(self) -> EncoderLimits: ...
+
+    def encode(self, texts: Sequence[Text]) -> Vectors:
+        """A row for each text: pooled and not yet normalised, or a reranker's raw score.
+
+        A row does not depend on the other texts. The result is valid until the next call.
+        """
