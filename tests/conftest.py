@@ -1,9 +1,12 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
+sys.modules["openvino_telemetry"] = None
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402

@@ -65,6 +65,9 @@ class Residents:
             self.checkpoint(sequence, at_boundary=True)
         else:
             sequence.saved.clear()
+            if sequence.computed:
+                self._keep(sequence, sequence.handle)
+                sequence.handle = None
             self._seat(sequence, from_disk=False)
 
     def make_room(self, tokens: int) -> bool:

@@ -1,0 +1,84 @@
+"""Nobody waits behind another. Time here is the fake's own, so these tests are exact."""
+
+from itertools import count, pairwise
+
+from stoker.core.jobs import Job
+from stoker.core.sampling import Sampling
+from tests.engine.fakes import Rewindable, Rig, noise
+
+GREEDY = Sampling(temperature=0)
+PLAIN_STEP = Rewindable.floor_seconds + Rewindable.token_seconds
+
+
+def rig_with_chat(**options):
+    rig = Rig(Rewindable(capacity=16384, batch_tokens=256), drafting=False, **options)
+    rig.engine.submit(Job(0, noise(100, seed=0), 4000, GREEDY))
+    rig.until(lambda: len(rig.results[0].times) == 10)
+    return rig
+
+
+def chat_times_behind_a_long_prompt(**options):
+    rig = rig_with_chat(**options)
+    rig.engine.submit(Job(1, noise(3000, seed=1), 1))
+    rig.until(lambda: rig.results[1].outcome)
+    return rig.results[0].times[9:]
+
+
+def test_a_chat_keeps_short_gaps_and_a_quarter_of_its_speed_behind_a_long_prompt():
+    times = chat_times_behind_a_long_prompt()
+    assert 0.2 < max(later - earlier for earlier, later in pairwise(times)) < 0.3
+    share = (len(times) - 1) * PLAIN_STEP / (times[-1] - times[0])
+    assert 0.25 <= share < 0.4
+
+
+def test_the_step_time_is_a_setting():
+    times = chat_times_behind_a_long_prompt(step_seconds=0.1)
+    assert max(later - earlier for earlier, later in pairwise(times)) < 0.12
+
+
+def test_with_nobody_receiving_chunks_are_as_large_as_is_fastest():
+    rig = Rig(Rewindable(batch_tokens=256))
+    rig.engine.submit(Job(0, noise(1024, seed=0), 1))
+    for _ in range(4):
+        rig.step()
+    assert rig.results[0].outcome
+
+
+def test_a_short_request_does_not_wait_behind_a_long_prompt():
+    rig = Rig(Rewindable(capacity=8192, batch_tokens=256))
+    rig.engine.submit(Job(0, noise(6000, seed=0), 1))
+    rig.step()
+    rig.engine.submit(Job(1, noise(30, seed=1), 1))
+    rig.step()
+    assert rig.results[1].outcome.timings.prompt_seconds < 0.1
+
+
+def test_a_long_prompt_is_not_starved_by_a_stream_of_short_ones():
+    rig = Rig(Rewindable(capacity=16384, batch_tokens=64))
+    rig.engine.submit(Job(0, noise(640, seed=0), 1))
+    for number in count(1):
+        rig.engine.submit(Job(number, noise(64, seed=number), 1))
+        rig.step()
+        if rig.results[0].outcome:
+            break
+        assert number < 45
+
+
+def test_when_memory_runs_out_sequences_are_parked_and_none_fails():
+    jobs = [Job(number, noise(20, seed=number), 150, GREEDY) for number in range(4)]
+    tight, roomy = Rig(Rewindable(capacity=200), drafting=False), Rig(Rewindable(), drafting=False)
+    assert [result.text for result in tight.run(*jobs)] == [
+        result.text for result in roomy.run(*jobs)
+    ]
+    assert tight.backend.computed > roomy.backend.computed
+
+
+def test_cancelling_stops_work_at_once_running_or_queued():
+    rig = Rig(Rewindable(sequences=2))
+    for number in range(2):
+        rig.engine.submit(Job(number, noise(20, seed=number), 1000))
+    rig.step()
+    assert (rig.engine.stats.running, rig.engine.stats.waiting) == (1, 1)
+    rig.engine.cancel(0)
+    rig.engine.cancel(1)
+    assert rig.engine.idle
