@@ -1,1 +1,1 @@
-"""Measures any OpenAI-compatible servers side by side."""
+"""`stoker bench`: the same work for several OpenAI-compatible servers, taken in turn."""

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from stoker import __version__
-from stoker.cli import cache, models, serve
+from stoker.cli import bench, cache, models, serve
 from stoker.core.errors import StokerError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(models.pull)
 app.command("list")(models.list_models)
+app.command()(bench.bench)
 app.add_typer(cache.app, name="cache")
 
 

@@ -1,0 +1,181 @@
+"""What is measured. Each workload gives one figure."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from stoker.bench.client import Exchange
+from stoker.bench.errors import BenchError
+from stoker.bench.trial import Trial
+from stoker.core.requests import Json
+
+_USERS = 8
+_TEXTS = 512
+_EMBEDDING_CLIENTS = 32
+_ORDER = {
+    "customer_occupation": {"type": "string", "maxLength": 40},
+    "product_name": {"type": "string", "maxLength": 40},
+    "quantity_ordered": {"type": "integer", "minimum": 0, "maximum": 9999},
+    "delivery_place": {"type": "string", "maxLength": 40},
+    "is_paid": {"type": "boolean"},
+}
+
+Run = Callable[[Trial], Awaitable[float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    name: str
+    title: str
+    unit: str
+    run: Run
+    chats: bool
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.unit.endswith("/s")
+
+
+WORKLOADS: dict[str, Workload] = {}
+
+
+def _workload(title: str, unit: str, *, chats: bool = True) -> Callable[[Run], Run]:
+    def register(run: Run) -> Run:
+        name = run.__name__.replace("_", "-")
+        WORKLOADS[name] = Workload(name, title, unit, run, chats)
+        return run
+
+    return register
+
+
+@_workload("One user, writing a story", "tokens/s")
+async def decode(trial: Trial) -> float:
+    exchange = await trial.client.chat(trial.fresh(trial.prose.story_request()), 96)
+    return trial.cold(exchange).tokens_a_second
+
+
+@_workload("A cold 1,500-token prompt, time to first token", "s")
+async def prompt(trial: Trial) -> float:
+    exchange = await trial.client.chat(trial.fresh("Summarise this.", tokens=1500), 1)
+    return trial.cold(exchange).first_token_seconds
+
+
+@_workload("8 users at once, 250 tokens in and 64 out", "tokens/s")
+async def users(trial: Trial) -> float:
+    prompts = [trial.fresh(trial.prose.story_request(), tokens=250) for _ in range(_USERS)]
+    exchanges = await asyncio.gather(*(trial.client.chat(each, 64) for each in prompts))
+    return sum(trial.cold(each).reply_tokens for each in exchanges) / _span(exchanges)
+
+
+@_workload("8 users with one cold 1,000-token system prompt, until all finish", "s")
+async def shared_prompt(trial: Trial) -> float:
+    system, _ = trial.fresh("", tokens=1000)
+    prompts = [[system, _user(trial.prose.story_request())] for _ in range(_USERS)]
+    exchanges = await asyncio.gather(*(trial.client.chat(each, 32) for each in prompts))
+    trial.cold(min(exchanges, key=lambda each: each.reused_tokens))
+    return _span(exchanges)
+
+
+@_workload("Rewriting a function with a small change", "tokens/s")
+async def rewrite(trial: Trial) -> float:
+    task = "Rename the variable `lines` to `report`, and write out the whole function again."
+    question = f"```python\n{trial.prose.function()}```\n{task}"
+    exchange = await trial.client.chat(trial.fresh(question), 160, temperature=0)
+    return trial.cold(exchange).tokens_a_second
+
+
+@_workload("Longest gap in a chat while a 1,500-token prompt arrives", "s")
+async def gap(trial: Trial) -> float:
+    chat, flowing = Exchange(), asyncio.Event()
+    story = trial.fresh(trial.prose.story_request())
+    running = asyncio.create_task(trial.client.chat(story, 1900, into=chat, on_text=flowing.set))
+    running.add_done_callback(lambda _: flowing.set())
+    try:
+        await flowing.wait()
+        long = trial.cold(await trial.client.chat(trial.fresh("Summarise this.", tokens=1500), 1))
+        if running.done():
+            running.result()
+            raise BenchError("the chat ended before the long prompt was answered")
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    return chat.longest_gap(until=long.ended)
+
+
+@_workload("A 3,000-token prompt seen before a restart, time to first token", "s")
+async def restart(trial: Trial) -> float:
+    messages = trial.fresh("Summarise this.", tokens=3000)
+    trial.cold(await trial.client.chat(messages, 1))
+    await trial.target.restart()
+    return (await trial.client.chat(messages, 1)).first_token_seconds
+
+
+@_workload("An agent's 10 turns, growing to 6,000 tokens", "s")
+async def agent(trial: Trial) -> float:
+    messages = trial.fresh("What happened first?", tokens=1500)
+    exchanges = [trial.cold(await trial.client.chat(messages, 32))]
+    for _ in range(9):
+        result = _user(f"The search found this: {trial.text(445)} What happened next?")
+        messages += [{"role": "assistant", "content": exchanges[-1].text}, result]
+        exchanges.append(await trial.client.chat(messages, 32))
+    return _span(exchanges)
+
+
+@_workload("Extracting a five-field record", "s")
+async def extract(trial: Trial) -> float:
+    messages = trial.fresh(f"Extract the order as JSON. {trial.prose.order()}")
+    exchange = await trial.client.chat(
+        messages, 256, ignore_eos=False, temperature=0, response_format=_record(_ORDER)
+    )
+    if not exchange.text.rstrip().endswith("}"):
+        raise BenchError("it did not finish the record")
+    return trial.cold(exchange).seconds
+
+
+@_workload("A token inside a JSON string, against a free one", "times as long")
+async def constrained(trial: Trial) -> float:
+    story = _record({"story": {"type": "string", "minLength": 2000}})
+    messages = trial.fresh(trial.prose.story_request())
+    bound = await trial.client.chat(messages, 96, ignore_eos=False, response_format=story)
+    free = await trial.client.chat(messages, 96)
+    return free.tokens_a_second / bound.tokens_a_second
+
+
+@_workload("512 texts of mixed length in one request", "texts/s", chats=False)
+async def embed(trial: Trial) -> float:
+    texts = trial.prose.mixed(_TEXTS)
+    began = time.perf_counter()
+    await trial.client.embed(texts)
+    return _TEXTS / (time.perf_counter() - began)
+
+
+@_workload("32 clients sending one text each", "texts/s", chats=False)
+async def embed_clients(trial: Trial) -> float:
+    texts = iter(trial.prose.mixed(_TEXTS))
+
+    async def send_one_by_one() -> None:
+        for text in texts:
+            await trial.client.embed([text])
+
+    began = time.perf_counter()
+    await asyncio.gather(*(send_one_by_one() for _ in range(_EMBEDDING_CLIENTS)))
+    return _TEXTS / (time.perf_counter() - began)
+
+
+def _span(exchanges: list[Exchange]) -> float:
+    return max(each.ended for each in exchanges) - min(each.sent for each in exchanges)
+
+
+def _user(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def _record(fields: Json) -> Json:
+    schema = {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+    return {"type": "json_schema", "json_schema": {"name": "record", "schema": schema}}
