@@ -22,7 +22,7 @@ class Feed:
 Step: TypeAlias = Callable[[Feed], tuple[Logits, State]]
 """The logits end with the wanted rows. Any before them are dropped."""
 BatchStep: TypeAlias = Callable[[Sequence[Feed]], Logits]
-"""Takes one token each of sequences that have a past. Changes their states, and gives a row each."""
+"""One token each for sequences that have a past. It changes their states and gives a row each."""
 
 
 class Splicer(Protocol):

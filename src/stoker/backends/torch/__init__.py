@@ -1,11 +1,14 @@
 """Any causal model that transformers knows, on PyTorch."""
 
 import os
+import sys
 
-# Left to itself, transformers downloads compiled kernels from the hub and runs them.
+# Left to itself, transformers downloads compiled kernels from the hub and runs them. Some models
+# and quantisations ignore the variable, so the package that fetches them is hidden as well.
 os.environ["USE_HUB_KERNELS"] = "NO"
+sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-from stoker.backends.torch.loading import load_transformers
+from stoker.backends.torch.loading import load_transformers  # noqa: E402
 
 __all__ = ["load_transformers"]

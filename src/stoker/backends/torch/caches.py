@@ -1,4 +1,4 @@
-"""All that reaches into transformers' caches. None of it is used before a probe has passed it."""
+"""All that reaches into transformers' caches. Each use is tried out when a model loads."""
 
 import copy
 import sys
@@ -47,6 +47,18 @@ class AttentionSplicer:
 
 def has_attention(cache: Any) -> bool:
     return any(type(layer) in _ATTENTION_LAYERS for layer in cache.layers)
+
+
+def spoil_recurrent_states(cache: Any) -> bool:
+    """Fills them with NaN. Returns whether there were any."""
+    states = [
+        leaf
+        for path, leaf in leaves(cache).items()
+        if "/recurrent_states/" in path and is_tensor(leaf)
+    ]
+    for state in states:
+        state.fill_(torch.nan)
+    return bool(states)
 
 
 @contextmanager

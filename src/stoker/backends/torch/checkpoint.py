@@ -23,12 +23,14 @@ class Checkpoint:
     def __init__(self, folder: Path, *, trusted: bool) -> None:
         self._folder = folder
         self._trusted = trusted
-        weights = [require_file(path) for path in _weight_files(folder)]
-        self._pickled = any(path.suffix != ".safetensors" for path in weights)
-        if self._pickled and not trusted:
+        adapters = folder.glob("adapter_model.*")  # Applied if peft is installed.
+        weights = [require_file(path) for path in (*_weight_files(folder), *adapters)]
+        self._safetensors = weights[0].suffix == ".safetensors"
+        if not trusted and any(path.suffix != ".safetensors" for path in weights):
             raise ModelError(
                 f"The weights in {folder} are pickled, and reading a pickle can run code. {_TRUST}"
             )
+        self._check_code()
         self.config = self._read_config()
         self.fingerprint = fingerprint_files(
             [*weights, folder / "config.json", *folder.glob("*.py")]
@@ -50,28 +52,38 @@ class Checkpoint:
                 dtype=dtype,
                 local_files_only=True,
                 trust_remote_code=self._trusted,
-                use_safetensors=not self._pickled,
+                use_safetensors=self._safetensors,
                 ignore_mismatched_sizes=True,  # Reported below, by name.
                 output_loading_info=True,
             )
             self._check(report)
             return model.to(device).eval()
 
-    def _read_config(self) -> Any:
+    def _check_code(self) -> None:
         settings = read_json(self._folder / "config.json")
         kind = settings.get("model_type")
         known = isinstance(kind, str) and kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-        if not known and "AutoModelForCausalLM" not in settings.get("auto_map", {}):
+        has_code = "AutoModelForCausalLM" in (settings.get("auto_map") or {})
+        if not known and not has_code:
             raise UnsupportedModelError(
                 f"transformers {transformers.__version__} has no causal language model of the "
                 f"type {kind!r}. Upgrade it, or serve the model as a GGUF file or a plug-in."
             )
-        if not known and not self._trusted:
-            raise ModelError(f"The model in {self._folder} runs Python code of its own. {_TRUST}")
+        if has_code and not self._trusted:
+            if not known:
+                raise ModelError(f"The model in {self._folder} runs Python of its own. {_TRUST}")
+            log.info("transformers' %s runs in place of the model's own Python. %s", kind, _TRUST)
+
+    def _read_config(self) -> Any:
         with self._explained():
-            return transformers.AutoConfig.from_pretrained(
+            config = transformers.AutoConfig.from_pretrained(
                 self._folder, local_files_only=True, trust_remote_code=self._trusted
             )
+        # The kernels that it was trained with may not exist here. None takes the default.
+        config._attn_implementation = config._experts_implementation = None
+        # This key could name other files than those that were checked for pickles.
+        vars(config).pop("transformers_weights", None)
+        return config
 
     def _check(self, report: dict[str, Any]) -> None:
         """transformers fills in such weights at random, and the model then talks nonsense."""

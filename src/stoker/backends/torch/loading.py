@@ -10,7 +10,7 @@ import transformers
 
 from stoker.backends.sequential.assembly import assemble
 from stoker.backends.sequential.probe import Probe
-from stoker.backends.sequential.runner import Runner, recomputing, token_by_token
+from stoker.backends.sequential.runner import Runner, Step, recomputing, token_by_token
 from stoker.backends.sizing import size_cache
 from stoker.backends.torch.caches import AttentionSplicer
 from stoker.backends.torch.checkpoint import Checkpoint
@@ -65,14 +65,7 @@ def _cached_runner(module: Module, probe: Probe) -> Runner | None:
             "again for each token. That is slow."
         )
         return None
-    step = next(filter(probe.takes_chunks, (module.step, module.scanning_step)), None)
-    if step is None:
-        log.warning(
-            "This model is wrong when given several tokens on top of its cache, so it is given "
-            "one at a time. That makes prompts slow."
-        )
-        step = token_by_token(module.step)
-    splicer = AttentionSplicer()
+    step, splicer = _chunked_step(module, probe), AttentionSplicer()
     return Runner(
         step,
         module.batch_step if probe.batches(step, module.batch_step) else None,
@@ -80,9 +73,22 @@ def _cached_runner(module: Module, probe: Probe) -> Runner | None:
     )
 
 
+def _chunked_step(module: Module, probe: Probe) -> Step:
+    for step in (module.step, module.scanning_step):
+        if probe.takes_chunks(step) and module.reads_recurrent_state(step):
+            return step
+    log.warning(
+        "This model is wrong when given several tokens on top of its cache, so it is given one at "
+        "a time. That makes prompts slow."
+    )
+    return token_by_token(module.step)
+
+
 def _device(name: str) -> torch.device:
+    """`gpu` means whichever kind there is, so that one --device serves every back end."""
+    accelerator = torch.accelerator.current_accelerator() or "cuda"
     try:
-        device = torch.device(name.lower())
+        device = torch.device(accelerator if name.lower() == "gpu" else name.lower())
         torch.ones(1, device=device).item()
     except Exception as error:  # Its type depends on the device and on the build.
         reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.backends.sequential.runner import Feed
+from stoker.backends.sequential.runner import Feed, Step
 from stoker.backends.sequential.state import State
-from stoker.backends.torch.caches import ScanningCache, has_attention, stacked
+from stoker.backends.torch.caches import (
+    ScanningCache,
+    has_attention,
+    spoil_recurrent_states,
+    stacked,
+)
 from stoker.core.backend import Logits
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
@@ -50,6 +55,14 @@ class Module:
                 output = self._advance(members, cache, attention_mask=mask)
             rows.update(zip(group, _array(output.logits[:, -1]), strict=True))
         return np.stack([rows[index] for index in range(len(feeds))])
+
+    @torch.inference_mode()
+    def reads_recurrent_state(self, step: Step) -> bool:
+        """Whether several tokens start from it. At 16 bits, rounding hides that from a probe."""
+        _, cache = step(Feed(None, 0, [0, 1], 0))
+        if not spoil_recurrent_states(cache):
+            return True
+        return bool(np.isnan(step(Feed(cache, 2, [2, 3], 1))[0]).any())
 
     def _advance(self, feeds: Sequence[Feed], cache: State, **inputs: Any) -> Any:
         positions = [range(feed.past, feed.past + len(feed.tokens)) for feed in feeds]

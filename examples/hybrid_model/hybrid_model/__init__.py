@@ -1,0 +1,1 @@
+"""A small hybrid of Mamba, attention and mixture-of-experts layers."""
