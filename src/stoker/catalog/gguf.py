@@ -27,7 +27,9 @@ def inspect_gguf(path: Path, *, model_id: str, owner: str) -> ModelSource:
     if accessory := _accessory(file):
         raise ModelError(f"{path} is {accessory}, not a model. Name the model's own GGUF file.")
     created = int(max(part.stat().st_mtime for part in file.parts))
-    return ModelSource(model_id, file.parts[0], "gguf", owner, created, file.size, _task(file))
+    return ModelSource(
+        model_id, file.parts[0], "gguf", owner, created, file.size, _task(file), file.context
+    )
 
 
 def _accessory(file: Gguf) -> str | None:

@@ -4,7 +4,7 @@ import math
 import mmap
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Gguf:
     parts: tuple[Path, ...]
     """In order. Most models have one."""
     metadata: Mapping[str, Any]
-    """Lists of numbers are memory views. Lists of strings are long, and left out."""
+    """Lists of numbers are memory views. Lists of strings are long, and left out unless asked for."""
     tensors: frozenset[str]
     size: int
 
@@ -42,16 +42,25 @@ class Gguf:
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture", ""))
 
+    @property
+    def context(self) -> int | None:
+        """What the model was trained for."""
+        length = self.setting("context_length")
+        return length if isinstance(length, int) and length > 0 else None
+
     def setting(self, name: str) -> Any:
         """A value that is filed under the architecture's name, or None."""
         return self.metadata.get(f"{self.architecture}.{name}")
 
 
-def read_gguf(path: Path) -> Gguf:
-    """Takes any part of a model. Refuses one that is damaged, cut short or incomplete."""
-    named = _read_part(path)
+def read_gguf(path: Path, *, lists: Container[str] = ()) -> Gguf:
+    """Takes any part of a model. Refuses one that is damaged, cut short or incomplete.
+
+    `lists` names the lists of strings to read. Their items are bytes.
+    """
+    named = _read_part(path, lists)
     paths = _parts(path, named.metadata.get("split.count"))
-    parts = [named if each == path else _read_part(each) for each in paths]
+    parts = [named if each == path else _read_part(each, lists) for each in paths]
     tensors = frozenset().union(*(part.tensors for part in parts))
     return Gguf(paths, parts[0].metadata, tensors, sum(part.size for part in parts))
 
@@ -71,20 +80,20 @@ def _parts(path: Path, count: object) -> tuple[Path, ...]:
     )
 
 
-def _read_part(path: Path) -> Gguf:
+def _read_part(path: Path, lists: Container[str]) -> Gguf:
     with require_file(path).open("rb") as file:
         if file.read(len(MAGIC)) != MAGIC:
             raise ModelError(f"{path} is not a GGUF file. Check the name, or download it again.")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _parse(path, _Reader(data))
+                return _parse(path, _Reader(data), lists)
             except (struct.error, LookupError, OverflowError, ValueError):
                 raise ModelError(
                     f"{path} is damaged or cut short: its header cannot be read. Download it again."
                 ) from None
 
 
-def _parse(path: Path, reader: "_Reader") -> Gguf:
+def _parse(path: Path, reader: "_Reader", lists: Container[str]) -> Gguf:
     version, tensor_count, value_count = reader.numbers("IQQ")
     if version not in _VERSIONS:
         raise ModelError(
@@ -92,7 +101,7 @@ def _parse(path: Path, reader: "_Reader") -> Gguf:
             "little-endian order. Download a current conversion of the model."
         )
     reader.expect(tensor_count + value_count)
-    values = [(reader.string(), reader.value()) for _ in range(value_count)]
+    values = [reader.entry(lists) for _ in range(value_count)]
     metadata = {key: value for key, value in values if value is not None}
     ends = dict(reader.tensor() for _ in range(tensor_count))
     alignment = metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
@@ -124,7 +133,11 @@ class _Reader:
     def string(self) -> str:
         return self._take(*self.numbers("Q")).decode(errors="replace")
 
-    def value(self) -> Any:
+    def entry(self, lists: Container[str]) -> tuple[str, Any]:
+        key = self.string()
+        return key, self._value(skip_strings=key not in lists)
+
+    def _value(self, *, skip_strings: bool) -> Any:
         [kind] = self.numbers("I")
         if kind == _STRING:
             return self.string()
@@ -132,8 +145,7 @@ class _Reader:
             return self.numbers(_NUMBERS[kind])[0]
         kind, count = self.numbers("IQ")
         if kind == _STRING:
-            self._skip_strings(count)
-            return None
+            return self._strings(count, skip=skip_strings)
         layout: Any = _NUMBERS[kind]
         return memoryview(self._take(count * struct.calcsize(layout))).cast(layout)
 
@@ -150,9 +162,14 @@ class _Reader:
         self.position += count
         return self._data[self.position - count : self.position]
 
-    def _skip_strings(self, count: int) -> None:
+    def _strings(self, count: int, *, skip: bool) -> list[bytes] | None:
         self.expect(count)
-        data, position, read = self._data, self.position, _LENGTH.unpack_from
+        data, end, read = self._data, self.position, _LENGTH.unpack_from
+        strings = []
         for _ in range(count):
-            position += _LENGTH.size + read(data, position)[0]
-        self.position = position
+            start = end + _LENGTH.size
+            end = start + read(data, end)[0]
+            if not skip and end <= self.size:
+                strings.append(data[start:end])
+        self.position = end
+        return None if skip else strings
