@@ -58,6 +58,9 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     """Each format of an embedding or reranking model has one back end, so there is no choice."""
+    only = "llamacpp" if source.format == "gguf" else "openvino"
+    if options.backend not in (None, only):
+        raise ModelError(f"It runs on {only}, not {options.backend}. Leave `backend` out.")
     if source.format == "gguf":
         require_extra("gguf", "llama_cpp")
         from stoker.backends.llamacpp.encoder import load_gguf_encoder

@@ -2,10 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from stoker.catalog.gguf import inspect_gguf
+from stoker.catalog.tasks import needs_export, task_of
+from stoker.core.encoder_card import folder_of, read_encoder_card
 from stoker.core.errors import ModelError
 from stoker.core.files import read_json, require_file, safetensors_files
 from stoker.core.models import Format, ModelSource
@@ -33,18 +36,22 @@ def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
     try:
         if path.is_dir() and not _holds_one_model(path):
             path = _only_gguf(path)
-        if not path.is_dir():
-            return inspect_gguf(path.absolute(), model_id=model_id, owner=owner)
-        config = read_json(path / "config.json")
-        kind, weights = _weights(path, config)
-        statuses = [require_file(file).stat() for file in weights]
+        if path.is_dir() or path.suffix.lower() == ".onnx":
+            return _inspect_described(path.absolute(), model_id, owner)
+        if path.suffix.lower() in (".safetensors", ".xml", ".json"):
+            raise ModelError(f"{path} is one file of a model. Name its folder, {path.parent}.")
+        stamps = (require_file(path).stat(), path.parent.stat())
+        version = tuple((each.st_size, each.st_mtime_ns) for each in stamps)
+        return _inspect_gguf_once(path.absolute(), model_id, owner, version)
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
-    require_file(path / "tokenizer.json")
-    created = int(max(status.st_mtime for status in statuses))
-    size = sum(status.st_size for status in statuses)
-    context = config.get("max_position_embeddings") or config.get("n_positions")
-    return ModelSource(model_id, path.absolute(), kind, owner, created, size, context=context)
+
+
+def plain_onnx(names: Iterable[str]) -> str | None:
+    """Of a model's ONNX files, the one that is not quantised, or else the only one."""
+    files = sorted((name for name in names if name.endswith(".onnx")), key=len)
+    plain = [name for name in files if name.rpartition("/")[2] == "model.onnx"]
+    return plain[0] if plain else files[0] if len(files) == 1 else None
 
 
 def entries(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -58,6 +65,30 @@ def entries(folder: Path) -> Iterator[tuple[str, Path]]:
                 yield path.name, path
             else:
                 yield from ggufs.items()
+
+
+@lru_cache(maxsize=1024)
+def _inspect_gguf_once(path: Path, model_id: str, owner: str, _version: object) -> ModelSource:
+    """A folder is listed again and again, and a header takes a while to read."""
+    return inspect_gguf(path, model_id=model_id, owner=owner)
+
+
+def _inspect_described(path: Path, model_id: str, owner: str) -> ModelSource:
+    folder = folder_of(path)
+    config = read_json(folder / "config.json")
+    task = task_of(folder, config)
+    kind, weights = _weights(folder, config) if path.is_dir() else _onnx(path)
+    statuses = [require_file(file).stat() for file in weights]
+    require_file(folder / "tokenizer.json")
+    created = int(max(status.st_mtime for status in statuses))
+    size = sum(status.st_size for status in statuses)
+    context = (
+        config.get("max_position_embeddings") or config.get("n_positions")
+        if task == "generation"
+        else read_encoder_card(folder).context
+    )
+    place = weights[0] if kind == "onnx" else folder
+    return ModelSource(model_id, place, kind, owner, created, size, task, context)
 
 
 def _holds_one_model(folder: Path) -> bool:
@@ -91,7 +122,25 @@ def _weights(folder: Path, config: Json) -> tuple[Format, list[Path]]:
         return "plugin", [path for path in folder.iterdir() if path.is_file()]
     if any(folder.glob("openvino_model.*")):
         return "openvino", [folder / "openvino_model.xml", folder / "openvino_model.bin"]
+    has_safetensors = any(folder.glob("model*.safetensors*"))
     pickles = sorted(folder.glob("pytorch_model*.bin"))
-    if pickles and not any(folder.glob("model*.safetensors*")):
+    bare = has_safetensors or (pickles and task_of(folder, config) == "generation")
+    if (not bare or needs_export(folder, config)) and (onnx := _onnx_in(folder)):
+        return _onnx(onnx)
+    if pickles and not has_safetensors:
         return "pickle", pickles
     return "safetensors", safetensors_files(folder)
+
+
+def _onnx_in(folder: Path) -> Path | None:
+    paths = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    if names and not plain_onnx(names):
+        raise ModelError(f"{folder} holds several ONNX files. Name one, such as {paths[0]}.")
+    return folder / chosen if (chosen := plain_onnx(names)) else None
+
+
+def _onnx(path: Path) -> tuple[Format, list[Path]]:
+    """A large one keeps its weights beside it, in files whose names begin with its own."""
+    beside = sorted(each for each in path.parent.iterdir() if each.name.startswith(path.name))
+    return "onnx", beside or [path]

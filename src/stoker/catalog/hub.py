@@ -2,38 +2,64 @@
 
 import logging
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, as the library is imported.
 
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub.constants import HF_HUB_CACHE
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
+    GatedRepoError,
+    HfHubHTTPError,
+    OfflineModeIsEnabled,
+)
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from stoker.catalog.folders import gguf_stem, inspect, is_gguf_model
+from stoker.catalog import hub_files
+from stoker.catalog.folders import inspect
+from stoker.catalog.tasks import needs_export
 from stoker.core.errors import ModelError, NoSuchModelError
+from stoker.core.files import read_json
+from stoker.core.models import ModelSource
 
 log = logging.getLogger(__name__)
 
-_DESCRIPTIONS = ("*.json", "*.jinja", "*.py", "additional_chat_templates/*.jinja")
-_WEIGHTS = (("openvino_model.*",), ("model*.safetensors",), ("pytorch_model*.bin",))
-"""In order of preference. Only the first kind that a repository has is downloaded."""
-_QUANTISATION = re.compile(r"(?:UD-)?(?:[IT]?Q\d\w*|B?F16|F32|MXFP4\w*)$", re.IGNORECASE)
+_Getter: TypeAlias = Callable[[list[str]], Path]
+"""Downloads some files, and returns the folder of their snapshot."""
 
 
-def fetch(repository: str, variant: str | None = None) -> Path:
+def fetch(repository: str, variant: str | None = None, *, background: bool = False) -> Path:
     """A model that is already here is used as it is, with no request to the hub."""
-    if path := _downloaded(repository, variant):
-        return path
+    here = downloaded(repository, variant)
+    if here and _is_whole(repository, here):
+        return here.path
+    get = partial(_get_quietly if background else _get, repository)
     try:
-        return _download(repository, variant)
+        return _download(repository, variant, get)
     except (OSError, httpx2.HTTPError, RuntimeError, ValueError) as error:
+        if here:
+            log.warning("The copy of %s may lack files: %s", repository, _explain(error))
+            return here.path
         raise NoSuchModelError(f"Cannot download {repository}: {_explain(error)}") from None
+
+
+def downloaded(repository: str, variant: str | None = None) -> ModelSource | None:
+    if (path := _snapshot(repository)) is None:
+        return None
+    with suppress(ModelError):
+        if variant:
+            path /= hub_files.variant_files(repository, _files_in(path), variant)[0]
+        source = inspect(path, model_id=repository, owner="")
+        # A quantised ONNX file that happens to be here is not what the bare name means.
+        if variant or source.format != "onnx" or source.path.name == "model.onnx":
+            return source
+    return None
 
 
 def cached() -> Iterator[tuple[str, Path]]:
@@ -41,12 +67,16 @@ def cached() -> Iterator[tuple[str, Path]]:
     for folder in sorted(Path(HF_HUB_CACHE).glob("models--*--*")):
         repository = folder.name.removeprefix("models--").replace("--", "/", 1)
         if snapshot := _snapshot(repository):
-            ggufs = _ggufs(_files_in(snapshot))
-            yield from (
-                (f"{repository}:{name}", snapshot / parts[0]) for name, parts in ggufs.items()
-            )
-            if not ggufs:
+            files = _files_in(snapshot)
+            variants = hub_files.variants(files)
+            if variants.pop("model", None) or not variants or _has_bare_weights(files):
                 yield repository, snapshot
+            for name, parts in variants.items():
+                yield f"{repository}:{name}", snapshot / parts[0]
+
+
+def _has_bare_weights(files: list[str]) -> bool:
+    return any(".onnx" not in file for file in hub_files.weights(files, prefer_onnx=False))
 
 
 def _snapshot(repository: str) -> Path | None:
@@ -60,67 +90,51 @@ def _files_in(snapshot: Path) -> list[str]:
     return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
 
 
-def _downloaded(repository: str, variant: str | None) -> Path | None:
-    if (path := _snapshot(repository)) is None:
-        return None
-    with suppress(ModelError):
-        if variant:
-            path /= _gguf_parts(repository, _files_in(path), variant)[0]
-        inspect(path, model_id=repository, owner="")
-        return path
-    return None
+def _is_whole(repository: str, source: ModelSource) -> bool:
+    """Other tools fetch only what they read, and without modules.json the pooling is a guess."""
+    snapshot = _snapshot(repository)
+    if source.format == "gguf" or source.task != "embedding" or snapshot is None:
+        return True
+    try:
+        files = [entry.path for entry in hub.get_cached_repo_tree(repository)]
+    except CachedRepoTreeNotFoundError:
+        files = ["modules.json"]
+    return "modules.json" not in files or (snapshot / "modules.json").exists()
 
 
-def _download(repository: str, variant: str | None) -> Path:
+def _download(repository: str, variant: str | None, get: _Getter) -> Path:
+    """The weights come last, so that their presence shows that the download was completed."""
     files = hub.list_repo_files(repository)
-    weights = next(filter(None, (_matching(files, patterns) for patterns in _WEIGHTS)), None)
-    # The weights come last, so that their presence shows that the download was completed.
-    if weights and not variant:
-        batches, within = [_matching(files, _DESCRIPTIONS), weights], ""
-    else:
-        batches = [_gguf_parts(repository, files, variant)]
-        within = batches[0][0]
+    if variant or not hub_files.weights(files, prefer_onnx=False):
+        parts = hub_files.variant_files(repository, files, variant)
+        log.info("Downloading %s", repository)
+        if parts[0].endswith(".onnx"):
+            _get_descriptions(repository, files, get)
+        return get(parts) / parts[0]
     log.info("Downloading %s", repository)
-    for names in batches:
-        folder = hub.snapshot_download(repository, allow_patterns=names)
-    return Path(folder, within)
+    folder = _get_descriptions(repository, files, get)
+    prefer_onnx = needs_export(folder, read_json(folder / "config.json"))
+    return get(hub_files.weights(files, prefer_onnx=prefer_onnx))
 
 
-def _ggufs(files: list[str]) -> dict[str, list[str]]:
-    """The parts of each model, under its quantisation or, where that is not unique, its name."""
-    models: dict[str, list[str]] = {}
-    for file in sorted(filter(is_gguf_model, files)):
-        models.setdefault(gguf_stem(file.rpartition("/")[2]), []).append(file)
-    labels = {stem: found[0] if (found := _QUANTISATION.search(stem)) else stem for stem in models}
-    taken = list(labels.values())
-    return {
-        labels[stem] if taken.count(labels[stem]) == 1 else stem: models[stem] for stem in models
-    }
+def _get_descriptions(repository: str, files: list[str], get: _Getter) -> Path:
+    for name in ("config.json", "tokenizer.json"):
+        if name not in files:
+            raise NoSuchModelError(
+                f"{repository} has no {name}, which Stoker needs. Look for a GGUF conversion of it."
+            )
+    return get(hub_files.descriptions(files))
 
 
-def _gguf_parts(repository: str, files: list[str], variant: str | None) -> list[str]:
-    models = _ggufs(files)
-    if not models:
-        wanted = "GGUF files" if variant else "safetensors, OpenVINO or GGUF weights"
-        raise NoSuchModelError(f"{repository} holds no {wanted}.")
-    for label, parts in models.items():
-        names = (label.lower(), gguf_stem(parts[0].rpartition("/")[2]).lower())
-        if gguf_stem(variant).lower() in names if variant else len(models) == 1:
-            return parts
-    raise NoSuchModelError(
-        f"Name one of the quantisations of {repository}, as in {repository}:{next(iter(models))}. "
-        f"It has {', '.join(models)}."
-    )
+def _get(repository: str, names: list[str]) -> Path:
+    return Path(hub.snapshot_download(repository, allow_patterns=names))
 
 
-def _matching(files: list[str], patterns: tuple[str, ...]) -> list[str]:
-    return [
-        file
-        for file in files
-        if any(
-            fnmatch(file, pattern) and file.count("/") == pattern.count("/") for pattern in patterns
-        )
-    ]
+def _get_quietly(repository: str, names: list[str]) -> Path:
+    """One by one, as the threads of a parallel download would keep the server from exiting."""
+    disable_progress_bars()
+    paths = [Path(hub.hf_hub_download(repository, name)) for name in names]
+    return paths[0].parents[names[0].count("/")]
 
 
 def _explain(error: Exception) -> str:

@@ -9,10 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stoker.cli.settings import AnyCase, read_text
 from stoker.core.errors import SettingsError
-from stoker.core.models import BackendName, Precision
+from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.openai import SamplingBody
 
 Positive = Annotated[int, Field(ge=1)]
+
+_FOR_EMBEDDING = {"pooling", "prompts"}
+_FOR_GENERATION = {"template", "max_tokens", *SamplingBody.model_fields}
 
 
 class ModelSettings(SamplingBody):
@@ -30,6 +33,8 @@ class ModelSettings(SamplingBody):
     template: str | None = None
     """In the file, the path of a Jinja file; once read, its text."""
     max_tokens: Positive | None = None
+    pooling: Annotated[Pooling, AnyCase] | None = None
+    prompts: dict[str, str] = Field(default_factory=dict)
 
 
 class _File(BaseModel):
@@ -52,6 +57,15 @@ def read_model_settings(path: Path) -> dict[str, ModelSettings]:
                 path.parent / Path(settings.template.replace("\\", "/")).expanduser()
             )
     return models
+
+
+def refuse_misplaced(path: Path, model: str, settings: ModelSettings, task: Task) -> None:
+    misplaced = set() if task == "generation" else set(_FOR_GENERATION)
+    misplaced |= set() if task == "embedding" else _FOR_EMBEDDING
+    if keys := sorted(settings.model_fields_set & misplaced):
+        raise SettingsError(
+            f"{path}: {keys[0]} of {model} has no effect on a model for {task}. Leave it out."
+        )
 
 
 def _explain(error: ValidationError) -> str:

@@ -38,17 +38,17 @@ def list_models(settings: FolderSettings) -> None:
         "hub cache": list_hub_cache(),
         "Ollama": list_ollama(),
     }
-    table = Table("Model", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
+    table = Table("Model", "Task", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
     problems = []
     for origin, listing in listings.items():
         for name, found in listing.items():
             if isinstance(found, ModelError):
                 problems.append(f"Cannot serve {name}: {found}")
             else:
-                table.add_row(name, found.format, _size(found), preferred_backend(found), origin)
-    console = Console(
-        markup=False, highlight=False, emoji=False, width=1000
-    )  # Never cuts a name short.
+                facts = found.task, found.format, _size(found), preferred_backend(found)
+                table.add_row(name, *facts, origin)
+    # So wide that it never cuts a name short.
+    console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table if table.rows else "No models yet. Get one with `stoker pull`.")
     for problem in problems:
         console.print(problem, style="dim", soft_wrap=True)

@@ -1,23 +1,26 @@
 """From settings to the models on offer."""
 
 import logging
+import threading
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
 from stoker.catalog import find_model
 from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, list_folder
-from stoker.cli.model_settings import ModelSettings, read_model_settings
-from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_MODELS, Settings
+from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
+from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
 from stoker.runtime.machine import usable_cores, usable_memory
 from stoker.runtime.offer import Offer
-from stoker.runtime.pool import Offers, Pool, PoolOptions
+from stoker.runtime.pool import Companion, Offers, Pool, PoolOptions
 
 log = logging.getLogger(__name__)
 
 _MEMORY_SHARE = 0.75
+_ANY_NAME = "*"
 
 
 def create_pool(settings: Settings) -> Pool:
@@ -25,28 +28,58 @@ def create_pool(settings: Settings) -> Pool:
     config = settings.config or DEFAULT_CONFIG
     each_model = read_model_settings(config) if settings.config or config.exists() else {}
     folder = settings.models_folder(by_default=not settings.models)
-    named = _find_all(settings.models or ([] if folder else DEFAULT_MODELS), others=bool(folder))
+    defaults = [] if settings.models or folder else [DEFAULT_MODEL]
+    named = _find_all(settings.models or defaults, others=bool(folder))
+    first = next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
+    companion = _find_meanwhile(DEFAULT_EMBEDDING_MODEL, named) if defaults else None
     memory = settings.memory or int(usable_memory() * _MEMORY_SHARE)
+    settings = settings.model_copy(update={"threads": settings.threads or usable_cores()})
+    unset = ModelSettings.parse({})
 
     def discover() -> Offers:
-        found = named | {
-            name: each
-            for name, each in (list_folder(folder) if folder else {}).items()
-            if name not in named
-        }
+        found = named.copy()
+        for name, each in (list_folder(folder) if folder else {}).items():
+            found.setdefault(name, each)
         return {
-            name: _offer(each, settings, each_model.get(name, ModelSettings.parse({})), memory)
+            name: _offer(each, settings, each_model.get(name, unset), memory)
             if isinstance(each, ModelSource)
             else each
             for name, each in found.items()
         }
 
-    names = list(discover())
-    aliases = _aliases(settings.alias, names)
+    offers = discover()
+    names = list(dict.fromkeys([*offers, companion.name] if companion else offers))
     for name in each_model.keys() - names:
         log.warning("%s has settings for %s, which is not on offer.", config, name)
-    first = next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
-    return Pool(discover, PoolOptions(memory, aliases, settings.idle_unload_seconds, preload=first))
+    for name in each_model.keys() & offers.keys():
+        if isinstance(offer := offers[name], Offer):
+            refuse_misplaced(config, name, each_model[name], offer.source.task)
+    aliases, stand_ins = _aliases(settings.alias, names)
+    _refuse_rivals([offers.get(name) for name in stand_ins])
+    idle_seconds = settings.idle_unload_seconds
+    return Pool(discover, PoolOptions(memory, aliases, idle_seconds, first, stand_ins, companion))
+
+
+def _find_meanwhile(name: str, found: Listing) -> Companion:
+    """Adds the model, or the reason that it cannot be had, to `found`."""
+    from stoker.catalog.hub import downloaded
+
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def find() -> None:
+        try:
+            found[name] = find_model(name, background=True)
+        except ModelError as error:
+            found[name] = error
+        finally:
+            done.set_result(None)
+
+    if downloaded(name):
+        find()
+    else:
+        threading.Thread(target=find, daemon=True).start()
+    return Companion(name, done)
 
 
 def _find_all(names: list[str], *, others: bool) -> Listing:
@@ -70,31 +103,45 @@ def _find_all(names: list[str], *, others: bool) -> Listing:
     return found
 
 
-def _aliases(pairs: list[str], offered: list[str]) -> dict[str, str]:
-    aliases = {}
+def _aliases(pairs: list[str], offered: list[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The fixed names, and the models that answer to any name."""
+    aliases: dict[str, str] = {}
+    stand_ins: dict[str, None] = {}
     for pair in pairs:
         alias, _, name = (part.strip() for part in pair.partition("="))
         if not alias or name not in offered:
             raise SettingsError(
                 f"--alias {pair}: write ALIAS=MODEL, where MODEL is one of {', '.join(offered)}."
             )
-        if alias in offered:
-            raise SettingsError(f"--alias {pair}: {alias} is already a model's name.")
-        aliases[alias] = name
-    return aliases
+        if alias in offered or aliases.get(alias, name) != name:
+            raise SettingsError(f"--alias {pair}: {alias} is already another model's name.")
+        if alias == _ANY_NAME:
+            stand_ins[name] = None
+        else:
+            aliases[alias] = name
+    return aliases, tuple(stand_ins)
+
+
+def _refuse_rivals(stand_ins: list[Offer | ModelError | None]) -> None:
+    tasks = [offer.source.task for offer in stand_ins if isinstance(offer, Offer)]
+    if len(set(tasks)) < len(tasks):
+        raise SettingsError("--alias: '*' is given to two models of one kind. Keep one of them.")
 
 
 def _offer(source: ModelSource, settings: Settings, own: ModelSettings, memory: int) -> Offer:
+    # An encoder has one back end and a short context, so those two flags are not meant for it.
+    generates = source.task == "generation"
     options = LoadOptions(
         cache_dir=settings.cache_dir,
         threads=settings.threads or usable_cores(),
         memory=memory,
-        context=own.context or settings.context,
+        context=own.context or (settings.context if generates else None),
         precision=own.precision or settings.precision,
         batch_tokens=own.batch_size,
-        backend=own.backend or settings.backend,
+        backend=own.backend or (settings.backend if generates else None),
         device=own.device or settings.device,
         mlock=own.mlock,
+        pooling=own.pooling,
         trust_model_code=settings.trust_model_code,
     )
     engine = EngineOptions(
@@ -103,4 +150,13 @@ def _offer(source: ModelSource, settings: Settings, own: ModelSettings, memory: 
         disk_cache_bytes=settings.disk_cache_size if settings.disk_cache else 0,
     )
     source = replace(source, owner=own.owner or source.owner)
-    return Offer(source, options, engine, own.template, own.sampling(), own.max_tokens)
+    return Offer(
+        source,
+        options,
+        engine,
+        template=own.template,
+        sampling=own.sampling(),
+        max_tokens=own.max_tokens,
+        truncate=settings.truncate_embeddings,
+        prompts=own.prompts,
+    )

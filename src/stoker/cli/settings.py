@@ -11,7 +11,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Precision
 
-DEFAULT_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_CONFIG = Path("stoker.toml")
 _DEFAULT_MODELS_DIR = Path("models")
 _ENV_FILE = Path(".env")
@@ -77,8 +78,8 @@ class CacheSettings(BaseStokerSettings):
 class Settings(CacheSettings, FolderSettings):
     models: Names = Field(
         [],
-        description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF files or "
-        f"ollama:name:tag. Default: {' and '.join(DEFAULT_MODELS)}.",
+        description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF or ONNX "
+        f"files, or ollama:name:tag. Default: {DEFAULT_MODEL} and {DEFAULT_EMBEDDING_MODEL}.",
     )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(
@@ -111,6 +112,9 @@ class Settings(CacheSettings, FolderSettings):
     )
     idle_unload_seconds: float | None = Field(
         None, gt=0, description="Unload a model after this long unused. Default: never."
+    )
+    truncate_embeddings: bool = Field(
+        False, description="Cut texts that are too long to embed or rerank, and do not refuse them."
     )
     config: Folder | None = Field(
         None, description="Settings for each model. Default: ./stoker.toml, if it exists."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,3 +42,35 @@ class Encoder(Protocol):
 
         A row does not depend on the other texts. The result is valid until the next call.
         """
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingRequest:
+    model: str | None
+    texts: Sequence[str]
+    dimensions: int | None = None
+    truncate: bool | None = None
+    """None leaves it to the server's setting."""
+    input_type: Literal["query", "document"] | None = None
+    """A hint: it chooses a prompt, if the model has one for the purpose."""
+    prompt_name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RerankRequest:
+    model: str | None
+    query: str
+    documents: Sequence[str]
+    truncate: bool | None = None
+    document_tokens: int | None = None
+    """Each document is cut to this many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """The answer to either request: a row for each text or document."""
+
+    model: str
+    vectors: Vectors
+    tokens: int
+    ignored: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import xxhash
 
@@ -37,13 +37,17 @@ def require_file(path: Path) -> Path:
 def read_json(path: Path, *, optional: bool = False) -> Json:
     if optional and not path.exists():
         return {}
-    try:
-        value = json.loads(require_file(path).read_bytes())
-    except ValueError as error:
-        raise ModelError(f"{path} is not valid JSON: {error}. Fix or download it again.") from None
+    value = read_json_value(path)
     if not isinstance(value, dict):
         raise ModelError(f"{path} should hold a JSON object. Fix or download it again.")
     return value
+
+
+def read_json_value(path: Path) -> Any:
+    try:
+        return json.loads(require_file(path).read_bytes())
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid JSON: {error}. Fix or download it again.") from None
 
 
 def safetensors_files(folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ PREFIXES_FOLDER = "prefixes"
 class ModelSource:
     id: str
     path: Path
-    """A folder, or for GGUF the file; of a split one, its first part."""
+    """A folder, or for GGUF and ONNX the file; of a split one, its first part."""
     format: Format
     owner: str
     created: int

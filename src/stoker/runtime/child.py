@@ -8,7 +8,17 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from stoker.runtime.messages import HEADER_BYTES, Claim, Command, Logged, Report, frame
+from stoker.runtime.messages import (
+    HEADER_BYTES,
+    Claim,
+    Command,
+    Logged,
+    Pause,
+    Paused,
+    Report,
+    Resume,
+    frame,
+)
 
 
 class Pipe(logging.Handler):
@@ -16,9 +26,8 @@ class Pipe(logging.Handler):
         super().__init__()
         self._incoming = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
         self._outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-        os.dup2(
-            sys.stderr.fileno(), sys.stdout.fileno()
-        )  # What libraries print must not land in the pipe.
+        # What libraries print must not land in the pipe.
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -27,11 +36,21 @@ class Pipe(logging.Handler):
         logger.addHandler(self)
 
     def commands(self, *, wait: bool) -> Iterator[Command]:
-        """All that have arrived; with `wait`, at least one, unless `wake` comes first."""
-        while wait or not self._commands.empty():
+        """All that have arrived; with `wait`, at least one, unless `wake` comes first.
+
+        While the worker is paused this goes on, so that it takes commands and computes nothing.
+        """
+        paused = False
+        while wait or paused or not self._commands.empty():
             wait = False
-            if command := self._commands.get():
-                yield command
+            match command := self._commands.get():
+                case Pause():
+                    paused = True
+                    self.send(Paused())
+                case Resume():
+                    paused = False
+                case _ if command:
+                    yield command
 
     def wake(self) -> None:
         self._commands.put(None)

@@ -14,20 +14,25 @@ from dataclasses import replace
 from stoker.core.errors import OutOfMemoryError, gibibytes
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
+from stoker.runtime.turns import Turns
 from stoker.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_GENERATION_WEIGHT = 1.5
+"""Someone is usually reading a reply as it is written, so it gets more of the cores' time."""
+
 
 class Loader:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, turns: Turns) -> None:
         self._budget = budget
+        self._turns = turns
         self._loaded: dict[Model, Worker] = {}
-        self._turn = asyncio.Lock()
+        self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Worker]] = set()
 
     async def load(self, model: Model, *, alone: bool) -> Worker:
-        """`alone` says that no other model is on offer, so none needs memory left for it."""
+        """`alone` says that no other language model is on offer to leave memory for."""
         if worker := model.worker:
             return worker
         if model.loading is None or model.loading.done():
@@ -37,7 +42,7 @@ class Loader:
         return await asyncio.shield(model.loading)
 
     async def unload_idle(self, seconds: float) -> None:
-        async with self._turn:
+        async with self._changing:
             for model in self._idle():
                 if not model.users and time.monotonic() - model.last_used >= seconds:
                     await self._unload(model)
@@ -49,8 +54,8 @@ class Loader:
         await asyncio.gather(*(worker.stop() for worker in self._loaded.values()))
 
     async def _load(self, model: Model, *, alone: bool) -> Worker:
-        await model.planner()
-        async with self._turn:
+        await model.read_descriptions()
+        async with self._changing:
             began = time.monotonic()
             free = self._free()
             options = replace(
@@ -66,9 +71,17 @@ class Loader:
             except OutOfMemoryError as error:
                 raise self._with_holders(error) from None
             model.worker = self._loaded[model] = worker
+            self._share_cores(model, worker)
             model.last_used = time.monotonic()
             log.info("Loaded %s in %.1f s", model.source.id, model.last_used - began)
             return worker
+
+    def _share_cores(self, model: Model, worker: Worker) -> None:
+        options = model.offer.options
+        if (options.device or "cpu").lower() == "cpu":
+            weight = _GENERATION_WEIGHT if model.source.task == "generation" else 1
+            self._turns.join(worker, threads=options.threads, weight=weight)
+            worker.on_activity = self._turns.reconsider
 
     async def _make_room(self, needed: int) -> None:
         while self._free() < needed:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from stoker.core.backend import Limits
+from stoker.core.encoder import EncoderLimits, Text, Vectors
 from stoker.core.errors import StokerError
 from stoker.core.jobs import EngineStats, Job, Update
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
@@ -22,6 +23,22 @@ class Load:
 @dataclass(frozen=True, slots=True)
 class Submit:
     jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Encode:
+    job: int
+    texts: list[Text]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Leave the cores to another worker after this step, until `Resume`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +71,24 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Ready:
-    limits: Limits
+    limits: Limits | EncoderLimits
 
 
 @dataclass(frozen=True, slots=True)
 class Stepped:
     updates: list[Update]
     stats: EngineStats
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    finished: dict[int, Vectors]
+    stats: EngineStats
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The answer to `Pause`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +102,8 @@ class GaveUp:
     error: StokerError
 
 
-Command: TypeAlias = Load | Granted | Submit | Cancel | Stop
-Report: TypeAlias = Claim | Ready | Refused | Stepped | Logged | GaveUp
+Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Stop
+Report: TypeAlias = Claim | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
 
 
 def frame(message: Command | Report) -> bytes:

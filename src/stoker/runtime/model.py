@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from stoker.core.errors import InvalidRequestError
 from stoker.runtime.offer import Offer
 from stoker.runtime.planning import Planner
+from stoker.runtime.text_planning import TextPlanner
 from stoker.runtime.worker import Worker
 from stoker.tokenizer import load_tokenizer
 
@@ -21,6 +22,7 @@ class Model:
         self.loading: asyncio.Task[Worker] | None = None
         self._worker: Worker | None = None
         self._planner: Planner | None = None
+        self._text_planner: TextPlanner | None = None
         self._reading = asyncio.Lock()
 
     @property
@@ -46,6 +48,16 @@ class Model:
         finally:
             self.users -= 1
             self.last_used = time.monotonic()
+
+    async def read_descriptions(self) -> None:
+        """Done before the weights are loaded, as it is quicker to fail."""
+        await (self.planner() if self.source.task == "generation" else self.text_planner())
+
+    async def text_planner(self) -> TextPlanner:
+        async with self._reading:
+            if self._text_planner is None:
+                self._text_planner = await asyncio.to_thread(TextPlanner, self.offer)
+        return self._text_planner
 
     async def planner(self) -> Planner:
         """The tokenizer and template, which need no worker."""

@@ -15,6 +15,10 @@ class Offer:
     template: str | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
+    truncate: bool = False
+    """Whether a text that is too long to embed or rerank is cut, unless the request says."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """What goes before a text to embed, by name. They add to the model's own."""
 
     def amend(self, card: ModelCard) -> ModelCard:
         """The operator's word goes before the model's own."""

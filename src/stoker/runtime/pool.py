@@ -6,21 +6,40 @@ A request's `model` is only ever a key of this table: never a path, and never a 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from stoker.core.backend import Limits
+from stoker.core.encoder import EmbeddingRequest, EncoderLimits, Encoding, RerankRequest
 from stoker.core.errors import InvalidRequestError, ModelError, ModelNotFoundError
+from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.runtime.generation import Generation
 from stoker.runtime.loader import Loader
+from stoker.runtime.machine import usable_cores
 from stoker.runtime.model import Model
 from stoker.runtime.offer import Offer
+from stoker.runtime.turns import Turns
 from stoker.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
-ANY_NAME = "*"
 Offers = Mapping[str, Offer | ModelError]
+
+_KINDS: dict[Task, str] = {
+    "generation": "a language model",
+    "embedding": "an embedding model",
+    "rerank": "a reranking model",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    """An embedding model that nobody named, so the start neither waits for it nor depends on it."""
+
+    name: str
+    downloaded: Future[None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +48,9 @@ class PoolOptions:
     aliases: Mapping[str, str] = field(default_factory=dict)
     idle_seconds: float | None = None
     preload: str | None = None
+    stand_ins: tuple[str, ...] = ()
+    """Each answers to any unknown name, in requests for what it can do."""
+    companion: Companion | None = None
 
 
 class Pool:
@@ -36,9 +58,10 @@ class Pool:
         """`discover` reads the disk. It is asked again whenever the answer might be news."""
         self._discover = discover
         self._options = options
-        self._loader = Loader(options.memory)
+        self._turns = Turns(usable_cores())
+        self._loader = Loader(options.memory, self._turns)
         self._models: dict[str, Model] = {}
-        self._sweeping: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
         self._refreshing = asyncio.Lock()
         self.broken: dict[str, str] = {}
         """What was found but cannot be served, with the reason."""
@@ -50,27 +73,25 @@ class Pool:
     @property
     def aliases(self) -> dict[str, Model]:
         pairs = self._options.aliases.items()
-        return {
-            alias: self._models[name]
-            for alias, name in pairs
-            if name in self._models and alias != ANY_NAME
-        }
+        return {alias: self._models[name] for alias, name in pairs if name in self._models}
 
     async def start(self) -> None:
         await self.refresh()
+        self._chores.append(asyncio.create_task(self._turns.run()))
         if self._options.idle_seconds:
-            self._sweeping = asyncio.create_task(self._sweep(self._options.idle_seconds))
+            self._chores.append(asyncio.create_task(self._sweep(self._options.idle_seconds)))
         if self._options.preload:
             try:
                 await self._load(await self.find(self._options.preload))
             except ModelError as error:
-                if len(self._models) <= 1:
+                companion = self._options.companion
+                if not self._models.keys() - {self._options.preload, companion and companion.name}:
                     raise
                 log.warning("%s", error)
 
     async def stop(self) -> None:
-        if self._sweeping:
-            self._sweeping.cancel()
+        for chore in self._chores:
+            chore.cancel()
         await self._loader.close()
 
     async def refresh(self) -> None:
@@ -88,34 +109,52 @@ class Pool:
             if isinstance(offer, Offer)
         }
 
-    async def find(self, name: str | None) -> Model:
+    async def find(self, name: str | None, task: Task | None = None) -> Model:
+        """With no name, takes the one model that can do the task."""
         name = self._options.aliases.get(name or "", name)
         known = self._models.get(name or "")
         if not (known and known.worker):
+            if task == "embedding" and (companion := self._options.companion):
+                await asyncio.shield(asyncio.wrap_future(companion.downloaded))
             await self.refresh()
-        if name not in self._models and name not in self.broken:
-            name = self._options.aliases.get(ANY_NAME, name)
-        if not name:
-            return self._only_model()
         if name in self.broken:
             raise ModelError(f"Cannot serve {name}: {self.broken[name]}", param="model")
-        if name not in self._models:
+        model = self._models.get(name or "") or self._stand_in(task or "generation")
+        if model is None and name:
             raise ModelNotFoundError(
                 f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
                 "For a client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
                 param="model",
             )
-        return self._models[name]
+        if model and task and model.source.task != task:
+            raise InvalidRequestError(
+                f"{model.source.id} is {_KINDS[model.source.task]}, and this route needs "
+                f"{_KINDS[task]}. Of those, the server has: {self._names(task)}.",
+                param="model",
+            )
+        return model or self._only_model(task)
+
+    async def encode(self, request: EmbeddingRequest | RerankRequest) -> Encoding:
+        """Cancelling it drops whatever is left of the request."""
+        task: Task = "rerank" if isinstance(request, RerankRequest) else "embedding"
+        model = await self.find(request.model, task)
+        with model.in_use():
+            planner = await model.text_planner()
+            worker = await self._load(model)
+            assert isinstance(worker.limits, EncoderLimits)
+            order = await asyncio.to_thread(planner.plan, request, worker.limits)
+            return planner.finish(request, order, await worker.encode(order.texts))
 
     @asynccontextmanager
     async def generate(self, request: ChatRequest | CompletionRequest) -> AsyncIterator[Generation]:
         """Entering admits the request or raises. Leaving cancels whatever is left of it."""
-        model = await self.find(request.model)
+        model = await self.find(request.model, "generation")
         with model.in_use():
             planner = await (
                 model.chat_planner() if isinstance(request, ChatRequest) else model.planner()
             )
             worker = await self._load(model)
+            assert isinstance(worker.limits, Limits)
             order = await asyncio.to_thread(planner.plan, request, worker.limits)
             inbox = worker.submit(order.jobs)
             try:
@@ -124,22 +163,37 @@ class Pool:
                 worker.cancel(order.jobs)
 
     async def _load(self, model: Model) -> Worker:
-        return await self._loader.load(model, alone=len(self._models) == 1)
+        return await self._loader.load(model, alone=len(self._able("generation")) == 1)
 
     def _model_for(self, offer: Offer) -> Model:
         """A file that was replaced is a new model. The old one is unloaded like any idle one."""
         known = self._models.get(offer.source.id)
         return known if known and known.source == offer.source else Model(offer)
 
-    def _only_model(self) -> Model:
-        if len(self._models) != 1:
-            raise InvalidRequestError(
-                f"Set `model`. The models are: {self._names()}.", param="model"
-            )
-        return self.models[0]
+    def _able(self, task: Task | None) -> list[Model]:
+        return [model for model in self.models if task in (None, model.source.task)]
 
-    def _names(self) -> str:
-        return ", ".join(self._models) or "none"
+    def _stand_in(self, task: Task) -> Model | None:
+        stand_ins = self._options.stand_ins
+        return next((model for model in self._able(task) if model.source.id in stand_ins), None)
+
+    def _only_model(self, task: Task | None) -> Model:
+        able = self._able(task) if task else self._able("generation") or self.models
+        if len(able) == 1:
+            return able[0]
+        if able or not task:
+            raise InvalidRequestError(
+                f"Set `model`. The models are: {self._names(task)}.", param="model"
+            )
+        broken = "".join(f" Cannot serve {name}: {why}" for name, why in self.broken.items())
+        raise InvalidRequestError(
+            f"This route needs {_KINDS[task]}, and the server has none. Name one to "
+            f"`stoker serve`.{broken}",
+            param="model",
+        )
+
+    def _names(self, task: Task | None = None) -> str:
+        return ", ".join(model.source.id for model in self._able(task)) or "none"
 
     async def _sweep(self, idle_seconds: float) -> None:
         while True:

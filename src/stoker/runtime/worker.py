@@ -5,15 +5,17 @@ process ends, every open inbox gets one error.
 """
 
 import asyncio
+import itertools
 import logging
 import os
 import pickle
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from stoker.core.backend import Limits
+from stoker.core.encoder import EncoderLimits, Text, Vectors
 from stoker.core.errors import ModelError, StokerError, WorkerLostError
 from stoker.core.jobs import EngineStats, Job, Update
 from stoker.runtime.messages import (
@@ -21,13 +23,18 @@ from stoker.runtime.messages import (
     Cancel,
     Claim,
     Command,
+    Encode,
+    Encoded,
     GaveUp,
     Granted,
     Load,
     Logged,
+    Pause,
+    Paused,
     Ready,
     Refused,
     Report,
+    Resume,
     Stepped,
     Stop,
     Submit,
@@ -50,7 +57,7 @@ _ENVIRONMENT = {
 
 
 class Worker:
-    limits: Limits
+    limits: Limits | EncoderLimits
 
     def __init__(
         self, process: asyncio.subprocess.Process, model_id: str, make_room: MakeRoom
@@ -59,11 +66,15 @@ class Worker:
         self._model_id = model_id
         self._make_room = make_room
         self._stopping = False
-        self._inboxes: dict[int, Inbox] = {}
+        self._inboxes: dict[int, asyncio.Queue[Any]] = {}
+        self._encoding_ids = itertools.count()
+        self._paused: asyncio.Event | None = None
         self._ready = asyncio.Event()
         self._failure: StokerError | None = None
         self._listening = asyncio.gather(self._read_reports(), self._read_chatter())
         self.stats = EngineStats()
+        self.on_activity: Callable[[], None] = lambda: None
+        """Called when it becomes busy, and when it becomes idle."""
 
     @classmethod
     async def start(cls, load: Load, make_room: MakeRoom) -> Self:
@@ -97,17 +108,43 @@ class Worker:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._inboxes)
+
     def submit(self, jobs: Sequence[Job]) -> Inbox:
-        if self._failure:
-            raise self._lost()
         inbox = Inbox()
-        self._inboxes.update((job.id, inbox) for job in jobs)
+        self._open([job.id for job in jobs], inbox)
         self._send(Submit(tuple(jobs)))
         return inbox
 
     def cancel(self, jobs: Sequence[Job]) -> None:
-        if unfinished := tuple(job.id for job in jobs if self._inboxes.pop(job.id, None)):
-            self._send(Cancel(unfinished))
+        self._cancel([job.id for job in jobs])
+
+    async def encode(self, texts: list[Text]) -> Vectors:
+        """Cancelling it drops the texts that have not been computed."""
+        job = next(self._encoding_ids)
+        inbox: asyncio.Queue[Vectors | StokerError] = asyncio.Queue()
+        self._open([job], inbox)
+        try:
+            self._send(Encode(job, texts))
+            result = await inbox.get()
+        finally:
+            self._cancel([job])
+        if isinstance(result, StokerError):
+            raise result
+        return result
+
+    async def pause(self) -> None:
+        if self._paused is None:
+            self._paused = asyncio.Event()
+            self._send(Pause())
+            await self._paused.wait()
+
+    def resume(self) -> None:
+        if self._paused is not None:
+            self._paused = None
+            self._send(Resume())
 
     async def stop(self) -> None:
         """Gives the worker time to save its cache."""
@@ -122,6 +159,24 @@ class Worker:
         with suppress(ProcessLookupError):
             self._process.kill()
         await self._listening
+
+    def _open(self, jobs: list[int], inbox: asyncio.Queue[Any]) -> None:
+        if self._failure:
+            raise self._lost()
+        if not self.busy:
+            self.on_activity()
+        self._inboxes.update(dict.fromkeys(jobs, inbox))
+
+    def _close(self, job: int) -> None:
+        del self._inboxes[job]
+        if not self.busy:
+            self.on_activity()
+
+    def _cancel(self, jobs: list[int]) -> None:
+        if unfinished := tuple(job for job in jobs if job in self._inboxes):
+            self._send(Cancel(unfinished))
+            for job in unfinished:
+                self._close(job)
 
     def _send(self, command: Command) -> None:
         assert self._process.stdin is not None
@@ -141,15 +196,15 @@ class Worker:
         for inbox in set(self._inboxes.values()):
             inbox.put_nowait(self._lost())
         self._inboxes.clear()
+        self._note_paused()
+        self.on_activity()
 
     async def _handle(self, report: Report) -> None:
         match report:
-            case Stepped(updates, stats):
-                self.stats = stats
-                for update in updates:
-                    self._deliver(update.job, update, last=update.outcome is not None)
-            case Refused(job, error):
-                self._deliver(job, error, last=True)
+            case Stepped() | Encoded() | Refused():
+                self._distribute(report)
+            case Paused():
+                self._note_paused()
             case Claim(memory):
                 await self._grant(memory)
             case Ready(limits):
@@ -160,11 +215,28 @@ class Worker:
             case GaveUp(error):
                 self._failure = error
 
-    def _deliver(self, job: int, news: Update | StokerError, *, last: bool) -> None:
+    def _distribute(self, report: Stepped | Encoded | Refused) -> None:
+        match report:
+            case Stepped(updates, stats):
+                self.stats = stats
+                for update in updates:
+                    self._deliver(update.job, update, last=update.outcome is not None)
+            case Encoded(finished, stats):
+                self.stats = stats
+                for job, vectors in finished.items():
+                    self._deliver(job, vectors, last=True)
+            case Refused(job, error):
+                self._deliver(job, error, last=True)
+
+    def _deliver(self, job: int, news: Update | Vectors | StokerError, *, last: bool) -> None:
         if inbox := self._inboxes.get(job):
             inbox.put_nowait(news)
             if last:
-                del self._inboxes[job]
+                self._close(job)
+
+    def _note_paused(self) -> None:
+        if self._paused:
+            self._paused.set()
 
     async def _grant(self, memory: int) -> None:
         try:

@@ -6,16 +6,28 @@ import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from stoker.backends import load_backend
+from stoker.backends import load_backend, load_encoder
 from stoker.core.errors import ModelError, StokerError
 from stoker.core.jobs import Job
 from stoker.core.models import PREFIXES_FOLDER
+from stoker.engine.batcher import Batcher
 from stoker.engine.constraint import Constraint
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
 from stoker.engine.guidance import Guidance
 from stoker.runtime.child import Pipe
-from stoker.runtime.messages import Cancel, GaveUp, Load, Ready, Refused, Stepped, Stop, Submit
+from stoker.runtime.messages import (
+    Cancel,
+    Encode,
+    Encoded,
+    GaveUp,
+    Load,
+    Ready,
+    Refused,
+    Stepped,
+    Stop,
+    Submit,
+)
 from stoker.tokenizer import load_tokenizer
 
 log = logging.getLogger("stoker.worker")
@@ -27,10 +39,12 @@ def main() -> None:
     pipe = Pipe()
     load = next(pipe.commands(wait=True))
     assert isinstance(load, Load)
+    load = replace(load, options=replace(load.options, claim_memory=pipe.claim_memory))
     try:
-        _Generator(
-            pipe, replace(load, options=replace(load.options, claim_memory=pipe.claim_memory))
-        ).run()
+        if load.source.task == "generation":
+            _Generator(pipe, load).run()
+        else:
+            _run_encoder(pipe, load)
     except StokerError as error:
         pipe.send(GaveUp(error))
     except Exception as error:
@@ -40,6 +54,23 @@ def main() -> None:
             GaveUp(ModelError(f"{type(error).__name__}: {reason} (--log-level debug shows more.)"))
         )
     os._exit(0)  # Tearing down gigabytes in order would only take time.
+
+
+def _run_encoder(pipe: Pipe, load: Load) -> None:
+    encoder = load_encoder(load.source, load.options)
+    batcher = Batcher(encoder)
+    pipe.send(Ready(encoder.limits))
+    while True:
+        for command in pipe.commands(wait=batcher.idle):
+            match command:
+                case Encode(job_id, texts):
+                    batcher.submit(job_id, texts)
+                case Cancel(ids):
+                    for job_id in ids:
+                        batcher.cancel(job_id)
+                case Stop():
+                    return
+        pipe.send(Encoded(batcher.step(), batcher.stats))
 
 
 class _Generator:

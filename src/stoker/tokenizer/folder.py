@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
 from stoker.core.files import read_json, require_file
 from stoker.core.models import ModelCard
@@ -14,7 +15,9 @@ from stoker.tokenizer.huggingface import HuggingFaceTokenizer
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-def load_folder(folder: Path) -> tuple[Tokenizer, ModelCard]:
+def load_folder(path: Path) -> tuple[Tokenizer, ModelCard]:
+    """Takes the folder, or an ONNX file in it."""
+    folder = folder_of(path)
     tokenizer = HuggingFaceTokenizer(folder / "tokenizer.json")
     config = read_json(folder / "config.json", optional=True)
     generation = read_json(folder / "generation_config.json", optional=True)

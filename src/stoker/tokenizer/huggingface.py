@@ -38,6 +38,11 @@ class HuggingFaceTokenizer:
         ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=framed)[0].ids
         return ids
 
+    def encode_pair(self, first: str, second: str) -> tuple[list[int], list[int]]:
+        """The framed ids, and the token type of each."""
+        encoding = self._tokenizer.encode(first, second)
+        return encoding.ids, encoding.type_ids
+
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
 

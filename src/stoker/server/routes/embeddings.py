@@ -1,5 +1,71 @@
 """Embeddings and reranking."""
 
-from fastapi import APIRouter
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from stoker.core.encoder import EmbeddingRequest, Encoding, RerankRequest
+from stoker.core.events import Finished, Started, Timings, Usage
+from stoker.dialects.embeddings import EmbeddingBody
+from stoker.dialects.rerank import RerankBody
+from stoker.runtime.pool import Pool
+from stoker.server.bodies import read_body
+from stoker.server.openapi import takes
+from stoker.server.replies import json_response, report_ignored, until_disconnect
+from stoker.server.request_log import record_of
+from stoker.server.routes import ThePool
 
 router = APIRouter(tags=["Embeddings"])
+
+_MOST_NUMBERS_AT_ONCE = 50_000
+_RERANK_EXAMPLE = {"query": "What is a stoker?", "documents": ["Coal is black.", "A fireman."]}
+
+
+@router.post("/embeddings", openapi_extra=takes(EmbeddingBody, {"input": "Hello!"}))
+async def embeddings(request: Request, pool: ThePool) -> Response:
+    """Turns each text into a vector."""
+    body = await read_body(request, EmbeddingBody)
+    encoding = await _encode(request, pool, body.to_request())
+    headers = _headers(request, body.ignored(), encoding)
+    if encoding.vectors.size <= _MOST_NUMBERS_AT_ONCE:
+        return Response(b"".join(body.reply(encoding)), 200, headers, "application/json")
+    return StreamingResponse(_in_turns(body.reply(encoding)), 200, headers, "application/json")
+
+
+@router.post("/rerank", openapi_extra=takes(RerankBody, _RERANK_EXAMPLE))
+async def rerank(request: Request, pool: ThePool) -> Response:
+    """Orders documents by how well each answers a query."""
+    body = await read_body(request, RerankBody)
+    encoding = await _encode(request, pool, body.to_request())
+    return json_response(
+        body.reply(encoding), 200, _headers(request, body.unknown_keys(), encoding)
+    )
+
+
+async def _encode(
+    request: Request, pool: Pool, wanted: EmbeddingRequest | RerankRequest
+) -> Encoding:
+    work = asyncio.create_task(pool.encode(wanted))
+    await until_disconnect(request.receive, work)
+    if work.cancelled():
+        raise ClientDisconnect
+    encoding, record = work.result(), record_of(request.scope)
+    timings = Timings(prompt_seconds=time.perf_counter() - record.began)
+    record.observe(Started(encoding.model, encoding.tokens))
+    record.observe(Finished(Usage(encoding.tokens, 0), timings))
+    return encoding
+
+
+def _headers(request: Request, ignored: Iterable[str], encoding: Encoding) -> dict[str, str]:
+    return report_ignored(request.scope, (*ignored, *encoding.ignored))
+
+
+async def _in_turns(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Writing a large reply must not hold up other clients' tokens."""
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)

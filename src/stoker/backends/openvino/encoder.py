@@ -1,0 +1,155 @@
+"""Embedding and reranking models on OpenVINO: ONNX files, exported folders and safetensors."""
+
+import logging
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+
+from stoker.backends.openvino.bert import build_bert
+from stoker.backends.openvino.devices import CPU, choose_device, reason_of
+from stoker.backends.openvino.encoder_head import only_output, with_pooling
+from stoker.backends.openvino.properties import threading
+from stoker.core.encoder import EncoderLimits, Text, Vectors
+from stoker.core.encoder_card import EncoderCard, folder_of, read_encoder_card
+from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
+from stoker.core.models import LoadOptions, ModelSource
+
+log = logging.getLogger(__name__)
+
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
+_USUAL_CONTEXT = 512
+_LENGTH_STEP = 4
+"""Each new shape has kernels compiled for it, so lengths are rounded up to make shapes recur."""
+_TOKENS_PER_THREAD = 256
+"""Beyond this a batch gets no faster, and a query would wait longer behind it."""
+_WORKER_BYTES = 350 * 2**20
+_BYTES_PER_TOKEN = 128 * 2**10
+
+
+def load_openvino_encoder(source: ModelSource, options: LoadOptions) -> "OpenVinoEncoder":
+    card = read_encoder_card(folder_of(source.path))
+    context = _context(card, options)
+    batch_tokens = options.batch_tokens or _TOKENS_PER_THREAD * min(max(options.threads, 2), 16)
+    device = choose_device(options.device)
+    if options.mlock:
+        log.warning("mlock has no effect on OpenVINO, which allocates the weights' memory itself.")
+    memory = _claim(source, options, max(context, batch_tokens))
+    try:
+        graph = _graph(source, card, options)
+        compiled = ov.Core().compile_model(graph, device, _properties(source, device, options))
+        alone = source.format == "onnx" and _scales_by_batch(source.path)
+        return OpenVinoEncoder(compiled, context, batch_tokens, memory, alone=alone)
+    except RuntimeError as error:
+        raise ModelError(
+            f"OpenVINO cannot run {source.path}: {reason_of(error)}. If the file is damaged, "
+            "download it again."
+        ) from error
+
+
+class OpenVinoEncoder:
+    def __init__(
+        self,
+        compiled: ov.CompiledModel,
+        context: int,
+        batch_tokens: int,
+        memory: int,
+        *,
+        alone: bool,
+    ) -> None:
+        self._request = compiled.create_infer_request()
+        self._types = {_name(each): each.element_type.to_dtype() for each in compiled.inputs}
+        self._context = context
+        self._step = 1 if alone else _LENGTH_STEP
+        width = self.encode([Text(np.zeros(2, np.int32))]).shape[1]
+        self.limits = EncoderLimits(
+            context, width, batch_tokens, 1 if alone else batch_tokens, memory
+        )
+
+    def encode(self, texts: Sequence[Text]) -> Vectors:
+        longest = max(len(text.tokens) for text in texts)
+        shape = len(texts), min(longest + -longest % self._step, self._context)
+        inputs = {name: np.zeros(shape, self._types.get(name, np.int32)) for name in _INPUTS}
+        inputs["position_ids"][:] = np.arange(shape[1])
+        for row, text in enumerate(texts):
+            length = len(text.tokens)
+            inputs["input_ids"][row, :length] = text.tokens
+            inputs["attention_mask"][row, :length] = 1
+            inputs["token_type_ids"][row, length - text.second_segment : length] = 1
+        wanted = {name: inputs[name] for name in self._types}
+        vectors: Vectors = self._request.infer(wanted, share_inputs=True)[0]
+        return vectors
+
+
+def _context(card: EncoderCard, options: LoadOptions) -> int:
+    if options.context and card.positions and options.context > card.positions:
+        raise ModelError(
+            f"A context of {options.context} is beyond the {card.positions} positions that the "
+            "model has. Lower it or leave it out."
+        )
+    return options.context or card.context or _USUAL_CONTEXT
+
+
+def _claim(source: ModelSource, options: LoadOptions, tokens: int) -> int:
+    # Weights are held twice while they are repacked, and those stored in 16 bits are widened.
+    memory = _WORKER_BYTES + 3 * source.size + tokens * _BYTES_PER_TOKEN
+    if memory > options.memory:
+        raise OutOfMemoryError(
+            f"It needs {gibibytes(memory)}, and {gibibytes(options.memory)} is available. Choose "
+            "a smaller model or a higher --memory."
+        )
+    options.claim_memory(memory)
+    return memory
+
+
+def _graph(source: ModelSource, card: EncoderCard, options: LoadOptions) -> ov.Model:
+    scoring = source.task == "rerank"
+    pooling = options.pooling or card.pooling or "mean"
+    if source.format == "safetensors":
+        graph = build_bert(source.path, scoring=scoring, first_token_only=pooling == "cls")
+        return graph if scoring else with_pooling(graph, pooling, card.projections)
+    graph = _read_exported(source)
+    finished = only_output(graph, "logits" if scoring else "sentence_embedding")
+    if finished is not None and (scoring or not options.pooling):
+        return finished
+    if scoring:
+        raise UnsupportedModelError("Its graph has no logits. Export it for text classification.")
+    return with_pooling(graph, pooling, card.projections)
+
+
+def _read_exported(source: ModelSource) -> ov.Model:
+    if source.format not in ("onnx", "openvino"):
+        raise UnsupportedModelError(
+            f"Embedding and reranking models do not run from the {source.format} format. Use the "
+            "model's safetensors, or an ONNX, OpenVINO or GGUF file of it."
+        )
+    path = source.path if source.format == "onnx" else source.path / "openvino_model.xml"
+    graph = ov.Core().read_model(path)
+    names = set(map(_name, graph.inputs))
+    if not {"input_ids", "attention_mask"} <= names <= _INPUTS:
+        raise UnsupportedModelError(
+            f"Its graph takes {', '.join(sorted(names)[:6])}, which is not what a text encoder "
+            "takes. Export it for feature extraction, without a KV cache."
+        )
+    return graph
+
+
+def _name(port: ov.Output) -> str:
+    return str(min(port.names & _INPUTS or port.names))
+
+
+def _properties(source: ModelSource, device: str, options: LoadOptions) -> dict[str, object]:
+    if device != CPU:
+        return {"INFERENCE_PRECISION_HINT": "f32"}
+    # bfloat16 hardly turns a vector, but would show in a reranker's scores.
+    rounding = source.task == "embedding" and options.precision != "full"
+    fast = rounding and "BF16" in ov.Core().get_property(CPU, "OPTIMIZATION_CAPABILITIES")
+    return {"INFERENCE_PRECISION_HINT": "bf16" if fast else "f32", **threading(options)}
+
+
+def _scales_by_batch(path: Path) -> bool:
+    """This operation takes one scale from the whole batch, so texts would change each other."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"DynamicQuantizeLinear") >= 0

@@ -1,0 +1,85 @@
+"""OpenAI's embeddings."""
+
+import base64
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, Field
+from pydantic_core import to_json
+
+from stoker.core.encoder import EmbeddingRequest, Encoding, Vectors
+from stoker.core.errors import InvalidRequestError
+from stoker.dialects.wire import Body, encode_json
+
+_ROWS_AT_ONCE = 32
+_INPUT_TYPES: dict[str, Literal["query", "document"]] = {
+    "query": "query",
+    "search_query": "query",
+    "document": "document",
+    "search_document": "document",
+    "passage": "document",
+}
+
+
+class EmbeddingBody(Body):
+    model: str | None = None
+    input: str | list[Any] = Field(description="A text, or a list of texts.")
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Annotated[int, Field(ge=1)] | None = None
+    truncate: bool | None = Field(None, validation_alias=AliasChoices("truncate", "truncation"))
+    input_type: str | None = Field(None, description="query or document.")
+    prompt_name: str | None = None
+
+    def to_request(self) -> EmbeddingRequest:
+        texts = [self.input] if isinstance(self.input, str) else self.input
+        _check(texts)
+        input_type = _INPUT_TYPES.get(self.input_type or "")
+        return EmbeddingRequest(
+            self.model, texts, self.dimensions, self.truncate, input_type, self.prompt_name
+        )
+
+    def ignored(self) -> Iterator[str]:
+        yield from self.unknown_keys()
+        if self.input_type and self.input_type not in _INPUT_TYPES:
+            yield "input_type"
+
+    def reply(self, encoding: Encoding) -> Iterator[bytes]:
+        """One JSON object in pieces. As text, vectors take five times their memory."""
+        usage = {"prompt_tokens": encoding.tokens, "total_tokens": encoding.tokens}
+        envelope = encode_json({"object": "list", "model": encoding.model, "usage": usage})
+        piece = envelope.removesuffix(b"}") + b',"data":['
+        for index, vector in enumerate(encoding.vectors):
+            piece += b"," * bool(index) + self._item(index, vector)
+            if index % _ROWS_AT_ONCE == _ROWS_AT_ONCE - 1:
+                yield piece
+                piece = b""
+        yield piece + b"]}"
+
+    def _item(self, index: int, vector: Vectors) -> bytes:
+        if self.encoding_format == "base64":
+            value = b'"%b"' % base64.b64encode(vector.astype("<f4").tobytes())
+        else:
+            value = to_json(vector.tolist())  # Several times faster than the json module.
+        return b'{"object":"embedding","index":%d,"embedding":%b}' % (index, value)
+
+
+def _check(texts: list[Any]) -> None:
+    if not texts:
+        raise InvalidRequestError("input is an empty list. Send at least one text.", param="input")
+    for index, text in enumerate(texts):
+        if isinstance(text, str) and text:
+            continue
+        param = f"input[{index}]"
+        if _is_token_ids(text):
+            raise InvalidRequestError(
+                f"{param} holds token ids, which are in OpenAI's vocabulary and not this model's. "
+                "Send text. With LangChain, set check_embedding_ctx_length=False.",
+                param=param,
+            )
+        problem = "is empty" if text == "" else "is not a string"
+        raise InvalidRequestError(f"{param} {problem}. Send a text or leave it out.", param=param)
+
+
+def _is_token_ids(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return type(first) is int

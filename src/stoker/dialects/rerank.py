@@ -1,0 +1,48 @@
+"""Reranking, in the shape that Cohere's and Jina's clients send and read."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import AliasChoices, Field
+
+from stoker.core.encoder import Encoding, RerankRequest
+from stoker.core.requests import Json
+from stoker.dialects.wire import Body, new_id
+
+Positive = Annotated[int, Field(ge=1)]
+
+
+class Document(Body):
+    text: str
+
+
+class RerankBody(Body):
+    model: str | None = None
+    query: str = Field(min_length=1)
+    documents: list[str | Document] = Field(min_length=1)
+    top_n: Positive | None = Field(None, validation_alias=AliasChoices("top_n", "top_k"))
+    return_documents: bool = False
+    max_tokens_per_doc: Positive | None = None
+    truncate: bool | None = Field(None, validation_alias=AliasChoices("truncate", "truncation"))
+
+    def to_request(self) -> RerankRequest:
+        return RerankRequest(
+            self.model, self.query, self._texts(), self.truncate, self.max_tokens_per_doc
+        )
+
+    def reply(self, encoding: Encoding) -> Json:
+        scores, texts = encoding.vectors[:, 0], self._texts()
+        results = [
+            {"index": index, "relevance_score": float(scores[index])}
+            | ({"document": {"text": texts[index]}} if self.return_documents else {})
+            for index in np.argsort(-scores, kind="stable")[: self.top_n].tolist()
+        ]
+        return {
+            "id": new_id("rerank-"),
+            "model": encoding.model,
+            "results": results,
+            "usage": {"prompt_tokens": encoding.tokens, "total_tokens": encoding.tokens},
+        }
+
+    def _texts(self) -> list[str]:
+        return [each if isinstance(each, str) else each.text for each in self.documents]

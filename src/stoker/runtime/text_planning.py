@@ -1,0 +1,130 @@
+"""From an embedding or rerank request to framed tokens, and from raw vectors to its answer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stoker.core.encoder import (
+    EmbeddingRequest,
+    EncoderLimits,
+    Encoding,
+    RerankRequest,
+    Text,
+    Vectors,
+)
+from stoker.core.errors import InvalidRequestError, ModelError
+from stoker.runtime.offer import Offer
+from stoker.tokenizer.framing import load_framing
+
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+
+
+class TextTooLongError(InvalidRequestError):
+    code = "context_length_exceeded"
+
+    def __init__(self, limit: int, count: int, *, what: str, param: str) -> None:
+        super().__init__(
+            f"This model's maximum context length is {limit} tokens. However, {what} has {count} "
+            'tokens. Shorten it, or allow cutting: send "truncate": true, or start Stoker with '
+            "--truncate-embeddings.",
+            param=param,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class TextOrder:
+    texts: list[Text]
+    ignored: tuple[str, ...] = ()
+
+
+class TextPlanner:
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+        self._tokenizer, card, self._frame = load_framing(offer.source)
+        self._card = replace(card, prompts={**card.prompts, **offer.prompts})
+
+    def plan(self, request: EmbeddingRequest | RerankRequest, limits: EncoderLimits) -> TextOrder:
+        if limits.context <= len(self._frame) + 1:
+            raise ModelError(f"A context of {limits.context} tokens leaves no room for a text.")
+        if isinstance(request, RerankRequest):
+            return self._plan_pairs(request, limits.context)
+        if request.dimensions and request.dimensions > limits.width:
+            raise InvalidRequestError(
+                f"dimensions is {request.dimensions}, and this model's vectors have only "
+                f"{limits.width}.",
+                param="dimensions",
+            )
+        return self._plan_texts(request, limits.context)
+
+    def finish(
+        self, request: EmbeddingRequest | RerankRequest, order: TextOrder, vectors: Vectors
+    ) -> Encoding:
+        model = self._offer.source.id
+        if not np.isfinite(vectors).all():
+            raise ModelError(f"{model} computed numbers that are not finite. Download it again.")
+        if isinstance(request, RerankRequest):
+            vectors = np.exp(-np.logaddexp(0, -vectors)) if self._card.sigmoid else vectors
+        elif request.dimensions or self._card.normalised:
+            vectors = vectors[:, : request.dimensions]
+            vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        tokens = sum(len(text.tokens) for text in order.texts)
+        return Encoding(model, vectors, tokens, order.ignored)
+
+    def _plan_texts(self, request: EmbeddingRequest, context: int) -> TextOrder:
+        prompt, ignored = self._prompt(request)
+        room = context - len(self._frame)
+        texts = []
+        for index, text in enumerate(request.texts):
+            tokens, param = self._encode(prompt + text), f"input[{index}]"
+            if len(tokens) > room and not self._may_cut(request):
+                count = len(tokens) + len(self._frame)
+                raise TextTooLongError(context, count, what=param, param=param)
+            if not (tokens or self._frame):
+                raise InvalidRequestError(f"{param} has no tokens. Leave it out.", param=param)
+            texts.append(self._frame.around(tokens[:room]))
+        return TextOrder(texts, ignored)
+
+    def _plan_pairs(self, request: RerankRequest, context: int) -> TextOrder:
+        room = context - len(self._frame)
+        query = self._encode(self._default_prompt() + request.query)
+        texts = []
+        for index, text in enumerate(request.documents):
+            document, param = self._encode(text)[: request.document_tokens], f"documents[{index}]"
+            if len(query) + len(document) > room and not self._may_cut(request):
+                count = len(query) + len(document) + len(self._frame)
+                raise TextTooLongError(context, count, what=f"the query with {param}", param=param)
+            kept = _kept_of_query(len(query), len(document), room)
+            texts.append(self._frame.around(query[:kept], document[: room - kept]))
+        return TextOrder(texts)
+
+    def _prompt(self, request: EmbeddingRequest) -> tuple[str, tuple[str, ...]]:
+        prompts = self._card.prompts
+        unused = ("input_type",) if request.input_type else ()
+        if request.prompt_name:
+            if request.prompt_name not in prompts:
+                raise InvalidRequestError(
+                    f"This model has no prompt called {request.prompt_name[:100]!r}. It has "
+                    f"{', '.join(prompts) or 'none'}; `prompts` in stoker.toml adds more.",
+                    param="prompt_name",
+                )
+            return prompts[request.prompt_name], unused
+        for name in _PROMPT_NAMES.get(request.input_type or "", ()):
+            if name in prompts:
+                return prompts[name], ()
+        return self._default_prompt(), unused
+
+    def _default_prompt(self) -> str:
+        return self._card.prompts.get(self._card.default_prompt or "", "")
+
+    def _may_cut(self, request: EmbeddingRequest | RerankRequest) -> bool:
+        return self._offer.truncate if request.truncate is None else request.truncate
+
+    def _encode(self, text: str) -> list[int]:
+        cased = text.lower() if self._card.lower_case else text
+        return self._tokenizer.encode(cased, controls=False)
+
+
+def _kept_of_query(query: int, document: int, room: int) -> int:
+    """The longer of the two is cut first, as it was when the model was trained."""
+    half = (room + 1) // 2 if query > document else room // 2
+    return min(query, max(half, room - document))
