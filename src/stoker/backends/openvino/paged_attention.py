@@ -3,6 +3,7 @@
 import numpy as np
 import openvino as ov
 import openvino.opset14 as op
+from openvino._offline_transformations import paged_attention_transformation
 
 from stoker.backends.openvino.architectures import Architecture
 from stoker.backends.openvino.graph import Node, parameter
@@ -37,6 +38,15 @@ class PagedAttention:
             node.get_rt_info()[f"{side}_head_size"] = str(shape.head_size)
             node.get_rt_info()[f"num_{side}_heads"] = str(shape.kv_heads)
         return node.output(0)
+
+
+def page_attention(graph: ov.Model) -> None:
+    """Replaces an exported graph's own KV cache with pages, or raises RuntimeError."""
+    paged_attention_transformation(graph)
+    fed = {"input_ids", "position_ids", "max_context_len", "key_cache", "value_cache", *_PAGE_TABLE}
+    unfed = {port.any_name.partition(".")[0] for port in graph.inputs} - fed
+    if unfed or graph.get_sinks():
+        raise RuntimeError("some of this model's layers cannot be paged")
 
 
 def _features_left_off() -> list[Node]:
