@@ -99,9 +99,13 @@ Event: TypeAlias = Started | BlockOpened | Delta | BlockClosed | ChoiceFinished 
 @dataclass(slots=True)
 class Choice:
     blocks: list[tuple[Block, str]] = field(default_factory=list)
-    logprobs: list[TokenLogprob] = field(default_factory=list)
+    block_logprobs: list[list[TokenLogprob]] = field(default_factory=list)
     reason: FinishReason = "stop"
     stop_string: str | None = None
+
+    @property
+    def logprobs(self) -> list[TokenLogprob]:
+        return [each for block in self.block_logprobs for each in block]
 
     def joined(self, kind: Literal["text", "reasoning"]) -> str:
         return "".join(text for block, text in self.blocks if block.kind == kind)
@@ -126,9 +130,10 @@ def fold(events: Iterable[Event]) -> Reply:
                 model = event.model
             case BlockOpened(index, block):
                 open_blocks[index] = block, []
+                choices[index].block_logprobs.append([])
             case Delta(index, text, logprobs):
                 open_blocks[index][1].append(text)
-                choices[index].logprobs += logprobs
+                choices[index].block_logprobs[-1] += logprobs
             case BlockClosed(index):
                 block, texts = open_blocks.pop(index)
                 choices[index].blocks.append((block, "".join(texts)))

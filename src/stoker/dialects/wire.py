@@ -2,14 +2,14 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Event, Reply
-from stoker.core.requests import Json
+from stoker.core.requests import Json, ToolChoice
 
 COMMENT = b": waiting\n\n"
 
@@ -88,6 +88,27 @@ def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:
             param=param,
         )
     return "[An attachment was left out: this model reads only text.]"
+
+
+def checked_choice(choice: ToolChoice, offered: Collection[str]) -> ToolChoice:
+    if unknown := [name for name in choice.names or () if name not in offered]:
+        raise InvalidRequestError(
+            f"tool_choice names {unknown[0][:256]!r}, which is not among the tools.",
+            param="tool_choice",
+        )
+    if choice.mode == "required" and not offered:
+        raise InvalidRequestError(
+            "tool_choice requires a call, but there are no tools.", param="tool_choice"
+        )
+    return choice
+
+
+def hosted_tool_error(kind: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"tool_choice asks for {kind[:100]!r}, a built-in tool of another provider, which Stoker "
+        "does not have. Define it as a tool of your own, with a schema.",
+        param="tool_choice",
+    )
 
 
 def _path(data: Any, location: tuple[int | str, ...], *, missing: bool) -> str:

@@ -9,7 +9,8 @@ from stoker.server.errors import handle_errors
 from stoker.server.openapi import describe_bodies
 from stoker.server.options import ServerOptions
 from stoker.server.request_log import RequestLog
-from stoker.server.routes import embeddings, generate, models, status, tokens
+from stoker.server.routes import embeddings, generate, messages, models, responses, status, tokens
+from stoker.server.store import ResponseStore
 
 _PREFIXES = ("/v1", "/api/v1", "")
 
@@ -25,10 +26,11 @@ def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
     )
     app.state.pool = pool
     app.state.options = options
+    app.state.store = ResponseStore(options.data_dir, options.response_retention_days)
     app.include_router(status.router)
     for prefix in _PREFIXES:
-        for router in (generate.router, embeddings.router, models.router):
-            app.include_router(router, prefix=prefix, include_in_schema=prefix == "/v1")
+        for routes in (generate, responses, messages, embeddings, models):
+            app.include_router(routes.router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
     app.add_middleware(RequestLog)
     handle_errors(app)

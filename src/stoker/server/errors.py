@@ -1,13 +1,18 @@
 """Every failure leaves in the error envelope, and none with a traceback."""
 
+import re
+
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from stoker.core.errors import StokerError
-from stoker.dialects.openai import error_body
+from stoker.core.requests import Json
+from stoker.dialects import messages, openai, responses
 from stoker.server.replies import json_response
 from stoker.server.request_log import record_of
+
+_DIALECT = re.compile(r"(?:/api|/v1)*/([^/]*)")
 
 
 class RouteError(StokerError):
@@ -39,4 +44,15 @@ async def _respond(request: Request, error: Exception) -> Response:
                 "Stoker failed on this request. The server's log has the details."
             )
     record_of(request.scope).error = explained
-    return json_response(error_body(explained), explained.status, headers)
+    return json_response(_envelope(request, explained), explained.status, headers)
+
+
+def _envelope(request: Request, error: StokerError) -> Json:
+    """In the dialect of the route, or on other routes in that of the client."""
+    found = _DIALECT.match(request.scope["path"])
+    route = found[1] if found else ""
+    if route == "responses":
+        return responses.error_body(error)
+    if route == "messages" or "anthropic-version" in request.headers:
+        return messages.error_body(error)
+    return openai.error_body(error)

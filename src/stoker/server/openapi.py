@@ -16,6 +16,14 @@ def takes(body: type[Body], example: Json) -> Json:
     return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
+def takes_query(query: type[Body]) -> Json:
+    """For a route's `openapi_extra`. Each field is an optional parameter."""
+    fields = query.model_json_schema()["properties"]
+    return {
+        "parameters": [{"name": name, "in": "query", "schema": fields[name]} for name in fields]
+    }
+
+
 def describe_bodies(app: FastAPI) -> None:
     describe_routes = app.openapi
 

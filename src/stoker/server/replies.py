@@ -1,7 +1,7 @@
 """Sending a generation, whole or streamed, for as long as the client is there."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 from urllib.parse import quote
@@ -9,7 +9,8 @@ from urllib.parse import quote
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from stoker.core.events import Event, fold
+from stoker.core.errors import StokerError
+from stoker.core.events import Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json
 from stoker.runtime.generation import Generation
 from stoker.server.request_log import Record, record_of
@@ -38,7 +39,7 @@ def report_ignored(scope: Scope, names: Iterable[str]) -> dict[str, str]:
     return {"stoker-ignored": text} if text else {}
 
 
-async def until_disconnect(receive: Receive, work: Awaitable[None]) -> None:
+async def until_disconnect(receive: Receive, work: Awaitable[object]) -> None:
     """Cancels the work if the client hangs up first."""
 
     async def disconnected() -> None:
@@ -65,11 +66,15 @@ class GenerationResponse(Response):
         responder: Responder,
         *,
         stream: bool,
+        keep: Callable[[Reply], Awaitable[None]] | None = None,
     ) -> None:
+        """A client hears that its reply is finished only once `keep` has returned."""
         super().__init__()
         self._admission = admission
         self._responder = responder
         self._stream = stream
+        self._keep = keep
+        self._events: list[Event] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await until_disconnect(receive, self._respond(scope, receive, send))
@@ -81,10 +86,9 @@ class GenerationResponse(Response):
             if self._stream:
                 await self._send_stream(generation, record, headers, send)
                 return
-            events: list[Event] = []
             while not generation.ended:
-                events += await _receive(generation, record)
-        await json_response(self._responder.whole(fold(events)), headers=headers)(
+                await self._take(await generation.receive(), record)
+        await json_response(self._responder.whole(fold(self._events)), headers=headers)(
             scope, receive, send
         )
 
@@ -101,21 +105,27 @@ class GenerationResponse(Response):
         await send({"type": "http.response.body"})
 
     async def _next_frames(self, generation: Generation, record: Record) -> bytes:
+        deadline = asyncio.get_running_loop().time() + KEEP_ALIVE_SECONDS
         frames = b""
-        try:
-            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                while not (frames or generation.ended):
-                    events = await _receive(generation, record)
-                    frames = b"".join(
-                        frame for event in events for frame in self._responder.stream(event)
-                    )
-        except TimeoutError:
-            return self._responder.keep_alive()
+        while not (frames or generation.ended):
+            try:
+                async with asyncio.timeout_at(deadline):
+                    events = await generation.receive()
+            except TimeoutError:
+                return self._responder.keep_alive()
+            events = await self._take(events, record)
+            frames = b"".join(frame for event in events for frame in self._responder.stream(event))
         return frames
 
-
-async def _receive(generation: Generation, record: Record) -> list[Event]:
-    events = await generation.receive()
-    for event in events:
-        record.observe(event)
-    return events
+    async def _take(self, events: list[Event], record: Record) -> list[Event]:
+        """The same events, except that a reply that cannot be kept has failed."""
+        if self._keep and events and isinstance(events[-1], Finished):
+            try:
+                await self._keep(fold(self._events + events))
+            except StokerError as error:
+                events = [*events[:-1], Failed(error)]
+        if self._keep or not self._stream:
+            self._events += events
+        for event in events:
+            record.observe(event)
+        return events

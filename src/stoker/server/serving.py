@@ -51,8 +51,9 @@ class _Server(uvicorn.Server):
 async def serve(
     pool: Pool, options: ServerOptions, listener: socket.socket, on_ready: Callable[[], None]
 ) -> None:
+    app = create_app(pool, options)
     config = uvicorn.Config(
-        create_app(pool, options),
+        app,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -66,4 +67,5 @@ async def serve(
         await asyncio.shield(pool.stop())
         raise
     on_ready()
-    await _Server(config, pool).serve([listener])
+    async with app.state.store.running():
+        await _Server(config, pool).serve([listener])

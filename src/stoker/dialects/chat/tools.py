@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json, Tool, ToolChoice
-from stoker.dialects.wire import Body
+from stoker.dialects.wire import Body, checked_choice
 
 
 class FunctionBody(Body):
@@ -68,14 +67,4 @@ class ToolsBody(Body):
                 )
             case mode:
                 choice = ToolChoice(mode, None, parallel)
-        offered = [tool.name for tool in self.to_tools()]
-        if unknown := [name for name in choice.names or () if name not in offered]:
-            raise InvalidRequestError(
-                f"tool_choice names {unknown[0]!r}, which is not among the tools.",
-                param="tool_choice",
-            )
-        if choice.mode == "required" and not offered:
-            raise InvalidRequestError(
-                "tool_choice requires a call, but there are no tools.", param="tool_choice"
-            )
-        return choice
+        return checked_choice(choice, [tool.name for tool in self.to_tools()])

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stoker.runtime.pool import Pool
+from stoker.server.store import ResponseStore
 
 
 async def _pool(request: Request) -> Pool:
@@ -12,4 +13,16 @@ async def _pool(request: Request) -> Pool:
     return pool
 
 
+async def _store(request: Request) -> ResponseStore:
+    store: ResponseStore = request.app.state.store
+    return store
+
+
+async def _owner() -> str:
+    """Whose stored responses a request may see. With no API keys, all clients are one owner."""
+    return ""
+
+
 ThePool = Annotated[Pool, Depends(_pool)]
+TheStore = Annotated[ResponseStore, Depends(_store)]
+Owner = Annotated[str, Depends(_owner)]

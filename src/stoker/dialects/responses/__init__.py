@@ -1,0 +1,17 @@
+"""OpenAI's Responses API."""
+
+from stoker.dialects.responses.errors import error_body
+from stoker.dialects.responses.listing import PageQuery, item_page
+from stoker.dialects.responses.output import response_id_of
+from stoker.dialects.responses.request import ResponsesBody, Turn
+from stoker.dialects.responses.response import ResponsesResponder
+
+__all__ = [
+    "PageQuery",
+    "ResponsesBody",
+    "ResponsesResponder",
+    "Turn",
+    "error_body",
+    "item_page",
+    "response_id_of",
+]

@@ -1,0 +1,35 @@
+"""Anthropic's Messages API."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+
+from stoker.dialects.messages import CountTokensBody, MessagesBody, MessagesResponder
+from stoker.server.bodies import read_body
+from stoker.server.openapi import takes
+from stoker.server.replies import GenerationResponse, json_response, report_ignored
+from stoker.server.routes import ThePool
+
+router = APIRouter(tags=["Messages"])
+
+_EXAMPLE = {"messages": [{"role": "user", "content": "Hello!"}]}
+
+
+@router.post("/messages", openapi_extra=takes(MessagesBody, _EXAMPLE | {"max_tokens": 256}))
+async def create_message(request: Request, pool: ThePool) -> Response:
+    """Continues a conversation, or its last turn if that is the assistant's."""
+    body = await read_body(request, MessagesBody)
+    chat = body.to_request()
+    return GenerationResponse(
+        pool.generate(chat), MessagesResponder(chat.options), stream=body.stream
+    )
+
+
+@router.post("/messages/count_tokens", openapi_extra=takes(CountTokensBody, _EXAMPLE))
+async def count_tokens(request: Request, pool: ThePool) -> Response:
+    """The exact length of the prompt, even past the context. It needs no weights."""
+    chat = (await read_body(request, CountTokensBody)).to_request()
+    planner = await (await pool.find(chat.model)).chat_planner()
+    prompt = await asyncio.to_thread(planner.prompter.prompt, chat)
+    headers = report_ignored(request.scope, chat.ignored + prompt.ignored)
+    return json_response({"input_tokens": len(prompt.tokens)}, headers=headers)

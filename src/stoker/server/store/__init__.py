@@ -1,0 +1,102 @@
+"""Stored responses, as the event loop sees them.
+
+Until one is stored there is no file, and SQLAlchemy is not imported.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from stoker.server.store.records import Stored, StoreError
+
+if TYPE_CHECKING:
+    from stoker.server.store.database import Database
+
+__all__ = ["ResponseStore", "StoreError", "Stored"]
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+_DAY_SECONDS = 86400
+_SWEEP_SECONDS = 600
+
+
+class ResponseStore:
+    """A response is visible only to its owner, and only until it expires."""
+
+    def __init__(self, folder: Path, retention_days: float) -> None:
+        self._path = folder / "responses.sqlite3"
+        self._retention_seconds = retention_days * _DAY_SECONDS
+        # SQLite has one writer at a time anyway. Only this thread touches the database.
+        self._thread = ThreadPoolExecutor(1, "response-store")
+        self._database: Database | None = None
+
+    async def check(self) -> None:
+        """Raises now if nothing could be stored later, before a reply is made in vain."""
+        await self._run(lambda _: None, create=True)
+
+    async def save(self, owner: str, stored: Stored) -> None:
+        """Once this returns, the response survives a crash."""
+        await self._run(lambda database: database.save(owner, stored), create=True)
+
+    async def load(self, owner: str, response_id: str, *, with_input: bool) -> Stored | None:
+        return await self._run(
+            lambda database: database.load(owner, response_id, with_input=with_input)
+        )
+
+    async def delete(self, owner: str, response_id: str) -> bool:
+        return bool(await self._run(lambda database: database.delete(owner, response_id)))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Erases expired responses as time passes, and closes the database at the end."""
+        sweeping = asyncio.create_task(self._sweep())
+        try:
+            yield
+        finally:
+            sweeping.cancel()
+            await asyncio.wrap_future(self._thread.submit(self._close))
+            self._thread.shutdown()
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(min(max(self._retention_seconds, 1), _SWEEP_SECONDS))
+            with suppress(StoreError):
+                while await self._run(lambda database: database.sweep()):
+                    pass
+
+    async def _run(
+        self, work: "Callable[[Database], _Result]", *, create: bool = False
+    ) -> _Result | None:
+        """None if there is no file, and `create` does not ask for one."""
+
+        def run() -> _Result | None:
+            try:
+                database = self._database or self._open(create=create)
+                return work(database) if database else None
+            except StoreError as error:
+                log.warning("%s: %s", self._path, error)
+                self._close()  # The next call starts afresh, in case the fault has been mended.
+                raise
+
+        return await asyncio.wrap_future(self._thread.submit(run))
+
+    def _open(self, *, create: bool) -> "Database | None":
+        if not (create or os.path.exists(self._path)):  # noqa: PTH110  # It never raises.
+            return None
+        from stoker.server.store.database import Database, sqlite_engine
+
+        self._database = Database(sqlite_engine(self._path), self._retention_seconds)
+        self._database.prepare()
+        self._database.sweep()
+        return self._database
+
+    def _close(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
