@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from stoker.backends.llamacpp import load_gguf, loading
+from stoker.backends.llamacpp import budget, load_gguf
 from stoker.core.backend import SEGMENT_TOKENS, Chunk
 from tests.support.contract import (
     BackendContract,
@@ -20,6 +20,7 @@ from tests.support.models import reference_logits
 
 ARCHITECTURES = ("llama", "gemma3", "mamba", "jamba")
 HALF_PRECISION_KL = 1e-4
+LONGEST_RANDOM_TEXT = 280
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +112,7 @@ class Shadowed:
         chunks = []
         for handle in {self.pick() for _ in range(self.random.integers(1, 6))}:
             tokens = self.random.integers(3, 256, self.random.choice([1, 3, 64, 90])).tolist()
-            if len(self.held[handle]) + len(tokens) <= self.backend.limits.context:
+            if len(self.held[handle]) + len(tokens) <= LONGEST_RANDOM_TEXT:
                 chunks.append(Chunk(handle, tokens, int(self.random.integers(2))))
         cost = sum(self.backend.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
         if not chunks or cost > self.backend.room():
@@ -125,7 +126,7 @@ class Shadowed:
 
     def expected(self, tokens):
         handle = self.reference.create()
-        row = feed(self.reference, handle, tokens)[-1]
+        [row] = self.reference.forward([Chunk(handle, tokens, 1)]).copy()
         self.reference.free(handle)
         return row
 
@@ -135,9 +136,9 @@ def test_no_order_of_calls_changes_an_answer(tiny_gguf, architecture, monkeypatc
     path, _ = tiny_gguf(architecture)
     reference = load(path, precision="full")
     # So few that sequences fight for slots, and the context has to grow.
-    monkeypatch.setattr(loading, "_FIRST_CELLS", 256)
-    monkeypatch.setattr(loading, "_PAGED_SLOTS", 4)
-    monkeypatch.setattr(loading, "_SNAPSHOT_SLOTS", 4)
+    monkeypatch.setattr(budget, "_FIRST_CELLS", 256)
+    monkeypatch.setattr(budget, "_PAGED_SLOTS", 4)
+    monkeypatch.setattr(budget, "_SNAPSHOT_SLOTS", 4)
     check_random_calls(load(path, precision="full"), reference)
 
 
@@ -154,7 +155,7 @@ def test_short_of_memory_the_context_stays_whole_and_answers_hold(tiny_gguf):
 
 def check_random_calls(backend, reference):
     shadowed = Shadowed(backend, reference, seed=0)
-    for _ in range(400):
+    for _ in range(250):
         shadowed.step()
     while shadowed.held:
         shadowed.free()

@@ -91,6 +91,35 @@ def write_tiny_gguf(
     return model
 
 
+def write_bert_gguf(path, model, tokenizer, metadata=None):
+    """A BERT from transformers, with its pooler and classifier if it has a classifier."""
+    sizes, ids = model.config, tokenizer.get_vocab()
+    tensors = dict(renamed_weights("bert", model.base_model))
+    if hasattr(model, "classifier"):
+        for name, layer in {"cls": model.bert.pooler.dense, "cls.output": model.classifier}.items():
+            tensors |= {f"{name}.{k}": w.detach().numpy() for k, w in layer.named_parameters()}
+    settings = {
+        "context_length": sizes.max_position_embeddings,
+        "block_count": sizes.num_hidden_layers,
+        "embedding_length": sizes.hidden_size,
+        "feed_forward_length": sizes.intermediate_size,
+        "attention.head_count": sizes.num_attention_heads,
+        "attention.layer_norm_epsilon": sizes.layer_norm_eps,
+        "attention.causal": False,
+    }
+    pieces, special = sorted(ids, key=ids.get), set(tokenizer.all_special_tokens)
+    kinds = [gguf.TokenType.CONTROL if p in special else gguf.TokenType.NORMAL for p in pieces]
+    vocabulary = {
+        "tokenizer.ggml.model": "bert",
+        "tokenizer.ggml.tokens": [
+            p if p in special else p[2:] if p.startswith("##") else f"\u2581{p}" for p in pieces
+        ],
+        "tokenizer.ggml.token_type": [int(kind) for kind in kinds],
+        "tokenizer.ggml.token_type_count": sizes.type_vocab_size,
+    }
+    write_gguf(path, prefixed("bert", settings) | vocabulary | (metadata or {}), tensors)
+
+
 def write_gguf(path, metadata, tensors=None, *, quantised=False, tensors_per_part=0):
     entries = {key: value for key, value in metadata.items() if value is not None}
     path.parent.mkdir(parents=True, exist_ok=True)

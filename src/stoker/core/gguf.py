@@ -34,7 +34,7 @@ class Gguf:
     parts: tuple[Path, ...]
     """In order. Most models have one."""
     metadata: Mapping[str, Any]
-    """Lists of numbers are memory views. Lists of strings are long, and left out unless asked for."""
+    """Lists of numbers are memory views. Lists of strings are left out unless asked for."""
     tensors: frozenset[str]
     size: int
 

@@ -56,34 +56,39 @@ class Context:
         if kernels.exact:
             settings["flash_attn_type"] = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
             settings["type_k"] = settings["type_v"] = llama_cpp.GGML_TYPE_F32
-        self.pointer = _open(kernels.model, settings | parameters)
-        self.cells: int = llama_cpp.llama_n_ctx(self.pointer)
+        self._pointer = _open(kernels.model, settings | parameters)
+        self.cells: int = llama_cpp.llama_n_ctx(self._pointer)
         self._vocabulary = kernels.model.vocabulary_size
-        self._memory = llama_cpp.llama_get_memory(self.pointer)
+        self._memory = llama_cpp.llama_get_memory(self._pointer)
+        decodes = self._memory and not llama_cpp.llama_model_has_encoder(kernels.model.pointer)
+        self._process = llama_cpp.llama_decode if decodes else llama_cpp.llama_encode
         self._batch = _Batch(batch_tokens, slots)
         pool = ThreadPool(kernels.threads)
-        pool.attach(self.pointer)
-        self.close = weakref.finalize(self, _free, self.pointer, pool, kernels.model)
+        pool.attach(self._pointer)
+        self.close = weakref.finalize(self, _free, self._pointer, pool, kernels.model)
         self.close.atexit = False
 
     def run(self, runs: Iterable[Run]) -> int:
         """One pass through the model. Returns how many rows were wanted."""
         rows = self._batch.fill(runs)
-        process = llama_cpp.llama_decode if self._memory else llama_cpp.llama_encode
         take_error()
-        if code := process(self.pointer, self._batch.structure):
+        if code := self._process(self._pointer, self._batch.structure):
             raise ModelError(f"llama.cpp failed with code {code}: {take_error()}.")
         return rows
 
     def logits(self, rows: int) -> Logits:
         """A view of llama.cpp's own buffer, which the next pass overwrites."""
         if not rows:
-            llama_cpp.llama_synchronize(self.pointer)  # The scheduler times each pass.
+            llama_cpp.llama_synchronize(self._pointer)  # The scheduler times each pass.
             return np.empty((0, self._vocabulary), np.float32)
-        address = ctypes.addressof(llama_cpp.llama_get_logits(self.pointer).contents)
+        address = ctypes.addressof(llama_cpp.llama_get_logits(self._pointer).contents)
         buffer: Any = (ctypes.c_float * (rows * self._vocabulary)).from_address(address)
         buffer.owner = self
         return np.frombuffer(buffer, np.float32).reshape(rows, -1)
+
+    def pooled(self, slot: int, width: int) -> NDArray[np.float32]:
+        vector = llama_cpp.llama_get_embeddings_seq(self._pointer, slot)
+        return np.frombuffer(ctypes.string_at(vector, 4 * width), np.float32)
 
     def share(self, source: int, target: int, start: int = 0, end: int = _TO_THE_END) -> None:
         """Adds a range of one slot's cells to another. Nothing is copied."""
@@ -107,17 +112,17 @@ class Context:
     def state_bytes(self, slot: int, *, forgetful_only: bool = False) -> int:
         """`forgetful_only` counts recurrent and sliding-window layers, if the model has any."""
         flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if forgetful_only else 0
-        return int(llama_cpp.llama_state_seq_get_size_ext(self.pointer, slot, flags))
+        return int(llama_cpp.llama_state_seq_get_size_ext(self._pointer, slot, flags))
 
     def save(self, slot: int) -> State:
         state = np.empty(self.state_bytes(slot), np.uint8)
-        if not llama_cpp.llama_state_seq_get_data(self.pointer, _bytes(state), len(state), slot):
+        if not llama_cpp.llama_state_seq_get_data(self._pointer, _bytes(state), len(state), slot):
             raise ModelError(f"llama.cpp cannot copy a sequence's state: {take_error()}.")
         return state
 
     def load(self, slot: int, state: State) -> bool:
         """Into an empty slot, which stays empty if the state is not usable."""
-        read = llama_cpp.llama_state_seq_set_data(self.pointer, _bytes(state), len(state), slot)
+        read = llama_cpp.llama_state_seq_set_data(self._pointer, _bytes(state), len(state), slot)
         if read and read == len(state):
             return True
         self.remove(slot)

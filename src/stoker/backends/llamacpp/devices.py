@@ -37,9 +37,9 @@ class Placement:
         return int(_usable_bytes(self.gpus) / self.share)
 
 
-def place(file: Gguf, wanted: str | None, present: Sequence[Gpu] | None = None) -> Placement:
+def place(file: Gguf, wanted: str | None) -> Placement:
     """`wanted` is cpu, or GPUs by name or family, and after an @ how many layers they take."""
-    present = list_gpus() if present is None else present
+    present = list_gpus()
     request = _DEVICE.fullmatch(wanted or ("gpu" if present else "cpu"))
     assert request is not None
     if request[0].lower() == "cpu":
