@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Iterator
 from typing import Any, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Event, Reply
@@ -78,6 +78,22 @@ def sse(data: Json, event: str | None = None) -> bytes:
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _as_parts(value: Any) -> list[Any]:
+    parts = value if isinstance(value, list) else [value]
+    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
+    if all(isinstance(part, dict) and ("type" in part or "text" in part) for part in parts):
+        return parts
+    return [{"text": as_text(value)}]
+
+
+AS_PARTS = BeforeValidator(_as_parts, json_schema_input_type=str | list[Json])
+"""For a list of content parts. Anything else, such as a tool's result as it is, becomes text."""
 
 
 def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:

@@ -1,40 +1,22 @@
 """Content blocks, read into the core's messages."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
-
 from stoker.core.requests import Message, ToolCall
 from stoker.dialects.messages.tools import MessagesTool, Toolbox
-from stoker.dialects.wire import Body, stand_in_for_media
+from stoker.dialects.wire import AS_PARTS, Body, as_text, stand_in_for_media
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _MEDIA = ("image", "document", "container_upload")
-
-
-def _as_blocks(value: Any) -> list[Any]:
-    """Whatever is not a list of blocks, such as a tool's result as it is, becomes text."""
-    blocks = value if isinstance(value, list) else [value]
-    blocks = [{"text": block} if isinstance(block, str) else block for block in blocks]
-    if all(isinstance(block, dict) and ("type" in block or "text" in block) for block in blocks):
-        return blocks
-    return [{"text": json.dumps(value, ensure_ascii=False)}]
-
-
-Blocks = Annotated[
-    list["ContentBlock"],
-    BeforeValidator(_as_blocks, json_schema_input_type=str | list[dict[str, Any]]),
-]
 
 
 class Source(Body):
     type: str = ""
     media_type: str = ""
     data: str = ""
-    content: Blocks = []
+    content: "Blocks" = []
 
 
 class ToolChange(Body):
@@ -54,13 +36,17 @@ class ContentBlock(Body):
     name: str = ""
     input: Any = {}
     tool_use_id: str = ""
-    content: Blocks = []
+    content: "Blocks" = []
     is_error: bool = False
     title: str = ""
     context: str = ""
     source: Source | str = ""
     tool_name: str = ""
     tool: ToolChange = ToolChange()
+
+
+Blocks = Annotated[list[ContentBlock], AS_PARTS]
+ContentBlock.model_rebuild()
 
 
 class TurnBody(Body):
@@ -96,7 +82,8 @@ class BlockReader:
 
     def _assistant(self, blocks: Sequence[ContentBlock], param: str) -> Message:
         thinking = "".join(block.thinking for block in blocks if block.type == "thinking")
-        calls = tuple(_call(block) for block in blocks if block.type == "tool_use")
+        uses = (block for block in blocks if block.type == "tool_use")
+        calls = tuple(ToolCall(use.id, use.name, as_text(use.input)) for use in uses)
         text = self._text(blocks, param, besides=("thinking", "tool_use"))
         return Message("assistant", text, thinking, calls)
 
@@ -152,9 +139,3 @@ class BlockReader:
             self._toolbox.define(definition)
             name = definition.name
         (self._toolbox.show if block.type == "tool_addition" else self._toolbox.hide)(name)
-
-
-def _call(block: ContentBlock) -> ToolCall:
-    given = block.input
-    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-    return ToolCall(block.id, block.name, arguments)

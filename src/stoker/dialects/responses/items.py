@@ -3,17 +3,16 @@
 Output items have that form too, so a stored conversation is one list of them.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from stoker.core.requests import Json, Message, ToolCall
 from stoker.dialects.responses.output import reasoning_part, text_part
 from stoker.dialects.responses.tools import ResponsesTool, custom_arguments, echo_tools, flat_name
 from stoker.dialects.turns import join_turns
-from stoker.dialects.wire import Body, stand_in_for_media
+from stoker.dialects.wire import AS_PARTS, Body, as_text, stand_in_for_media
 
 
 class ItemPart(Body):
@@ -23,6 +22,10 @@ class ItemPart(Body):
     logprobs: list[Any] = []
 
 
+Parts = Annotated[list[ItemPart], AS_PARTS]
+Text = Annotated[str, BeforeValidator(as_text)]
+
+
 class ItemBody(Body):
     """The fields of every kind of item, as a flaw in an agent's history must not be refused."""
 
@@ -30,30 +33,15 @@ class ItemBody(Body):
     id: str = ""
     status: str = ""
     role: Literal["system", "developer", "user", "assistant"] = "user"
-    content: list[ItemPart] = []
-    summary: list[ItemPart] = []
+    content: Parts = []
+    summary: Parts = []
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str = ""
-    input: str = ""
-    output: list[ItemPart] = []
+    arguments: Text = ""
+    input: Text = ""
+    output: Parts = []
     tools: list[ResponsesTool] = []
-
-    @field_validator("arguments", "input", mode="before")
-    @classmethod
-    def _as_text(cls, value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    @field_validator("content", "summary", "output", mode="before")
-    @classmethod
-    def _as_parts(cls, value: Any) -> list[Any]:
-        """Whatever is not a list of parts, such as a tool's result as it is, becomes text."""
-        parts = value if isinstance(value, list) else [value]
-        parts = [{"text": part} if isinstance(part, str) else part for part in parts]
-        if all(isinstance(part, dict) and ("type" in part or "text" in part) for part in parts):
-            return parts
-        return [{"text": cls._as_text(value)}]
 
     @property
     def kind(self) -> str:
