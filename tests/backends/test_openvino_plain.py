@@ -1,6 +1,7 @@
 """Where paged attention does not compile, plain attention gives the same answers."""
 
 import numpy as np
+import openvino as ov
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from stoker.backends.openvino import load_safetensors
 from stoker.core.errors import ModelError
 from tests.support.contract import BackendContract, feed, load_options, random_tokens
-from tests.support.exported import ov, without_paged_attention
+from tests.support.exported import without_paged_attention
 from tests.support.models import reference_logits, write_tiny_model
 
 WINDOWED = {

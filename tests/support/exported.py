@@ -1,7 +1,8 @@
-"""Tiny folders as optimum-intel exports them. tests/fixtures/openvino/README.md has the recipe."""
+"""Tiny folders as optimum-intel exports them. tests/fixtures/openvino/remake.sh makes them."""
 
 import itertools
 import json
+import os
 import shutil
 import string
 from contextlib import contextmanager
@@ -45,6 +46,16 @@ def without_paged_attention():
 
     with mock.patch.object(ov.Core, "compile_model", compile_unless_paged):
         yield
+
+
+def environment_without_paged_attention(folder):
+    """Variables under which every Python process, a server's workers too, lacks that kernel."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "sitecustomize.py").write_text(
+        "from tests.support.exported import without_paged_attention\n"
+        "(for_good := without_paged_attention()).__enter__()\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parents[2])])}
 
 
 def _byte_tokenizer():

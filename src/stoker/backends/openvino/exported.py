@@ -87,7 +87,8 @@ def _context(config: Json, asked: int | None) -> int:
     if rope_type(rope) != "longrope":
         return longest
     # Past this the graph changes the angles of every token in the batch, which voids the cache.
-    original = _first_number(rope | config, ("original_max_position_embeddings",)) or longest
+    key = "original_max_position_embeddings"
+    original = int(rope.get(key) or config.get(key) or longest)
     if original < (asked or 0) <= longest:
         raise ModelError(
             f"An exported model with LongRoPE is limited to {original} tokens. "
