@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from stoker.chat.conversation import arrange, message_for_template, tool_for_template
+from stoker.chat.expectation import Expectation
+from stoker.chat.habits import Habits, observe
+from stoker.chat.markers import Markers
 from stoker.chat.repair import REPAIRS
 from stoker.chat.spans import SpanEncoder, unshield
+from stoker.chat.syntaxes import Offer
 from stoker.chat.template import PLAIN_STOPS, PLAIN_TEMPLATE, Template, TemplateRefusedError
+from stoker.chat.thinking import Stage, find_thinking
 from stoker.core.errors import InvalidRequestError
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, Json, Message
@@ -19,26 +25,43 @@ _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 class Prompt:
     tokens: tuple[int, ...]
     text: str
+    expectation: Expectation
     boundaries: tuple[int, ...] = ()
     stop: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class _Form:
+    """A template with all its variables but the messages."""
+
+    template: Template
+    habits: Habits
+    variables: Json
+
+    def render(self, messages: Sequence[Message], *, opens_turn: bool) -> str:
+        turns = [message_for_template(message, self.habits) for message in messages]
+        return self.template.render(
+            self.variables | {"messages": turns, "add_generation_prompt": opens_turn}
+        )
+
+
 class Prompter:
     def __init__(self, card: ModelCard, tokenizer: Tokenizer) -> None:
         source = card.templates.get("default") or next(iter(card.templates.values()), None)
-        self._template = Template(source or PLAIN_TEMPLATE)
         self._stop = () if source else PLAIN_STOPS
-        self._spans = SpanEncoder(tokenizer)
+        self._markers = Markers(tokenizer.controls)
+        self._spans = SpanEncoder(tokenizer, self._markers)
         self._special_tokens = dict(card.special_tokens)
         if not source and not _adds_bos(tokenizer):
             self._special_tokens["bos_token"] = ""
+        self._default = self._for_tools = self._observed(source or PLAIN_TEMPLATE)
+        if "tool_use" in card.templates:
+            self._for_tools = self._observed(card.templates["tool_use"])
 
     def prompt(self, request: ChatRequest, *, boundaries: bool = False) -> Prompt:
         """`boundaries` takes more renders, and only state that cannot rewind needs them."""
-        if request.ending == "continue":
-            request = _marked_for_cutting(request)
-        messages, text = self._render_repaired(request)
+        form, messages, text = self._render(request)
         if request.ending == "continue":
             text = text.rpartition(_CUT_HERE)[0]
         tokens = self._spans.encode(text)
@@ -46,79 +69,75 @@ class Prompter:
             raise InvalidRequestError(
                 "The conversation renders to an empty prompt.", param="messages"
             )
+        expectation = self._expectation(request, form, text)
         return Prompt(
             tuple(tokens),
             unshield(text),
-            self._boundaries(request, messages, tokens) if boundaries else (),
+            expectation,
+            self._boundaries(form, messages, tokens) if boundaries else (),
             self._stop,
-            self._ignored(request),
+            _ignored(request, form.template, expectation),
         )
 
-    def _render_repaired(self, request: ChatRequest) -> tuple[list[Message], str]:
+    def _observed(self, source: str) -> tuple[Template, Habits]:
+        template = Template(source)
+        return template, observe(template, self._special_tokens)
+
+    def _render(self, request: ChatRequest) -> tuple[_Form, list[Message], str]:
+        uses_tools = request.tools or any(message.tool_calls for message in request.messages)
+        template, habits = self._for_tools if uses_tools else self._default
+        try:
+            return self._render_repaired(request, template, habits)
+        except TemplateRefusedError:
+            if not (request.tools and habits.shows_tools):
+                raise
+        # Templates fail on some sound schemas, as Harmony's does on an enum with a numeric default.
+        return self._render_repaired(request, template, replace(habits, shows_tools=False))
+
+    def _render_repaired(
+        self, request: ChatRequest, template: Template, habits: Habits
+    ) -> tuple[_Form, list[Message], str]:
+        form = _Form(template, habits, self._variables(request, template, habits))
+        arranged, opens_turn = arrange(request, habits, self._spans), request.ending == "new_turn"
+        if request.ending == "continue":
+            arranged = _marked_for_cutting(arranged)
         for repair in REPAIRS[:-1]:
-            messages = repair(request.messages)
+            messages = repair(arranged)
             try:
-                text = self._render(request, messages)
+                text = form.render(messages, opens_turn=opens_turn)
+                if _shows_every_system_message(form, messages):
+                    return form, messages, text
             except TemplateRefusedError:
                 continue
-            if self._shows_every_system_message(request, messages):
-                return messages, text
-        messages = REPAIRS[-1](request.messages)
-        return messages, self._render(request, messages)
+        messages = REPAIRS[-1](arranged)
+        return form, messages, form.render(messages, opens_turn=opens_turn)
 
-    def _shows_every_system_message(self, request: ChatRequest, messages: list[Message]) -> bool:
-        """Some templates drop, without a word, those that they have no place for."""
-        marks = {
-            at: f"\ufdd3{at}\ufdd3"
-            for at, message in enumerate(messages)
-            if message.role == "system"
-        }
-        if not marks:
-            return True
-        marked = [
-            replace(message, content=marks.get(at, "text")) for at, message in enumerate(messages)
-        ]
-        text = self._render(request, marked)
-        return all(mark in text for mark in marks.values())
+    def _variables(self, request: ChatRequest, template: Template, habits: Habits) -> Json:
+        supplied = _arguments(request, template)
+        if request.tools and habits.shows_tools:
+            supplied["tools"] = [tool_for_template(tool) for tool in request.tools]
+        elif habits.takes_null_tools:
+            supplied["tools"] = None
+        return self._special_tokens | self._spans.shield(supplied)
 
-    def _render(self, request: ChatRequest, messages: Sequence[Message]) -> str:
-        supplied = {
-            **self._arguments(request),
-            "messages": [_for_template(message) for message in messages],
-        }
-        opens_turn = request.ending == "new_turn"
-        variables = {
-            **self._special_tokens,
-            **self._spans.shield(supplied),
-            "add_generation_prompt": opens_turn,
-        }
-        return self._template.render(variables)
-
-    def _arguments(self, request: ChatRequest) -> Json:
-        return {
-            name: value
-            for name, value in request.template_arguments.items()
-            if name in self._template.variables and name not in _RESERVED_ARGUMENTS
-        }
-
-    def _ignored(self, request: ChatRequest) -> tuple[str, ...]:
-        used = self._arguments(request)
-        return tuple(
-            f"chat_template_kwargs.{name}"
-            for name in request.template_arguments
-            if name not in used
-        )
+    def _expectation(self, request: ChatRequest, form: _Form, text: str) -> Expectation:
+        thinking = find_thinking(form.template.source)
+        stage: Stage = "in_answer"
+        if thinking and request.ending == "new_turn":
+            stage = thinking.stage_after(text)
+        elif thinking and request.ending == "continue":
+            stage = thinking.stage_within(self._spans.shield(request.messages[-1].content))
+        return Expectation(self._markers, form.habits.syntax, _offer(request), thinking, stage)
 
     def _boundaries(
-        self, request: ChatRequest, messages: list[Message], tokens: list[int]
+        self, form: _Form, messages: list[Message], tokens: list[int]
     ) -> tuple[int, ...]:
         """After the system prompt and before the generation suffix, where others branch off."""
         opening = [message for message in messages[:1] if message.role == "system"]
-        closed = replace(request, ending="closed")
         ends = set()
         for branch in ([*opening, Message("user", _CUT_HERE)], messages):
             try:
-                other = self._spans.encode(self._render(closed, branch))
+                other = self._spans.encode(form.render(branch, opens_turn=False))
             except TemplateRefusedError:
                 continue
             pairs = enumerate(zip(tokens, other, strict=False))
@@ -127,16 +146,69 @@ class Prompter:
         return tuple(sorted(ends - {0}))
 
 
-def _marked_for_cutting(request: ChatRequest) -> ChatRequest:
-    *earlier, last = request.messages
-    if last.role != "assistant":
-        raise InvalidRequestError("Only an assistant's message can be continued.", param="messages")
-    return replace(request, messages=(*earlier, replace(last, content=last.content + _CUT_HERE)))
+def _shows_every_system_message(form: _Form, messages: list[Message]) -> bool:
+    """Some templates drop, without a word, those that they have no place for."""
+    marks = {
+        at: f"\ufdd3{at}\ufdd3" for at, message in enumerate(messages) if message.role == "system"
+    }
+    if not marks:
+        return True
+    marked = [
+        replace(message, content=marks.get(at, "text")) for at, message in enumerate(messages)
+    ]
+    text = form.render(marked, opens_turn=True)
+    return all(mark in text for mark in marks.values())
 
 
-def _for_template(message: Message) -> Json:
-    fields = {"role": message.role, "content": message.content}
-    return fields | {"name": message.name} if message.name else fields
+def _arguments(request: ChatRequest, template: Template) -> Json:
+    reasoning = request.reasoning
+    enabled = True if reasoning.enabled is None and reasoning.effort else reasoning.enabled
+    implied = {"enable_thinking": enabled, "reasoning_effort": reasoning.effort}
+    given = {name: value for name, value in implied.items() if value is not None}
+    return {
+        name: value
+        for name, value in (given | request.template_arguments).items()
+        if name in template.variables and name not in _RESERVED_ARGUMENTS
+    }
+
+
+def _ignored(request: ChatRequest, template: Template, expected: Expectation) -> tuple[str, ...]:
+    used, reasoning = _arguments(request, template), request.reasoning
+    names = [f"chat_template_kwargs.{key}" for key in request.template_arguments if key not in used]
+    if reasoning.effort and "reasoning_effort" not in used:
+        names.append("reasoning_effort")
+    if reasoning.budget is not None and not expected.may_reason:
+        names.append("thinking_budget")
+    return tuple(names)
+
+
+def _offer(request: ChatRequest) -> Offer:
+    choice = request.tool_choice
+    callable_tools = {
+        tool.name: replace(tool, parameters=tool_for_template(tool)["function"]["parameters"])
+        for tool in request.tools
+        if choice.mode != "none" and (choice.names is None or tool.name in choice.names)
+    }
+    if choice.mode == "required" and not callable_tools:
+        raise InvalidRequestError(
+            "tool_choice requires a call, but allows no tool.", param="tool_choice"
+        )
+    return Offer(
+        tuple(callable_tools.values()),
+        required=choice.mode == "required",
+        parallel=choice.parallel,
+        formatted=request.options.output_format is not None,
+        continued=request.ending == "continue",
+    )
+
+
+def _marked_for_cutting(messages: list[Message]) -> list[Message]:
+    *earlier, last = messages
+    if last.role != "assistant" or last.tool_calls:
+        raise InvalidRequestError(
+            "Only the text of an assistant's message can be continued.", param="messages"
+        )
+    return [*earlier, replace(last, content=last.content + _CUT_HERE)]
 
 
 def _adds_bos(tokenizer: Tokenizer) -> bool:

@@ -16,12 +16,16 @@ from stoker.core.jobs import Update
 
 
 class ReplyParser(Protocol):
+    reasoning_tokens: int
+
     def feed(self, update: Update) -> Iterator[Event]:
         """On the update with an outcome, closes its block and ends with `ChoiceFinished`."""
 
 
 class PlainReply:
     """One block of text, in which control tokens are not shown."""
+
+    reasoning_tokens = 0
 
     def __init__(self, choice: int) -> None:
         self._choice = choice

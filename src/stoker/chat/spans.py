@@ -8,6 +8,7 @@ prompt there into control tokens and spans of plain text.
 import re
 from typing import Any, TypeVar, cast
 
+from stoker.chat.markers import Markers
 from stoker.core.tokenizer import Tokenizer
 
 _BREAK = "\ufdd0"
@@ -17,14 +18,10 @@ _Value = TypeVar("_Value")
 
 
 class SpanEncoder:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, markers: Markers) -> None:
         self._tokenizer = tokenizer
-        self._ids = {
-            spelling: token for token, spelling in tokenizer.controls.items() if len(spelling) > 1
-        }
-        spellings = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
-        self._control = re.compile(f"({spellings})")
-        self._start_of_control = re.compile(f"(?={spellings}).", re.DOTALL)
+        self._markers = markers
+        self._start_of_control = re.compile(f"(?={markers.pattern}).", re.DOTALL)
 
     def shield(self, value: _Value) -> _Value:
         """Copies a JSON value, with every string and key made safe."""
@@ -34,10 +31,10 @@ class SpanEncoder:
         if _BREAK not in rendered:
             return self._tokenizer.encode(rendered, controls=True)
         tokens = []
-        for index, span in enumerate(self._control.split(rendered)):
-            if index % 2:
-                tokens.append(self._ids[span])
-            elif span:
+        for span in self._markers.split(rendered):
+            if isinstance(span, int):
+                tokens.append(span)
+            else:
                 tokens += self._tokenizer.encode(unshield(span), controls=False)
         return tokens
 

@@ -3,8 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stoker.core.errors import StokerError
 from stoker.core.events import Timings, TokenLogprob
 from stoker.core.sampling import Sampling
+
+
+@dataclass(frozen=True, slots=True)
+class ThinkingBudget:
+    """If a reply that began with `opening` is this long and lacks `closing`, that is written."""
+
+    tokens: int
+    opening: str
+    """Empty if the prompt has opened the reasoning."""
+    closing: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +24,7 @@ class Guide:
 
     grammar: str
     """In any form that llguidance reads."""
+    budget: ThinkingBudget | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +65,8 @@ class Outcome:
     generated_tokens: int
     cached_tokens: int
     timings: Timings
+    failure: StokerError | None = None
+    """Why its constraint could not go on. Such a reply must not pass for a finished one."""
 
 
 @dataclass(frozen=True, slots=True)

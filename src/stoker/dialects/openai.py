@@ -140,7 +140,11 @@ class GenerationBody(SamplingBody):
 
     def overruled(self) -> tuple[str, ...]:
         limits = {self.max_tokens, self.max_completion_tokens} - {None}
-        return ("max_tokens",) if len(limits) > 1 else ()
+        names = ["max_tokens"] if len(limits) > 1 else []
+        schema = self.response_format and self.response_format.json_schema
+        if schema and schema.description:  # The model is held to the schema, and never shown it.
+            names.append("response_format.json_schema.description")
+        return tuple(names)
 
     def _output_format(self) -> OutputFormat | None:
         standard = self.response_format.to_format() if self.response_format else None

@@ -6,7 +6,10 @@ from stoker.core.backend import Logits
 
 
 class Constraint(Protocol):
-    """Follows one sequence. It only ever moves forward."""
+    """Follows one sequence. It only ever moves forward.
+
+    Any method may raise a `StokerError`, which fails that one job.
+    """
 
     def restrict(self, logits: Logits) -> None:
         """Sets the logits of tokens that may not come next to minus infinity."""

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from stoker.core.backend import Logits
+from stoker.core.errors import StokerError
 from stoker.core.events import TokenLogprob
 from stoker.core.jobs import Job, Piece
 from stoker.core.tokenizer import Tokenizer
@@ -24,6 +25,7 @@ class Continuation:
         self.tokens = pack(job.prompt)
         """The prompt and the reply so far."""
         self.reason: Literal["stop", "length"] | None = None
+        self.failure: StokerError | None = None
         self.prompt_logprobs = [TokenLogprob(tokenizer.token_bytes(job.prompt[0]), None)]
 
     @property
@@ -44,11 +46,21 @@ class Continuation:
 
     def extend(self, logits: Logits) -> None:
         """Samples one token from this row, and adds any that the constraint then forces."""
-        job = self._job
-        if not job.max_tokens:
+        if not self._job.max_tokens:
             self._finish("length")
             return
-        logits = logits[: self._tokenizer.size]
+        try:
+            self._extend(logits[: self._tokenizer.size])
+        except StokerError as error:
+            self.failure = error
+            self._finish("length")
+
+    def take_pieces(self) -> tuple[Piece, ...]:
+        pieces, self._settled = self._settled, []
+        return tuple(pieces)
+
+    def _extend(self, logits: Logits) -> None:
+        job = self._job
         logprobs = None if job.logprobs is None else log_softmax(logits)
         if self._constraint:
             self._constraint.restrict(logits)
@@ -59,13 +71,9 @@ class Continuation:
         else:  # A forced token would have no row, and so no logprob.
             self._append(token, score(logprobs, token, job.logprobs or 0, self._tokenizer))
 
-    def take_pieces(self) -> tuple[Piece, ...]:
-        pieces, self._settled = self._settled, []
-        return tuple(pieces)
-
     def _append_forced(self) -> None:
-        if self._constraint and not self.reason:
-            for token in self._constraint.forced():
+        while self._constraint and not self.reason and (forced := self._constraint.forced()):
+            for token in forced:
                 self._append(token, None)
                 if self.reason:
                     return

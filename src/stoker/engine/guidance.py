@@ -1,63 +1,123 @@
 """Turns a job's guide into a constraint, through llguidance."""
 
 import threading
+from functools import lru_cache
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLParserLimits
 
 from stoker.core.backend import Logits
 from stoker.core.errors import InvalidRequestError
-from stoker.core.jobs import Job
+from stoker.core.jobs import Job, ThinkingBudget
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
+from stoker.engine.vocabulary import Vocabulary
+
+_GRAMMARS_KEPT = 8
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_BIASES = np.where(_BITS, 0, -np.inf).astype(np.float32)
+"""For each byte of a mask, what to add to its eight logits."""
 
 
 class Guidance:
-    """Safe to use from several threads."""
+    """Safe to use from several threads. It holds no memory until the first grammar comes."""
 
     def __init__(self, tokenizer: Tokenizer, end_tokens: frozenset[int]) -> None:
         self._tokenizer = tokenizer
-        self._end_tokens = sorted(end_tokens)
+        self._end_tokens = end_tokens
         self._building = threading.Lock()
-        self._built: LLTokenizer | None = None
+        self._built: Vocabulary | None = None
+        # An agent sends the same tools in every turn.
+        self._unused_matcher = lru_cache(_GRAMMARS_KEPT)(self._compile)
 
     def compile(self, job: Job) -> Constraint:
         assert job.guide is not None
-        matcher = LLMatcher(self._vocabulary(), job.guide.grammar, log_level=0)
-        if matcher.is_error():
-            raise InvalidRequestError(matcher.get_error())
-        return _Matcher(matcher)
+        vocabulary = self._vocabulary()
+        matcher = self._unused_matcher(job.guide.grammar).deep_copy()
+        if job.guide.budget:
+            return _BudgetedGrammar(matcher, vocabulary, job.guide.budget)
+        return _Grammar(matcher, vocabulary)
 
-    def _vocabulary(self) -> LLTokenizer:
+    def _compile(self, grammar: str) -> LLMatcher:
+        limits = LLParserLimits(verbose_errors=False)
+        return _sound(LLMatcher(self._vocabulary().trie, grammar, log_level=0, limits=limits))
+
+    def _vocabulary(self) -> Vocabulary:
         with self._building:
             if self._built is None:
-                wrapper = TokenizerWrapper(_Vocabulary(self._tokenizer, self._end_tokens[0]))
-                self._built = LLTokenizer(wrapper, eos_token=self._end_tokens)
+                self._built = Vocabulary(self._tokenizer, self._end_tokens)
             return self._built
 
 
-class _Vocabulary:
-    def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
-        self._tokenizer = tokenizer
-        self.eos_token_id = end_token
-        self.bos_token_id = None
-        self.special_token_ids = list(tokenizer.controls)
-        self.tokens = [tokenizer.token_bytes(token) for token in range(tokenizer.size)]
-
-    def __call__(self, text: bytes) -> list[int]:
-        return self._tokenizer.encode(text.decode(), controls=False)
-
-
-class _Matcher:
-    def __init__(self, matcher: LLMatcher) -> None:
+class _Grammar:
+    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
         self._matcher = matcher
+        self._vocabulary = vocabulary
 
     def restrict(self, logits: Logits) -> None:
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        logits[np.unpackbits(mask, count=len(logits), bitorder="little") == 0] = -np.inf
+        _sound(self._matcher)
+        logits += _BIASES.take(mask, axis=0).ravel()[: len(logits)]
 
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
+        _sound(self._matcher)
 
     def forced(self) -> list[int]:
+        if _sound(self._matcher).is_stopped():
+            return [self._vocabulary.end_token]
         return self._matcher.compute_ff_tokens()
+
+
+class _BudgetedGrammar(_Grammar):
+    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary, budget: ThinkingBudget) -> None:
+        super().__init__(matcher, vocabulary)
+        self._budget = budget.tokens
+        self._opening = vocabulary.spell(vocabulary.encode(budget.opening, controls=True))
+        self._closing = vocabulary.encode(budget.closing, controls=True)
+        self._watched: list[int] | None = []
+        """The reply, until it is known to be past its reasoning."""
+        self._owed: list[int] = []
+        self._watch()
+
+    def restrict(self, logits: Logits) -> None:
+        if self._owed:
+            logits.fill(-np.inf)
+            logits[self._owed[0]] = 0
+        else:
+            super().restrict(logits)
+
+    def advance(self, token: int) -> None:
+        super().advance(token)
+        del self._owed[:1]
+        if self._watched is not None:
+            self._watched.append(token)
+            self._watch()
+
+    def forced(self) -> list[int]:
+        if self._owed:
+            return list(self._owed)
+        # Any token may be the one that spends the budget, so they go one at a time.
+        return super().forced()[: None if self._watched is None else 1]
+
+    def _watch(self) -> None:
+        if self._watched is None or len(self._watched) < self._budget:
+            return
+        reply = self._vocabulary.spell(self._watched).lstrip()
+        if not reply.startswith(self._opening):
+            if not self._opening.startswith(reply):
+                self._watched = None
+        elif self._vocabulary.spell(self._closing) in reply:
+            self._watched = None
+        # It cannot be closed in the middle of a character.
+        elif self._matcher.validate_tokens(self._closing) == len(self._closing):
+            self._watched, self._owed = None, list(self._closing)
+
+
+def _sound(matcher: LLMatcher) -> LLMatcher:
+    if matcher.is_error():
+        reason = matcher.get_error().partition("\n")[0][:300]
+        raise InvalidRequestError(
+            f"The schema or grammar cannot be followed ({reason}). Make it simpler."
+        )
+    return matcher

@@ -73,5 +73,10 @@ class Sequence:
             diverged_at=self.diverged_at,
         )
         return Outcome(
-            self.reply.reason, self.reply.stop_string, self.reply.generated, self.cached, timings
+            self.reply.reason,
+            self.reply.stop_string,
+            self.reply.generated,
+            self.cached,
+            timings,
+            self.reply.failure,
         )

@@ -35,6 +35,8 @@ class Generation:
         if isinstance(update, StokerError):
             self.ended = True
             return [Failed(update)]
+        if update.outcome and update.outcome.failure:
+            return self._translate(update.outcome.failure)
         events = list(self._parsers[update.job].feed(update))
         if update.outcome:
             self._outcomes[update.job] = update.outcome
@@ -48,6 +50,7 @@ class Generation:
             prompt_tokens=sum(self._prompts.values()),
             completion_tokens=sum(outcome.generated_tokens for outcome in self._outcomes.values()),
             cached_tokens=sum(self._outcomes[job].cached_tokens for job in self._prompts),
+            reasoning_tokens=sum(parser.reasoning_tokens for parser in self._parsers.values()),
         )
 
     def _timings(self) -> Timings:

@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from stoker.chat.guide import guide_chat, guide_completion
+from stoker.chat.parsing import ChatReply
 from stoker.chat.prompt import Prompter
 from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
 from stoker.core.backend import Limits
 from stoker.core.errors import ContextLengthError, InvalidRequestError
-from stoker.core.jobs import Job
+from stoker.core.jobs import Guide, Job
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
@@ -36,10 +38,6 @@ class Planner:
         self.prompter = Prompter(card, tokenizer)
 
     def plan(self, request: ChatRequest | CompletionRequest, limits: Limits) -> Order:
-        if request.options.output_format:
-            raise InvalidRequestError(
-                "Structured output is not supported.", param="response_format"
-            )
         if isinstance(request, ChatRequest):
             return self._chat(request, limits)
         return self._completion(request, limits)
@@ -62,27 +60,31 @@ class Planner:
                 )
 
     def _chat(self, request: ChatRequest, limits: Limits) -> Order:
-        if request.tools:
-            raise InvalidRequestError("Tools are not supported.", param="tools")
+        options = request.options
         prompt = self.prompter.prompt(request, boundaries=not limits.rewinds)
-        job = self._job(
-            prompt.tokens, request.options, limits, param="messages", default_tokens=None
-        )
+        expected = prompt.expectation
+        job = self._job(prompt.tokens, options, limits, param="messages", default_tokens=None)
         job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
-        jobs = _choices(job, request.options.n)
-        return Order(
-            jobs, [PlainReply(job.choice) for job in jobs], request.ignored + prompt.ignored
-        )
+        guide, unenforced = guide_chat(request, expected)
+        jobs = _choices(self._guided(job, guide), options.n)
+        parsers: list[ReplyParser] = [
+            PlainReply(job.choice) if expected.is_plain else ChatReply(job.choice, expected)
+            for job in jobs
+        ]
+        ignored = (*request.ignored, *prompt.ignored, *unenforced, *_overruled(options, guide))
+        return Order(jobs, parsers, ignored)
 
     def _completion(self, request: CompletionRequest, limits: Limits) -> Order:
-        order, options = Order([], [], request.ignored), request.options
+        options = request.options
+        guide, unenforced = guide_completion(options.output_format)
+        order = Order([], [], (*request.ignored, *unenforced, *_overruled(options, guide)))
         for prompt in request.prompts:
             tokens = self._raw_tokens(prompt)
             job = self._job(
                 tokens, options, limits, param="prompt", default_tokens=_COMPLETION_TOKENS
             )
             job = replace(job, score_prompt=request.echo and options.logprobs is not None)
-            for each in _choices(job, options.n):
+            for each in _choices(self._guided(job, guide), options.n):
                 index = len(order.jobs)
                 order.jobs.append(each)
                 if request.echo:
@@ -91,6 +93,17 @@ class Planner:
                 else:
                     order.parsers.append(PlainReply(index))
         return order
+
+    def _guided(self, job: Job, guide: Guide | None) -> Job:
+        if guide is None:
+            return job
+        if not self.card.end_tokens:
+            raise InvalidRequestError(
+                "Tools and structured output need a token that ends a reply, and this model names "
+                "none. Set eos_token_id in its generation_config.json.",
+                param="model",
+            )
+        return replace(job, guide=guide, end_tokens=self.card.end_tokens)
 
     def _raw_tokens(self, prompt: str | tuple[int, ...]) -> tuple[int, ...]:
         if isinstance(prompt, str):
@@ -133,6 +146,11 @@ class Planner:
             logprobs=options.logprobs,
             cache_salt=options.cache_salt,
         )
+
+
+def _overruled(options: Options, guide: Guide | None) -> tuple[str, ...]:
+    """Nothing can follow the end of a grammar."""
+    return ("ignore_eos",) if guide and options.ignore_eos else ()
 
 
 def _choices(job: Job, count: int) -> list[Job]:

@@ -1,0 +1,1 @@
+"""Writing and checking grammars. Only a worker follows them, token by token."""

@@ -1,0 +1,66 @@
+"""From the engine's updates to one choice's reasoning, answer and tool calls."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from stoker.chat.blocks import Blocks
+from stoker.chat.expectation import Expectation
+from stoker.chat.markers import as_text
+from stoker.chat.reader import EndOfReply, Reader, Reading
+from stoker.core.events import ChoiceFinished, Event, FinishReason
+from stoker.core.jobs import Outcome, Update
+
+
+class ChatReply:
+    def __init__(self, choice: int, expectation: Expectation) -> None:
+        self.reasoning_tokens = 0
+        self._choice = choice
+        self._expectation = expectation
+        self._reader = Reader(expectation.markers)
+        self._blocks = Blocks(choice)
+        self._tokens = 0
+        self._reading = self._read()
+
+    def feed(self, update: Update) -> Iterator[Event]:
+        for piece in update.pieces:
+            self._tokens += 1
+            self._reader.unread += as_text(piece.token) if piece.control else piece.text
+            if piece.logprob:
+                self._blocks.logprobs.append(piece.logprob)
+            next(self._reading, None)
+        if update.outcome:
+            self._reader.ended = True
+            next(self._reading, None)
+            self._blocks.close()
+        yield from self._blocks.take_events()
+        if outcome := update.outcome:
+            yield ChoiceFinished(self._choice, self._reason(outcome), outcome.stop_string)
+
+    def _reason(self, outcome: Outcome) -> FinishReason:
+        called = self._blocks.calls and not self._blocks.in_call
+        return "tool_calls" if called and outcome.reason == "stop" else outcome.reason
+
+    def _read(self) -> Reading[None]:
+        expected = self._expectation
+        with suppress(EndOfReply):
+            thought = yield from self._read_reasoning()
+            if thought or expected.stage == "before_answer":
+                yield from self._reader.skip("\n")
+            yield from expected.syntax.read(self._reader, self._blocks, expected.offer)
+
+    def _read_reasoning(self) -> Reading[bool]:
+        thinking, stage = self._expectation.thinking, self._expectation.stage
+        if not (thinking and self._expectation.may_reason):
+            return False
+        if stage == "before_reasoning":
+            space = yield from self._reader.skip(" \n")
+            if not (yield from self._reader.take(thinking.opening)):
+                self._reader.put_back(space)
+                return False
+        self._blocks.in_reasoning = True
+        try:
+            yield from self._reader.until(thinking.closing, write=self._blocks.reasoning)
+        finally:
+            self.reasoning_tokens = self._tokens
+        self._blocks.end_reasoning()
+        return True

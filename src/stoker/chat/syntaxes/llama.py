@@ -1,0 +1,52 @@
+"""Llama 3: a reply that is one JSON object, with `name` and `parameters`, is a call."""
+
+from stoker.chat.blocks import Blocks
+from stoker.chat.grammar.lark import ANY_TEXT, Lark, either, literal
+from stoker.chat.reader import Reader, Reading
+from stoker.chat.syntaxes.base import Offer, Syntax
+
+_TAG = "<|python_tag|>"
+"""The template never writes it before JSON, and the model often does."""
+_OPENINGS = ('{"name": "', '{"type": "function", "name": "')
+
+
+class Llama(Syntax):
+    trigger = _OPENINGS[0]
+    after_name = '", "parameters": '
+    after_arguments = "}"
+    parallel = False
+
+    def grammar(
+        self, lark: Lark, offer: Offer, arguments: dict[str, str], answer: str | None
+    ) -> str:
+        if not arguments:
+            return answer or ANY_TEXT
+        tag = f"({lark.until(literal(''), _TAG)})?"
+        if answer and not offer.required:
+            # In JSON's own lexemes, since a JSON answer may begin in the same way.
+            calls = [
+                f"""{_lexemes(f'"{name}"', ", ", '"parameters"', ": ")} {rule}"""
+                for name, rule in arguments.items()
+            ]
+            opening = _lexemes("{", '"name"', ": ")
+            return either(answer, f"{tag} {opening} {either(*calls)} {self.tail_rule(lark)}")
+        opening = either(*(lark.until(literal(""), each) for each in _OPENINGS))
+        call = either(*(self.call_rule(lark, *each) for each in arguments.items()))
+        whole = f"{tag} {opening} {call}"
+        return whole if offer.required else either(ANY_TEXT, whole)
+
+    def read(self, reader: Reader, blocks: Blocks, offer: Offer) -> Reading[None]:
+        heads = {
+            tag + opening + tool.name + self.after_name: tool
+            for tag in ("", _TAG)
+            for opening in _OPENINGS
+            for tool in offer.tools
+        }
+        if head := (yield from reader.take(*heads)):
+            yield from self.read_call(reader, blocks, heads[head])
+        else:
+            yield from reader.until(write=blocks.text)
+
+
+def _lexemes(*texts: str) -> str:
+    return " ".join(map(literal, texts))

@@ -1,0 +1,59 @@
+"""Any `Tokenizer`, in the form that llguidance reads."""
+
+from collections.abc import Iterable
+
+from llguidance import LLTokenizer, TokenizerWrapper
+
+from stoker.core.tokenizer import Tokenizer
+
+_ANCHOR = "\x02"
+"""Stands for the text before, so that no tokenizer adds the space that it begins a text with."""
+
+
+class Vocabulary:
+    """Takes a moment and tens of megabytes to build."""
+
+    def __init__(self, tokenizer: Tokenizer, end_tokens: frozenset[int]) -> None:
+        self._tokenizer = tokenizer
+        self._special = frozenset(tokenizer.controls) | end_tokens
+        self.end_token = min(end_tokens)
+        self.trie = LLTokenizer(
+            TokenizerWrapper(_Adapter(self, tokenizer, self._special)), eos_token=sorted(end_tokens)
+        )
+
+    def encode(self, text: str, *, controls: bool) -> list[int]:
+        """Tokens that spell exactly this text in the middle of a reply."""
+        # The tokenizer's plain mode can cost a second copy of it, and is seldom needed.
+        tokens = self._tokenizer.encode(_ANCHOR + text, controls=True)
+        if not controls and not self._special.isdisjoint(tokens):
+            tokens = self._tokenizer.encode(_ANCHOR + text, controls=False)
+        wanted, spelled, start = text.encode(), b"", len(tokens)
+        while start and len(spelled) < len(wanted):
+            start -= 1
+            spelled = self._tokenizer.token_bytes(tokens[start]) + spelled
+        # A tokenizer that normalises would write other text than the grammar asks for.
+        return tokens[start:] if spelled == wanted else self.trie.greedy_tokenize(text)
+
+    def spell(self, tokens: Iterable[int]) -> bytes:
+        """A control token differs from its spelling by a byte that is never in UTF-8."""
+        return b"".join(
+            b"\xff" * (token in self._special) + self._tokenizer.token_bytes(token)
+            for token in tokens
+        )
+
+
+class _Adapter:
+    """The attributes that `TokenizerWrapper` looks for."""
+
+    bos_token_id = None
+
+    def __init__(
+        self, vocabulary: Vocabulary, tokenizer: Tokenizer, special: frozenset[int]
+    ) -> None:
+        self._vocabulary = vocabulary
+        self.eos_token_id = vocabulary.end_token
+        self.special_token_ids = sorted(special)
+        self.tokens = [tokenizer.token_bytes(token) for token in range(tokenizer.size)]
+
+    def __call__(self, text: str) -> list[int]:
+        return self._vocabulary.encode(text, controls=False)
