@@ -21,9 +21,7 @@ def find_model(name: str, *, background: bool = False) -> ModelSource:
         return inspect(path, model_id=local_id(path), owner="local")
     if name.startswith(ollama.PREFIX):
         return ollama.find(name)
-    if name.partition(":")[0].lower().endswith((".gguf", ".onnx")) or not (
-        on_hub := _HUB_NAME.fullmatch(name)
-    ):
+    if _means_a_path(name) or not (on_hub := _HUB_NAME.fullmatch(name)):
         raise NoSuchModelError(
             f"{name!r} is neither a path that exists nor a Hugging Face name such as "
             "HuggingFaceTB/SmolLM2-360M-Instruct. `stoker list` shows the models on this machine."
@@ -32,3 +30,8 @@ def find_model(name: str, *, background: bool = False) -> ModelSource:
 
     path = fetch(on_hub["repository"], on_hub["variant"], background=background)
     return inspect(path, model_id=name, owner=on_hub["owner"])
+
+
+def _means_a_path(name: str) -> bool:
+    """A mistyped path is not sent to the hub. `owner/repo:file.gguf` is a hub name."""
+    return name.partition(":")[0].lower().endswith((".gguf", ".onnx")) or name.startswith("models/")

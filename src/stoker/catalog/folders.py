@@ -112,7 +112,8 @@ def _only_gguf(folder: Path) -> Path:
         )
     if not files:
         raise ModelError(
-            f"{folder} holds no model: no config.json, safetensors, OpenVINO or GGUF file."
+            f"{folder} holds no model: no config.json, safetensors, OpenVINO, ONNX or GGUF file. "
+            "For a folder of models, use --models-dir."
         )
     return files[0]
 

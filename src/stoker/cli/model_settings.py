@@ -1,19 +1,19 @@
 """`stoker.toml`: settings for each model, which go before the flags."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from stoker.cli.settings import AnyCase, read_text
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.openai import SamplingBody
 
-Positive = Annotated[int, Field(ge=1)]
-
+_UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _FOR_EMBEDDING = {"pooling", "prompts"}
 _FOR_GENERATION = {"template", "max_tokens", *SamplingBody.model_fields}
 
@@ -32,9 +32,16 @@ class ModelSettings(SamplingBody):
     owner: str | None = None
     template: str | None = None
     """In the file, the path of a Jinja file; once read, its text."""
-    max_tokens: Positive | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
     pooling: Annotated[Pooling, AnyCase] | None = None
     prompts: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: object, about: ValidationInfo) -> object:
+        if isinstance(value, bool) and about.field_name != "mlock":
+            raise ValueError("Input should be a number or a text")
+        return value
 
 
 class _File(BaseModel):
@@ -44,19 +51,32 @@ class _File(BaseModel):
 
 
 def read_model_settings(path: Path) -> dict[str, ModelSettings]:
+    text = read_text(path)
     try:
-        models = _File.model_validate(tomllib.loads(read_text(path))).models
+        models = _File.model_validate(tomllib.loads(text)).models
     except tomllib.TOMLDecodeError as error:
-        hint = " Write a Windows path in 'single quotes'." if "\\" in read_text(path) else ""
-        raise SettingsError(f"{path} is not valid TOML: {error}.{hint}") from None
+        raise SettingsError(f"{path} is not valid TOML: {error}.{_hint(text)}") from None
     except ValidationError as error:
         raise SettingsError(f"{path}: {_explain(error)}") from None
-    for settings in models.values():
+    for name, settings in models.items():
         if settings.template:
-            settings.template = read_text(
-                path.parent / Path(settings.template.replace("\\", "/")).expanduser()
-            )
+            try:
+                settings.template = _read_template(path.parent, settings.template)
+            except SettingsError as error:
+                raise SettingsError(f"{path}: template of {name}: {error}") from None
     return models
+
+
+def _read_template(folder: Path, name: str) -> str:
+    if "{{" in name or "{%" in name:
+        raise SettingsError("give the path of a file that holds the template, not its text.")
+    return read_text(folder / Path(name.replace("\\", "/")).expanduser())
+
+
+def _hint(text: str) -> str:
+    if _UNQUOTED_NAME.search(text):
+        return ' Put a model\'s name in quotes, as in [models."owner/name"].'
+    return " Write a Windows path in 'single quotes'." if "\\" in text else ""
 
 
 def refuse_misplaced(path: Path, model: str, settings: ModelSettings, task: Task) -> None:
@@ -75,11 +95,11 @@ def _explain(error: ValidationError) -> str:
         return f'{location[-1]!r} is out of place. Settings go under [models."NAME"].'
     model, key = location[1:3]
     if problem["type"] != "extra_forbidden":
-        return f"{key} of {model}: {problem['msg']}, not {problem['input']!r}."
+        reason = problem["msg"].removeprefix("Value error, ")
+        return f"{key} of {model}: {reason}, not {problem['input']!r}."
+    known = sorted(ModelSettings.model_fields)
+    if close := difflib.get_close_matches(key.lower(), known, n=1):
+        return f"{key} of {model} is not a setting. Did you mean {close[0]}?"
     if isinstance(problem["input"], dict):
         return f'a name with a dot needs quotes, as in [models."{model}.{key}"].'
-    known = sorted(ModelSettings.model_fields)
-    close = difflib.get_close_matches(key.lower(), known, n=1)
-    return f"{key} of {model} is not a setting. " + (
-        f"Did you mean {close[0]}?" if close else f"There are {', '.join(known)}."
-    )
+    return f"{key} of {model} is not a setting. There are {', '.join(known)}."

@@ -1,5 +1,6 @@
 """`stoker pull` and `stoker list`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -34,7 +35,7 @@ def list_models(settings: FolderSettings) -> None:
 
     folder = settings.models_folder(by_default=True)
     listings = {
-        str(folder): list_folder(folder) if folder else {},
+        "folder": list_folder(folder) if folder else {},
         "hub cache": list_hub_cache(),
         "Ollama": list_ollama(),
     }
@@ -46,12 +47,17 @@ def list_models(settings: FolderSettings) -> None:
                 problems.append(f"Cannot serve {name}: {found}")
             else:
                 facts = found.task, found.format, _size(found), preferred_backend(found)
-                table.add_row(name, *facts, origin)
+                table.add_row(_path(found) if origin == "folder" else name, *facts, origin)
     # So wide that it never cuts a name short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table if table.rows else "No models yet. Get one with `stoker pull`.")
     for problem in problems:
         console.print(problem, style="dim", soft_wrap=True)
+
+
+def _path(source: ModelSource) -> str:
+    here = Path.cwd()
+    return str(source.path.relative_to(here) if source.path.is_relative_to(here) else source.path)
 
 
 def _size(source: ModelSource) -> str:

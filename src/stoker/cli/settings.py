@@ -30,6 +30,12 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _plausible(size: ByteSize) -> ByteSize:
+    if size < 2**20:
+        raise ValueError(f"{int(size)} bytes hold no model. Give a unit, as in 8GB")
+    return size
+
+
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 AnyCase = BeforeValidator(_lower)
@@ -93,7 +99,7 @@ class Settings(CacheSettings, FolderSettings):
         ge=2,
         description="Tokens of prompt and reply. Default: the model's, as memory allows.",
     )
-    memory: ByteSize | None = Field(
+    memory: Annotated[ByteSize, AfterValidator(_plausible)] | None = Field(
         None,
         description="What all models may use, such as 8GB. Default: 75% of the machine's.",
     )

@@ -30,7 +30,7 @@ def usable_cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
 def usable_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     limits: list[int] = [psutil.virtual_memory().total]
     for folder in _cgroups(root, membership, "memory"):
-        for name in ("memory.max", "memory.limit_in_bytes"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 limits.append(int((folder / name).read_text()))
     return min(limits)

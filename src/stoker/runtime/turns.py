@@ -10,7 +10,6 @@ Invariants:
 """
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -46,7 +45,7 @@ class Turns:
         self._accounts: dict[Sharer, _Account] = {}
         self._changed = asyncio.Event()
         self._running: list[Sharer] = []
-        self._since = time.monotonic()
+        self._since = 0.0
 
     def join(self, worker: Sharer, *, threads: int, weight: float) -> None:
         least = min((account.used for account in self._accounts.values()), default=0.0)
@@ -93,7 +92,7 @@ class Turns:
                 account.used = max(account.used, least - _TURN_SECONDS)
 
     def _charge(self) -> None:
-        elapsed = time.monotonic() - self._since
+        elapsed = asyncio.get_running_loop().time() - self._since
         self._since += elapsed
         for worker in self._running:
             if account := self._accounts.get(worker):

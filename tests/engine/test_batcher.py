@@ -1,0 +1,90 @@
+import random
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stoker.core.encoder import EncoderLimits, Text
+from stoker.engine.batcher import Batcher
+
+
+class Summing:
+    """A text's vector is its length and the sum of its tokens."""
+
+    def __init__(self, batch_tokens=512, batch_texts=512):
+        self.limits = EncoderLimits(1000, 2, batch_tokens, batch_texts, memory=0)
+        self.batches = []
+
+    def encode(self, texts):
+        self.batches.append([len(text.tokens) for text in texts])
+        return np.array([(len(text.tokens), text.tokens.sum()) for text in texts], np.float32)
+
+
+def texts_of(lengths, token=1):
+    return [Text(np.full(length, token + at, np.int32)) for at, length in enumerate(lengths)]
+
+
+arrivals = st.lists(st.integers(1, 300), min_size=1, max_size=30)
+actions = st.lists(st.one_of(arrivals, st.just("step"), st.integers(0, 20)), max_size=25)
+
+
+@given(actions, st.integers(1, 600), st.integers(1, 8))
+def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tokens, batch_texts):
+    encoder = Summing(batch_tokens, batch_texts)
+    batcher, waiting = Batcher(encoder), {}
+
+    def step():
+        for job, vectors in batcher.step().items():
+            assert np.array_equal(vectors, Summing().encode(waiting.pop(job)))
+
+    for job, action in enumerate(actions):
+        if action == "step":
+            step()
+        elif isinstance(action, int):
+            batcher.cancel(action)
+            waiting.pop(action, None)
+        else:
+            waiting[job] = texts_of(action, token=100 * job)
+            batcher.submit(job, waiting[job])
+    while not batcher.idle:
+        step()
+    assert not waiting
+    for batch in encoder.batches:
+        assert len(batch) <= batch_texts
+        assert len(batch) == 1 or len(batch) * max(batch) <= batch_tokens
+
+
+def test_a_mixed_upload_needs_little_padding_and_fills_its_batches():
+    lengths = random.Random(0).choices(range(5, 257), k=512)
+    encoder = Summing()
+    batcher = Batcher(encoder)
+    batcher.submit(0, texts_of(lengths))
+    while not batcher.idle:
+        batcher.step()
+    assert sum(len(batch) * max(batch) for batch in encoder.batches) < 1.02 * sum(lengths)
+    assert sum(lengths) / len(encoder.batches) > 0.75 * 512
+
+
+def test_a_query_is_answered_in_the_next_step_of_an_upload():
+    batcher = Batcher(Summing())
+    batcher.submit(0, texts_of([200] * 100))
+    batcher.step()
+    batcher.submit(1, texts_of([7]))
+    assert list(batcher.step()) == [1]
+
+
+def test_a_stream_of_queries_does_not_starve_an_upload():
+    batcher = Batcher(Summing())
+    batcher.submit(0, texts_of([200] * 10))
+    finished = []
+    for query in range(1, 30):
+        batcher.submit(query, texts_of([7]))
+        finished += batcher.step()
+    assert 0 in finished
+
+
+def test_queries_of_different_clients_share_a_batch():
+    batcher = Batcher(Summing())
+    for job, length in enumerate([12, 10, 200, 9]):
+        batcher.submit(job, texts_of([length]))
+    assert list(batcher.step()) == [0, 1, 3]
