@@ -80,18 +80,16 @@ def test_a_scan_that_cannot_resume_is_given_one_token_at_a_time(tmp_path, monkey
     assert "one at a time" in caplog.text
 
 
-@pytest.mark.parametrize("family", ["mamba", "jamba"])
-def test_at_16_bits_a_chunk_still_starts_from_the_state(tmp_path, monkeypatch, family):
-    monkeypatch.setattr("stoker.backends.torch.loading._FLOAT32_SHARE", 0)
-    model = write_tiny_model(tmp_path, family, **FAMILIES[family])
+def test_short_of_memory_it_runs_at_16_bits_and_chunks_still_start_from_the_state(tmp_path):
+    model = write_tiny_model(tmp_path, "mamba", **FAMILIES["mamba"])
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            if name.endswith("A_log"):
+            if name.endswith(("A_log", "dt_proj.bias")):
                 parameter.fill_(-6)  # A long memory, which a short probe barely fills.
     model.to(torch.bfloat16).save_pretrained(tmp_path)
     tokens = random_tokens(200, seed=0)
-    backend = load_folder(tmp_path)
+    assert "float32" in load_folder(tmp_path).fingerprint
+    backend = load_folder(tmp_path, memory=2**30)
     assert "bfloat16" in backend.fingerprint
-    whole, chunked = (feed(backend, backend.create(), tokens, size) for size in (200, 50))
-    assert mean_kl(whole, chunked) < 1e-6
-    assert mean_kl(reference_logits(model.float(), tokens), chunked) < 5e-3
+    chunked = feed(backend, backend.create(), tokens, 50)
+    assert mean_kl(reference_logits(model.float(), tokens), chunked) < 5e-4

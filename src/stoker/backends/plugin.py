@@ -32,8 +32,7 @@ def load_plugin(folder: Path, options: LoadOptions) -> Backend:
     entry = _find(folder)
     if options.mlock:
         log.warning("mlock has no effect on a plug-in.")
-    if options.precision == "int8":
-        log.info("int8 has no effect on a plug-in, which chooses its own precision.")
+    log.info("It runs through the plug-in %s, which chooses its own precision.", entry.value)
     resident = _resident_bytes()
     with _blamed(entry):
         model = _checked(entry.load()(folder, options.device or "cpu"))

@@ -25,7 +25,8 @@ _UNLIMITED_MODEL_CONTEXT = 8192
 """The default for a model with no limit on positions, such as Mamba."""
 _LIBRARY_BYTES = 300 * 2**20
 _FLOAT32_SHARE = 0.8
-"""If float32 weights would take more of the memory than this, too little is left for state."""
+_WORKING_BYTES = 2**30
+"""Float32 weights may take that share of the memory beyond this. The rest is for state."""
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
 
 
@@ -108,7 +109,7 @@ def _dtype(config: Any, parameters: int, device: torch.device, options: LoadOpti
     stored: torch.dtype | None = getattr(config, "dtype", None)
     if options.precision == "full" or stored is None or stored not in _TOLERANCES:
         return torch.float32
-    fits = parameters * 4 + _LIBRARY_BYTES <= _FLOAT32_SHARE * options.memory
+    fits = parameters * 4 <= _FLOAT32_SHARE * (options.memory - _WORKING_BYTES)
     return torch.float32 if device.type == "cpu" and fits else stored
 
 
@@ -127,4 +128,4 @@ def _mention_unused(options: LoadOptions, dtype: torch.dtype) -> None:
         log.warning("mlock has no effect on the PyTorch back end.")
     if options.precision == "int8":
         name = str(dtype).removeprefix("torch.")
-        log.info("int8 has no effect on the PyTorch back end. This model runs in %s.", name)
+        log.info("It runs in %s, since the PyTorch back end has no int8.", name)

@@ -58,7 +58,7 @@ class Module:
 
     @torch.inference_mode()
     def reads_recurrent_state(self, step: Step) -> bool:
-        """Whether several tokens start from it. At 16 bits, rounding hides that from a probe."""
+        """Whether chunks start from it. At 16 bits, a probe can miss that they do not."""
         _, cache = step(Feed(None, 0, [0, 1], 0))
         if not spoil_recurrent_states(cache):
             return True
