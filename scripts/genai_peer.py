@@ -30,6 +30,7 @@ import numpy as np  # noqa: E402
 import openvino as ov  # noqa: E402
 import openvino_genai as genai  # noqa: E402
 import tokenizers  # noqa: E402
+from openvino_genai.py_openvino_genai import GenerationHandle  # noqa: E402
 
 Json = dict[str, Any]
 
@@ -102,7 +103,7 @@ class Peer:
             yield "".join(decoder.step(self._tokenizer, token) or "" for token in tokens)
 
     def run(self) -> None:
-        running: list[tuple[Job, genai.GenerationHandle]] = []
+        running: list[tuple[Job, GenerationHandle]] = []
         ids = itertools.count()
         while True:
             while not (running and self._arrivals.empty()):
@@ -137,7 +138,7 @@ def fast_arithmetic(width: int) -> Json:
     }
 
 
-def deliver(job: Job, handle: genai.GenerationHandle) -> bool:
+def deliver(job: Job, handle: GenerationHandle) -> bool:
     """Returns whether the job goes on."""
     while handle.can_read():
         for output in handle.read().values():
