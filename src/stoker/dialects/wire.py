@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -78,6 +78,12 @@ def sse(data: Json, event: str | None = None) -> bytes:
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
+
+
+def respelled(path: str, field_names: Mapping[str, str]) -> str:
+    """Below the dialects, a field goes by its name in chat completions. This gives it another's."""
+    field, dot, rest = path.partition(".")
+    return field_names.get(field, field) + dot + rest
 
 
 def as_text(value: Any) -> str:

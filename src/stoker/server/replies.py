@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from stoker.core.errors import StokerError
 from stoker.core.events import Event, Failed, Finished, Reply, fold
-from stoker.dialects.wire import Responder, encode_json
+from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
 from stoker.server.request_log import Record, record_of
 
@@ -30,9 +30,12 @@ def json_response(
     return Response(encode_json(body), status, headers, "application/json")
 
 
-def report_ignored(scope: Scope, names: Iterable[str]) -> dict[str, str]:
+def report_ignored(
+    scope: Scope, names: Iterable[str], field_names: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """Notes for the log what had no effect, and returns the header that tells the client."""
-    text = ", ".join(quote(name[:100], safe="[]$/") for name in dict.fromkeys(names))
+    spelled = dict.fromkeys(respelled(name, field_names or {}) for name in names)
+    text = ", ".join(quote(name[:100], safe="[]$/") for name in spelled)
     if len(text) > _LONGEST_HEADER:
         text = text[:_LONGEST_HEADER].rpartition(",")[0] + ", ..."
     record_of(scope).ignored = text
@@ -66,6 +69,7 @@ class GenerationResponse(Response):
         responder: Responder,
         *,
         stream: bool,
+        field_names: Mapping[str, str] | None = None,
         keep: Callable[[Reply], Awaitable[None]] | None = None,
     ) -> None:
         """A client hears that its reply is finished only once `keep` has returned."""
@@ -73,6 +77,7 @@ class GenerationResponse(Response):
         self._admission = admission
         self._responder = responder
         self._stream = stream
+        self._field_names = field_names
         self._keep = keep
         self._events: list[Event] = []
 
@@ -82,7 +87,7 @@ class GenerationResponse(Response):
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         record = record_of(scope)
         async with self._admission as generation:
-            headers = report_ignored(scope, generation.ignored)
+            headers = report_ignored(scope, generation.ignored, self._field_names)
             if self._stream:
                 await self._send_stream(generation, record, headers, send)
                 return

@@ -12,6 +12,11 @@ from stoker.dialects.messages.tools import MessagesTool, MessagesToolChoice, Too
 from stoker.dialects.turns import join_turns
 from stoker.dialects.wire import Body
 
+FIELD_NAMES = {
+    "response_format": "output_config.format",
+    "reasoning_effort": "output_config.effort",
+    "thinking_budget": "thinking.budget_tokens",
+}
 _THINKING = {"enabled": True, "disabled": False}
 """Any other type, such as `adaptive`, leaves it to the model."""
 

@@ -3,10 +3,11 @@
 from stoker.dialects.responses.errors import error_body
 from stoker.dialects.responses.listing import PageQuery, item_page
 from stoker.dialects.responses.output import response_id_of
-from stoker.dialects.responses.request import ResponsesBody, Turn
+from stoker.dialects.responses.request import FIELD_NAMES, ResponsesBody, Turn
 from stoker.dialects.responses.response import ResponsesResponder
 
 __all__ = [
+    "FIELD_NAMES",
     "PageQuery",
     "ResponsesBody",
     "ResponsesResponder",

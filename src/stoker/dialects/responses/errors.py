@@ -3,14 +3,13 @@
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
 from stoker.dialects import openai
-
-_PARAMS = {"messages": "input", "response_format": "text.format"}
-"""Below the dialects, a field goes by its name in chat completions."""
+from stoker.dialects.responses.request import FIELD_NAMES
+from stoker.dialects.wire import respelled
 
 
 def error_body(error: StokerError) -> Json:
     body = openai.error_body(error)
-    body["error"]["param"] = _PARAMS.get(error.param or "", error.param)
+    body["error"]["param"] = error.param and respelled(error.param, FIELD_NAMES)
     return body
 
 

@@ -13,6 +13,11 @@ from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, t
 from stoker.dialects.responses.tools import Mode, ResponsesTool, Toolbox, ToolChoiceBody, echo_tools
 from stoker.dialects.wire import Body
 
+FIELD_NAMES = {
+    "messages": "input",
+    "response_format": "text.format",
+    "reasoning_effort": "reasoning.effort",
+}
 _LOGPROBS = "message.output_text.logprobs"
 _UNSUPPORTED = {
     "background": "Background mode is not supported. Stream the response instead.",
@@ -24,7 +29,7 @@ _UNSUPPORTED = {
 class TextFormat(Body):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str = "response"
-    json_schema: Json | None = Field(None, alias="schema")
+    json_schema: Json | None = Field(default=None, alias="schema")
     strict: bool = False
 
     def to_format(self) -> JsonFormat | None:

@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 
-from stoker.dialects.messages import CountTokensBody, MessagesBody, MessagesResponder
+from stoker.dialects.messages import FIELD_NAMES, CountTokensBody, MessagesBody, MessagesResponder
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
@@ -21,7 +21,10 @@ async def create_message(request: Request, pool: ThePool) -> Response:
     body = await read_body(request, MessagesBody)
     chat = body.to_request()
     return GenerationResponse(
-        pool.generate(chat), MessagesResponder(chat.options), stream=body.stream
+        pool.generate(chat),
+        MessagesResponder(chat.options),
+        stream=body.stream,
+        field_names=FIELD_NAMES,
     )
 
 
@@ -31,5 +34,5 @@ async def count_tokens(request: Request, pool: ThePool) -> Response:
     chat = (await read_body(request, CountTokensBody)).to_request()
     planner = await (await pool.find(chat.model)).chat_planner()
     prompt = await asyncio.to_thread(planner.prompter.prompt, chat)
-    headers = report_ignored(request.scope, chat.ignored + prompt.ignored)
+    headers = report_ignored(request.scope, chat.ignored + prompt.ignored, FIELD_NAMES)
     return json_response({"input_tokens": len(prompt.tokens)}, headers=headers)

@@ -8,6 +8,7 @@ from stoker.core.errors import InvalidRequestError, StokerError
 from stoker.core.events import Reply
 from stoker.core.requests import Json
 from stoker.dialects.responses import (
+    FIELD_NAMES,
     PageQuery,
     ResponsesBody,
     ResponsesResponder,
@@ -65,6 +66,7 @@ async def create_response(
         pool.generate(turn.request),
         responder,
         stream=body.stream,
+        field_names=FIELD_NAMES,
         keep=save if body.store else None,
     )
 
