@@ -189,6 +189,9 @@ class Stutter:
     def forced(self):
         return list(self.owed)
 
+    def likely(self):
+        return self.owed[:1]
+
 
 @dataclass
 class Result:

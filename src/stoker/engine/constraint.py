@@ -18,3 +18,6 @@ class Constraint(Protocol):
 
     def forced(self) -> list[int]:
         """Tokens that must come next. Each is passed to `advance` if it is used."""
+
+    def likely(self) -> list[int]:
+        """Tokens for text that must come next, but which the model may cut in another way."""

@@ -55,6 +55,9 @@ class Continuation:
             self.failure = error
             self._finish("length")
 
+    def likely(self) -> list[int]:
+        return self._constraint.likely() if self._constraint else []
+
     def take_pieces(self) -> tuple[Piece, ...]:
         pieces, self._settled = self._settled, []
         return tuple(pieces)

@@ -11,7 +11,7 @@ from stoker.core.errors import InvalidRequestError
 from stoker.core.jobs import Job, ThinkingBudget
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
-from stoker.engine.vocabulary import Vocabulary
+from stoker.engine.vocabulary import CONTROL, Vocabulary
 
 _GRAMMARS_KEPT = 8
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -67,6 +67,11 @@ class _Grammar:
         if _sound(self._matcher).is_stopped():
             return [self._vocabulary.end_token]
         return self._matcher.compute_ff_tokens()
+
+    def likely(self) -> list[int]:
+        """Such as the quote that opens a value, which some tokens join to what follows it."""
+        text = self._matcher.compute_ff_bytes().partition(CONTROL)[0].decode(errors="ignore")
+        return self._vocabulary.encode(text, controls=False) if text else []
 
 
 class _BudgetedGrammar(_Grammar):

@@ -106,7 +106,7 @@ class Scheduler:
             if work.count < sequence.gap:
                 continue
             allowed = sequence.job.max_tokens - sequence.reply.generated - 1
-            for token, chance in sequence.drafter.guess(sequence.tokens):
+            for token, chance in sequence.guess():
                 pays = (
                     chance * self._pace.seconds(rows)
                     > expected * self._pace.row_seconds * _DRAFT_MARGIN

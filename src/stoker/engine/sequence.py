@@ -1,6 +1,7 @@
 """A job inside the engine."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from stoker.core.backend import Handle
@@ -10,6 +11,8 @@ from stoker.engine.continuation import Continuation
 from stoker.engine.disk_cache import Segment
 from stoker.engine.drafter import Drafter
 from stoker.engine.tokens import Tokens
+
+_LIKELY = 0.9
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +63,12 @@ class Sequence:
         if self.job.score_prompt and scored < len(self.job.prompt):
             return scored - 1
         return len(self.tokens) - 1
+
+    def guess(self) -> Iterable[tuple[int, float]]:
+        """The next tokens, each with the chance that the guess is right up to and including it."""
+        if likely := self.reply.likely():
+            return [(token, _LIKELY) for token in likely]
+        return self.drafter.guess(self.tokens)
 
     def outcome(self, now: float) -> Outcome | None:
         if self.reply.reason is None or self.began is None or self.first_token is None:

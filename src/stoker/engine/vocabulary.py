@@ -6,6 +6,8 @@ from llguidance import LLTokenizer, TokenizerWrapper
 
 from stoker.core.tokenizer import Tokenizer
 
+CONTROL = b"\xff"
+"""Never in UTF-8. Before a control token, it tells that token from its spelling."""
 _ANCHOR = "\x02"
 """Stands for the text before, so that no tokenizer adds the space that it begins a text with."""
 
@@ -35,9 +37,8 @@ class Vocabulary:
         return tokens[start:] if spelled == wanted else self.trie.greedy_tokenize(text)
 
     def spell(self, tokens: Iterable[int]) -> bytes:
-        """A control token differs from its spelling by a byte that is never in UTF-8."""
         return b"".join(
-            b"\xff" * (token in self._special) + self._tokenizer.token_bytes(token)
+            CONTROL * (token in self._special) + self._tokenizer.token_bytes(token)
             for token in tokens
         )
 

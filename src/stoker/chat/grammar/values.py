@@ -98,8 +98,9 @@ def types(branch: Json) -> list[str]:
     allowed = [named] if isinstance(named, str) else list(named)
     if (values := listed(branch)) is None:
         return allowed
+    allowed += ["number"] * ("integer" in allowed)
     found = dict.fromkeys(map(_type_of, values))
-    return [kind for kind in found if kind in allowed or kind == "number" and "integer" in allowed]
+    return [kind for kind in found if kind in allowed]
 
 
 def listed(branch: Json) -> list[Any] | None:
