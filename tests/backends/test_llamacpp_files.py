@@ -148,11 +148,37 @@ def test_the_context_shrinks_to_fit_a_gpu_unless_it_was_asked_for(tmp_path):
     def plan(**options):
         placement = devices.Placement((FakeGpu("CUDA0", "CUDA", GIB),), layers=33, share=1)
         options = load_options(tmp_path, memory=64 * GIB, **options)
-        return Budget(options, placement, 2**17, 5 * GIB, Footprint(2**17, 0, True)).for_pages()
+        return Budget(options, placement, 2**17, 5 * GIB, Footprint(True, 2**17)).plan()
 
-    assert plan()[1].context == 2048
+    assert plan().size.context == 2048
     with pytest.raises(OutOfMemoryError, match="--device gpu@16"):
         plan(context=4096)
+
+
+@pytest.mark.parametrize(
+    ("footprint", "spare", "context", "planned"),
+    [
+        (Footprint(True, 2**17), 4, None, (16384, 64, True)),
+        (Footprint(True, 2**17), 4, 32768, (32768, 64, False)),
+        (Footprint(True, 2**17), 1, None, (8192, 64, False)),
+        (
+            Footprint(False, 2**16, window=1024, window_token_bytes=2**15),
+            32,
+            None,
+            (2**17, 16, True),
+        ),
+        (Footprint(False, 2**17, window=4096, window_token_bytes=2**17), 4, None, (8192, 16, True)),
+        (Footprint(False, 0, recurrent_bytes=2**26), 3, None, (2**17, 4, True)),
+    ],
+)
+def test_memory_goes_to_a_useful_context_first_and_then_to_speed(
+    tmp_path, footprint, spare, context, planned
+):
+    memory = (5 + spare) * GIB + 300 * 2**20
+    options = load_options(tmp_path, memory=memory, context=context)
+    plan = Budget(options, devices.Placement(), 2**17, 5 * GIB, footprint).plan()
+    assert (plan.size.context, plan.layout.slots, plan.layout.stows) == planned
+    assert plan.size.memory <= memory
 
 
 def test_a_server_answers_alike_together_alone_and_after_a_restart(tmp_path):
@@ -176,7 +202,8 @@ def test_a_server_answers_alike_together_alone_and_after_a_restart(tmp_path):
         import torch
 
         reply = references[model].generate(torch.tensor([tokens]), max_new_tokens=8)
-        return tokenizer.decode(reply[0, len(tokens) :].tolist())
+        added = reply[0, len(tokens) :].tolist()
+        return tokenizer.decode([token for token in added if token not in tokenizer.controls])
 
     tokenizer, _ = load_tokenizer(find_model(str(models / "llama.gguf")))
     arguments = "--models-dir", models, "--precision", "full", "--threads", 1

@@ -32,7 +32,6 @@ _CONFIGS = {
             "num_experts_per_tok": 1,
             "mamba_d_state": 8,
             "mamba_dt_rank": 4,
-            "use_mamba_kernels": False,
         },
     ),
 }

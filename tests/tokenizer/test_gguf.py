@@ -53,6 +53,7 @@ def test_the_card_and_every_token_equal_hugging_faces(ours, theirs):
 @settings(max_examples=300)
 @given(st.lists(FRAGMENTS).map("".join), st.booleans(), st.booleans())
 @example("", True, True)
+@example("=" * 2047 + "<|im_end|>", True, False)
 @example("a\0b , is n't", False, False)
 @example('{"key":[1,2]},' * 500, False, False)
 def test_texts_are_read_as_hugging_face_reads_them(ours, theirs, text, controls, framed):
@@ -128,6 +129,7 @@ def test_the_files_sampling_defaults_are_read(tmp_path):
         ({"tokenizer.ggml.tokens": ["a"] * 512}, "lists the token 'a' twice"),
         ({"tokenizer.ggml.tokens": None}, "holds no tokenizer"),
         ({"tokenizer.ggml.model": "none"}, "holds no tokenizer"),
+        ({"tokenizer.ggml.model": "llama"}, "no tokens for single bytes"),
         ({"tokenizer.ggml.pre": "later"}, "unknown pre-tokenizer type: 'later'"),
         ({"general.architecture": "llama9"}, "architecture 'llama9'"),
     ],

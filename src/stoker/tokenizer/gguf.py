@@ -26,7 +26,7 @@ _SAMPLING_KEYS = {
 }
 _BANNED = -100.0
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
-_LONGEST_WORD = 2048
+_LONGEST_WORD, _LONGEST_CONTROL = 2048, 64
 _WORD_KINDS = (r"[\W_]", r"[^\s!-/:-@\[-`{-~\u3001\u3002\uff0c]")
 _LONG_WORDS = [re.compile(f"(?<!{kind}){kind}{{{_LONGEST_WORD},}}") for kind in _WORD_KINDS]
 """llama.cpp splits text with C++'s recursive regular expressions, and a longer match overflows the
@@ -114,7 +114,9 @@ class GgufTokenizer:
         if self._splits and len(text) > _LONGEST_WORD:
             for pattern in _LONG_WORDS:
                 for word in pattern.finditer(text):
-                    yield from range(word.start() + _LONGEST_WORD, word.end(), _LONGEST_WORD)
+                    # Its last characters may be the first of a control token.
+                    end = word.end() - _LONGEST_CONTROL
+                    yield from range(word.start() + _LONGEST_WORD, end, _LONGEST_WORD)
 
     def _roles(self, file: Gguf) -> dict[str, int]:
         roles = {
@@ -150,7 +152,7 @@ class GgufTokenizer:
 
 
 def _require_vocabulary(file: Gguf) -> None:
-    """llama.cpp would abort the whole server over either of these."""
+    """llama.cpp would abort the whole server over any of these."""
     tokens = file.metadata.get(_TOKENS)
     if not tokens or file.metadata.get("tokenizer.ggml.model") in ("none", "no_vocab"):
         raise UnsupportedModelError(
@@ -161,6 +163,17 @@ def _require_vocabulary(file: Gguf) -> None:
             f"{file.parts[0]} lists the token {repeated[0].decode(errors='replace')!r} twice, "
             "which llama.cpp does not allow. Take another conversion of the model."
         )
+    if file.metadata.get("tokenizer.ggml.model") == "llama" and not _spells_every_byte(tokens):
+        raise UnsupportedModelError(
+            f"{file.parts[0]} has no tokens for single bytes, which llama.cpp needs for rare "
+            "characters. Serve the model's safetensors instead."
+        )
+
+
+def _spells_every_byte(tokens: Sequence[bytes]) -> bool:
+    known = set(tokens)
+    in_utf8 = [*range(0xC0), *range(0xC2, 0xF5)]
+    return all(b"<0x%02X>" % byte in known or bytes([byte]) in known for byte in in_utf8)
 
 
 def _templates(file: Gguf, added_bos: str | None) -> dict[str, str]:

@@ -9,10 +9,22 @@ from stoker.backends.llamacpp.context import Context, Kernels, Run
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    token_bytes: int
-    sequence_bytes: int
-    """On top of that: recurrent state, and a sliding window when it is full."""
     rewinds: bool
+    token_bytes: int
+    recurrent_bytes: int = 0
+    window: int = 0
+    window_token_bytes: int = 0
+    """On top of `token_bytes`, for each token that is still in the window."""
+
+    @property
+    def sequence_bytes(self) -> int:
+        """The most that a sequence takes beyond `token_bytes` for each token."""
+        return self.recurrent_bytes + self.window * self.window_token_bytes
+
+    def as_if_unforgetting(self) -> "Footprint":
+        """Another bound, and a closer one where sequences are short."""
+        token_bytes = self.token_bytes + self.window_token_bytes
+        return Footprint(self.rewinds, token_bytes, self.recurrent_bytes)
 
 
 def measure(kernels: Kernels) -> Footprint:
@@ -26,9 +38,14 @@ def measure(kernels: Kernels) -> Footprint:
     (whole, forgetful), (whole_after, forgetful_after) = sizes
     growth, model = whole_after - whole, kernels.model.pointer
     if llama_cpp.llama_model_is_recurrent(model):
-        return Footprint(0, whole, rewinds=False)
+        return Footprint(rewinds=False, token_bytes=0, recurrent_bytes=whole)
     if forgetful == whole:  # A cache with no such layers takes no notice of the flag.
-        return Footprint(growth, 0, rewinds=not llama_cpp.llama_model_is_hybrid(model))
+        return Footprint(rewinds=not llama_cpp.llama_model_is_hybrid(model), token_bytes=growth)
     window_growth = forgetful_after - forgetful
-    window_bytes = window_growth * llama_cpp.llama_model_n_swa(model)
-    return Footprint(growth - window_growth, forgetful + window_bytes, rewinds=False)
+    return Footprint(
+        rewinds=False,
+        token_bytes=growth - window_growth,
+        recurrent_bytes=forgetful - window_growth,
+        window=llama_cpp.llama_model_n_swa(model),
+        window_token_bytes=window_growth,
+    )

@@ -38,8 +38,8 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
     kernels = Kernels(model, options.threads, batch_tokens, exact=options.precision == "full")
     footprint = measure(kernels)
     logits_bytes = batch_tokens * model.vocabulary_size * 4
-    budget = Budget(options, placement, context, file.size + logits_bytes, footprint)
-    layout, size, sequences = budget.for_pages() if footprint.rewinds else budget.for_snapshots()
+    plan = Budget(options, placement, context, file.size + logits_bytes, footprint).plan()
+    layout, size = plan.layout, plan.size
     options.claim_memory(size.memory)
     if placement.gpus or _LONG_ROPE in file.tensors:
         # A GPU's memory may be gone later, and LongRoPE picks its frequencies by the cells' count.
@@ -48,7 +48,7 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
         context=size.context,
         vocabulary=model.vocabulary_size,
         capacity=size.capacity,
-        sequences=sequences,
+        sequences=plan.sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
         rewinds=footprint.rewinds,

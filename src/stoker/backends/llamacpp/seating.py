@@ -34,6 +34,7 @@ class Layout:
     """How many sequences can be seated at once."""
     first_cells: int
     most_cells: int
+    """Zero for a model with no attention."""
     stows: bool
     """Whether there is memory for state beside the context. If not, every handle gets a slot."""
 
