@@ -26,10 +26,20 @@ def models(models_dir):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, models_dir, models):
-    folder = tmp_path_factory.mktemp("server")
-    with Server(folder, "--models-dir", models_dir, "--threads", "1") as server:
-        yield server
+def servers(tmp_path_factory, models_dir, models):
+    """The last one is running. Workers are slow to start, so tests share it."""
+    servers = [start(tmp_path_factory.mktemp("server"), models_dir)]
+    yield servers
+    servers[-1].stop()
+
+
+@pytest.fixture
+def server(servers):
+    return servers[-1]
+
+
+def start(folder, models_dir):
+    return Server(folder, "--models-dir", models_dir, "--threads", "1")
 
 
 def greedy(model, prompt):
@@ -47,12 +57,16 @@ def greedy(model, prompt):
     return output.sequences[0, len(prompt) :].tolist(), pytest.approx(logprobs.tolist(), abs=1e-4)
 
 
-def chat(server, model, family, *texts):
+def chat(server, model, family, *texts, salt="turns"):
     """Checks a reply against transformers. Returns how many prompt tokens were cached."""
     turns = [{"role": ("user", "assistant")[at % 2], "content": t} for at, t in enumerate(texts)]
     request = {"model": family, "messages": [SYSTEM, *turns]}
     reply = server.openai.chat.completions.create(
-        **request, temperature=0, max_tokens=NEW_TOKENS, logprobs=True
+        **request,
+        temperature=0,
+        max_tokens=NEW_TOKENS,
+        logprobs=True,
+        extra_body={"cache_salt": salt},
     )
     _, logprobs = greedy(model, server.ask("/tokenize", **request)["tokens"])
     assert [each.logprob for each in reply.choices[0].logprobs.content] == logprobs
@@ -92,10 +106,10 @@ def test_recurrent_state_resumes_from_turn_boundaries(server, models, family):
     assert system <= chat(server, model, family, "Another conversation.") < first_turn
 
 
-def test_recurrent_state_resumes_from_disk_after_a_restart(tmp_path, models, models_dir):
-    arguments, model = (models_dir / "jamba", "--threads", "1"), models["jamba"]
-    with Server(tmp_path, *arguments) as server:
-        assert chat(server, model, "jamba", "Hello.") == 0
-    with Server(tmp_path, *arguments) as server:
-        first_turn = tokens_through(server, "jamba", SYSTEM, {"role": "user", "content": "Hello."})
-        assert chat(server, model, "jamba", "Hello.", "A reply.", "Go on.") == first_turn
+def test_recurrent_state_resumes_from_disk_after_a_restart(servers, server, models, models_dir):
+    first_turn = tokens_through(server, "jamba", SYSTEM, {"role": "user", "content": "Hello."})
+    assert chat(server, models["jamba"], "jamba", "Hello.", salt="restart") == 0
+    server.stop()
+    servers.append(start(server.folder, models_dir))
+    turns = "Hello.", "A reply.", "Go on."
+    assert chat(servers[-1], models["jamba"], "jamba", *turns, salt="restart") == first_turn
