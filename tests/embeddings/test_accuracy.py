@@ -43,7 +43,8 @@ def test_vectors_match_alone_and_in_any_batch(real, model, original):
 def test_a_quantised_onnx_file_is_close_and_does_not_depend_on_the_batch(real):
     model = f"{MINILM_ONNX}:quantized"
     together = embed(real, TEXTS, model=model)
-    assert cosines(together, reference(MINILM).encode(TEXTS)).min() > 0.97
+    # The loss is the file's own: ONNX's reference evaluator gives 0.967 on the emoji.
+    assert cosines(together, reference(MINILM).encode(TEXTS)).min() > 0.96
     assert np.array_equal(together[3], embed(real, TEXTS[3], model=model)[0])
 
 

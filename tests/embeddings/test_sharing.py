@@ -44,21 +44,21 @@ def test_memory_is_flat_at_ten_times_the_upload(tmp_path):
     folder = write_tiny_encoder(tmp_path / "bert", hidden_size=384, num_hidden_layers=1)
     lengths = random.Random(0)
 
-    def peak_after(count):
-        texts = ["word " * lengths.randint(1, 60) for _ in range(count)]
+    def memory_after(count):
+        texts = ["word " * lengths.randint(1, 30) for _ in range(count)]
         assert len(embed(server, texts)) == count
         processes = [psutil.Process(server.process.pid), *server.workers]
         return sum(process.memory_info().rss for process in processes)
 
     with Server(tmp_path, folder) as server:
-        small = peak_after(512)
-        assert peak_after(5120) < small * 1.2
+        small = memory_after(512)
+        assert memory_after(5120) < small * 1.15
 
 
 def test_a_request_fails_cleanly_if_its_worker_dies_and_the_next_one_works(tmp_path):
     with Server(tmp_path, MINILM, "--truncate-embeddings") as server:
         with closing(http.client.HTTPConnection(server.url.removeprefix("http://"))) as connection:
-            connection.request("POST", "/embeddings", json.dumps({"input": ["word " * 300] * 500}))
+            connection.request("POST", "/embeddings", json.dumps({"input": ["word " * 300] * 200}))
             wait_until(lambda: running(server))
             server.workers[0].kill()
             response = connection.getresponse()

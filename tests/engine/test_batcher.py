@@ -24,6 +24,10 @@ def texts_of(lengths, token=1):
     return [Text(np.full(length, token + at, np.int32)) for at, length in enumerate(lengths)]
 
 
+def completed(batcher):
+    return [rows.job for rows in batcher.step() if rows.last]
+
+
 arrivals = st.lists(st.integers(1, 300), min_size=1, max_size=30)
 actions = st.lists(st.one_of(arrivals, st.just("step"), st.integers(0, 20)), max_size=25)
 
@@ -34,8 +38,11 @@ def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tok
     batcher, waiting = Batcher(encoder), {}
 
     def step():
-        for job, vectors in batcher.step().items():
-            assert np.array_equal(vectors, Summing().encode(waiting.pop(job)))
+        for rows in batcher.step():
+            texts = [waiting[rows.job].pop(index) for index in rows.indices]
+            assert np.array_equal(rows.vectors, Summing().encode(texts))
+            if rows.last:
+                assert waiting.pop(rows.job) == {}
 
     for job, action in enumerate(actions):
         if action == "step":
@@ -44,8 +51,9 @@ def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tok
             batcher.cancel(action)
             waiting.pop(action, None)
         else:
-            waiting[job] = texts_of(action, token=100 * job)
-            batcher.submit(job, waiting[job])
+            texts = texts_of(action, token=100 * job)
+            waiting[job] = dict(enumerate(texts))
+            batcher.submit(job, texts)
     while not batcher.idle:
         step()
     assert not waiting
@@ -70,7 +78,7 @@ def test_a_query_is_answered_in_the_next_step_of_an_upload():
     batcher.submit(0, texts_of([200] * 100))
     batcher.step()
     batcher.submit(1, texts_of([7]))
-    assert list(batcher.step()) == [1]
+    assert completed(batcher) == [1]
 
 
 def test_a_stream_of_queries_does_not_starve_an_upload():
@@ -79,7 +87,7 @@ def test_a_stream_of_queries_does_not_starve_an_upload():
     finished = []
     for query in range(1, 30):
         batcher.submit(query, texts_of([7]))
-        finished += batcher.step()
+        finished += completed(batcher)
     assert 0 in finished
 
 
@@ -87,4 +95,4 @@ def test_queries_of_different_clients_share_a_batch():
     batcher = Batcher(Summing())
     for job, length in enumerate([12, 10, 200, 9]):
         batcher.submit(job, texts_of([length]))
-    assert list(batcher.step()) == [0, 1, 3]
+    assert completed(batcher) == [0, 1, 3]

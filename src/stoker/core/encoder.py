@@ -19,6 +19,16 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True)
+class Rows:
+    """What one batch added to a job's vectors. They leave the worker as soon as they are made."""
+
+    job: int
+    indices: list[int]
+    vectors: Vectors
+    last: bool
+
+
+@dataclass(frozen=True, slots=True)
 class EncoderLimits:
     context: int
     """The longest text."""

@@ -9,9 +9,7 @@ Invariants:
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-import numpy as np
-
-from stoker.core.encoder import Encoder, Text, Vectors
+from stoker.core.encoder import Encoder, Rows, Text
 from stoker.core.jobs import EngineStats
 
 _MOST_PADDING = 0.1
@@ -20,9 +18,8 @@ _FREE_PADDING = 8
 
 
 class _Job:
-    def __init__(self, texts: Sequence[Text], width: int) -> None:
+    def __init__(self, texts: Sequence[Text]) -> None:
         self.texts = texts
-        self.vectors: Vectors = np.empty((len(texts), width), np.float32)
         self.waiting = sorted(range(len(texts)), key=self.length)
 
     def length(self, index: int) -> int:
@@ -51,33 +48,38 @@ class Batcher:
         return EngineStats(running=len(self._jobs))
 
     def submit(self, job_id: int, texts: Sequence[Text]) -> None:
-        self._jobs[job_id] = _Job(texts, self._encoder.limits.width)
+        self._jobs[job_id] = _Job(texts)
 
     def cancel(self, job_id: int) -> None:
         self._jobs.pop(job_id, None)
 
-    def step(self) -> dict[int, Vectors]:
-        """Runs one batch, and returns the vectors of each job that it completed."""
+    def step(self) -> list[Rows]:
+        """Runs one batch."""
         if self.idle:
-            return {}
+            return []
         batch = self._plan()
-        vectors = self._encoder.encode([job.texts[index] for job, index in batch])
-        for (job, index), vector in zip(batch, vectors, strict=True):
-            job.vectors[index] = vector
-        done = [job_id for job_id, job in self._jobs.items() if not job.waiting]
-        return {job_id: self._jobs.pop(job_id).vectors for job_id in done}
+        texts = [self._jobs[job].texts[index] for job in batch for index in batch[job]]
+        vectors = self._encoder.encode(texts)
+        results = []
+        for job, indices in batch.items():
+            own, vectors = vectors[: len(indices)].copy(), vectors[len(indices) :]
+            results.append(Rows(job, indices, own, last=not self._jobs[job].waiting))
+            if results[-1].last:
+                del self._jobs[job]
+        return results
 
-    def _plan(self) -> list[tuple[_Job, int]]:
+    def _plan(self) -> dict[int, list[int]]:
+        """Which texts of which jobs."""
         if self._leader in self._jobs:
             self._jobs[self._leader] = self._jobs.pop(self._leader)
         self._leader, leader = next(iter(self._jobs.items()))
         longest = leader.length(leader.waiting[-1])
         shortest = longest - max(longest * _MOST_PADDING, _FREE_PADDING)
         limits = self._encoder.limits
-        size = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
-        batch: list[tuple[_Job, int]] = []
-        for job in self._jobs.values():
-            batch += [(job, index) for index in job.take(shortest, longest, size - len(batch))]
-            if len(batch) == size:
-                break
+        places = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
+        batch = {}
+        for job_id, job in self._jobs.items():
+            if places and (indices := job.take(shortest, longest, places)):
+                batch[job_id] = indices
+                places -= len(indices)
         return batch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from stoker.core.backend import Limits
-from stoker.core.encoder import EncoderLimits, Text, Vectors
+from stoker.core.encoder import EncoderLimits, Rows, Text
 from stoker.core.errors import StokerError
 from stoker.core.jobs import EngineStats, Job, Update
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
@@ -82,7 +82,7 @@ class Stepped:
 
 @dataclass(frozen=True, slots=True)
 class Encoded:
-    finished: dict[int, Vectors]
+    rows: list[Rows]
     stats: EngineStats
 
 

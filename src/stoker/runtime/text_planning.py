@@ -66,7 +66,8 @@ class TextPlanner:
             vectors = np.exp(-np.logaddexp(0, -vectors)) if self._card.sigmoid else vectors
         elif request.dimensions or self._card.normalised:
             vectors = vectors[:, : request.dimensions]
-            vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+            lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+            vectors /= np.maximum(lengths, 1e-12)[:, np.newaxis]
         tokens = sum(len(text.tokens) for text in order.texts)
         return Encoding(model, vectors, tokens, order.ignored)
 

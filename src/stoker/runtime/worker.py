@@ -14,8 +14,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from stoker.core.backend import Limits
-from stoker.core.encoder import EncoderLimits, Text, Vectors
+from stoker.core.encoder import EncoderLimits, Rows, Text, Vectors
 from stoker.core.errors import ModelError, StokerError, WorkerLostError
 from stoker.core.jobs import EngineStats, Job, Update
 from stoker.runtime.messages import (
@@ -123,17 +125,20 @@ class Worker:
 
     async def encode(self, texts: list[Text]) -> Vectors:
         """Cancelling it drops the texts that have not been computed."""
+        assert isinstance(self.limits, EncoderLimits)
+        vectors = np.empty((len(texts), self.limits.width), np.float32)
         job = next(self._encoding_ids)
-        inbox: asyncio.Queue[Vectors | StokerError] = asyncio.Queue()
+        inbox: asyncio.Queue[Rows | StokerError] = asyncio.Queue()
         self._open([job], inbox)
         try:
             self._send(Encode(job, texts))
-            result = await inbox.get()
+            while isinstance(news := await inbox.get(), Rows):
+                vectors[news.indices] = news.vectors
+                if news.last:
+                    return vectors
+            raise news
         finally:
             self._cancel([job])
-        if isinstance(result, StokerError):
-            raise result
-        return result
 
     async def pause(self) -> None:
         if self._paused is None:
@@ -221,14 +226,14 @@ class Worker:
                 self.stats = stats
                 for update in updates:
                     self._deliver(update.job, update, last=update.outcome is not None)
-            case Encoded(finished, stats):
+            case Encoded(results, stats):
                 self.stats = stats
-                for job, vectors in finished.items():
-                    self._deliver(job, vectors, last=True)
+                for rows in results:
+                    self._deliver(rows.job, rows, last=rows.last)
             case Refused(job, error):
                 self._deliver(job, error, last=True)
 
-    def _deliver(self, job: int, news: Update | Vectors | StokerError, *, last: bool) -> None:
+    def _deliver(self, job: int, news: Update | Rows | StokerError, *, last: bool) -> None:
         if inbox := self._inboxes.get(job):
             inbox.put_nowait(news)
             if last:

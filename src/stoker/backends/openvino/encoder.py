@@ -63,7 +63,10 @@ class OpenVinoEncoder:
         self._types = {_name(each): each.element_type.to_dtype() for each in compiled.inputs}
         self._context = context
         self._step = 1 if alone else _LENGTH_STEP
-        width = self.encode([Text(np.zeros(2, np.int32))]).shape[1]
+        # A full batch, so that buffers take their size now and need not grow step by step.
+        length = min(context, batch_tokens)
+        count = 1 if alone else batch_tokens // length
+        width = self.encode([Text(np.zeros(length, np.int32))] * count).shape[1]
         self.limits = EncoderLimits(
             context, width, batch_tokens, 1 if alone else batch_tokens, memory
         )
