@@ -5,7 +5,7 @@ from pathlib import Path
 import openvino as ov
 
 from stoker.backends.openvino.devices import choose_device, reason_of
-from stoker.backends.openvino.launch import Blueprint, launch
+from stoker.backends.openvino.launch import WEIGHT_COPIES, Blueprint, launch
 from stoker.backends.openvino.rewiring import EXPORTED_INPUTS, paged_graph, plain_graph
 from stoker.backends.openvino.rotary import rope_type
 from stoker.backends.sizing import CacheSize, size_cache
@@ -34,7 +34,7 @@ def load_exported(folder: Path, options: LoadOptions) -> Backend:
     _require_stateful_decoder(graph, xml)
 
     def size(token_bytes: int) -> CacheSize:
-        weight_bytes = weights.stat().st_size
+        weight_bytes = weights.stat().st_size * WEIGHT_COPIES
         return size_cache(
             options, model_context=context, weight_bytes=weight_bytes, token_bytes=token_bytes
         )

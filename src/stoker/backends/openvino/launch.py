@@ -17,6 +17,12 @@ from stoker.core.models import LoadOptions
 
 log = logging.getLogger(__name__)
 
+WEIGHT_COPIES = 2
+"""OpenVINO keeps a quantised matrix in two layouts, one for a few tokens at once and one for many.
+
+Floats take as much: 16 bits are widened to 32, and 32 are held beside their source.
+"""
+_MANY_TOKENS = 16
 _STATE_VERSION = 1
 # Other devices default to float16, in which some models overflow.
 _OFF_CPU: dict[str, str | int] = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -85,8 +91,9 @@ def _compile(
 
 
 def _warmed(backend: Backend) -> Backend:
-    """The first forward repacks the weights, and is where a missing kernel may first show."""
-    handle = backend.create()
-    backend.forward([Chunk(handle, [0], rows=1)])
-    backend.free(handle)
+    """The first forwards repack the weights, and are where a missing kernel may first show."""
+    for count in (1, min(_MANY_TOKENS, backend.limits.context, backend.limits.batch_tokens)):
+        handle = backend.create()
+        backend.forward([Chunk(handle, [0] * count, rows=count)])
+        backend.free(handle)
     return backend

@@ -8,7 +8,7 @@ from stoker.backends.openvino.architectures import describe
 from stoker.backends.openvino.checkpoint import Checkpoint
 from stoker.backends.openvino.devices import choose_device
 from stoker.backends.openvino.graph import build_graph
-from stoker.backends.openvino.launch import Blueprint, launch
+from stoker.backends.openvino.launch import WEIGHT_COPIES, Blueprint, launch
 from stoker.backends.openvino.paged_attention import PagedAttention
 from stoker.backends.openvino.plain_attention import PlainAttention
 from stoker.backends.openvino.weights import FORMAT_VERSION, Weights
@@ -22,7 +22,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     architecture = describe(read_json(folder / "config.json"), options.context)
     device = choose_device(options.device)
     checkpoint = Checkpoint(folder)
-    weight_bytes = checkpoint.parameters * (1 if options.precision == "int8" else 8)
+    weight_bytes = checkpoint.parameters * (1 if options.precision == "int8" else 4) * WEIGHT_COPIES
 
     def size(token_bytes: int) -> CacheSize:
         return size_cache(
