@@ -85,6 +85,18 @@ def test_without_the_extra_the_command_that_installs_it_is_given(path, monkeypat
         load_backend(source, load_options(path.parent))
 
 
+def test_another_version_or_a_build_that_does_not_start_is_named(path, monkeypatch):
+    source = find_model(str(path))
+    monkeypatch.setattr("llama_cpp.__version__", "0.2.90")
+    with pytest.raises(ModelError, match=r"0\.2\.90 is not the version.*pip install"):
+        load_tokenizer(source)
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(path.parent))
+    for module in ("llama_cpp", "llama_cpp.llama_cpp"):
+        monkeypatch.delitem(sys.modules, module)
+    with pytest.raises(ModelError, match="does not start: Shared library"):
+        load_tokenizer(source)
+
+
 def test_llama_cpp_speaks_only_at_debug_level(path, capfd, caplog):
     with caplog.at_level(logging.DEBUG, "stoker"):
         alone(load(path, device="cpu", mlock=True), [1, 2])

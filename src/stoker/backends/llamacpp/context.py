@@ -141,13 +141,14 @@ class _Batch:
         self._slots = np.arange(slots, dtype=np.int32)
         self._first_slot = self._slots.ctypes.data
         self.structure = llama_cpp.llama_batch()
-        for name, array in {
+        arrays: dict[str, NDArray[Any]] = {
             "token": self._tokens,
             "pos": self._positions,
             "logits": self._wanted,
             "n_seq_id": self._slot_counts,
             "seq_id": self._slot_pointers,
-        }.items():
+        }
+        for name, array in arrays.items():
             setattr(self.structure, name, array.ctypes.data_as(type(getattr(self.structure, name))))
 
     def fill(self, runs: Iterable[Run]) -> int:
