@@ -29,20 +29,24 @@ def _demoted(message: Message) -> Message:
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Joins turns of one role, and sees that a user speaks first, and never after a tool."""
+    """Joins turns of one role, and sees that a user speaks first, and only after an answer."""
     turns: list[Message] = []
     for message in messages:
         if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
             content = "\n\n".join(filter(None, (turns[-1].content, message.content)))
             turns[-1] = replace(message, content=content)
         else:
-            if turns and (turns[-1].role, message.role) == ("tool", "user"):
+            if turns and message.role == "user" and _awaits_answer(turns[-1]):
                 turns.append(Message("assistant"))
             turns.append(message)
     first = 1 if turns[0].role == "system" else 0
     if first == len(turns) or turns[first].role != "user":
         turns.insert(first, Message("user"))
     return turns
+
+
+def _awaits_answer(message: Message) -> bool:
+    return message.role == "tool" or bool(message.tool_calls)
 
 
 REPAIRS: tuple[Repair, ...] = (_as_sent, _system_only_first, _no_system)

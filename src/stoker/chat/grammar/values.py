@@ -86,7 +86,7 @@ class Schemas:
                 shared = one[key].keys() & other[key].keys()
                 twice = {name: {"allOf": [one[key][name], other[key][name]]} for name in shared}
                 both[key] = one[key] | other[key] | twice
-            elif key == "type" and (common := [t for t in types(one) if t in types(other)]):
+            elif key == "type" and (common := _common_types(one, other)):
                 both[key] = common
             elif one[key] != other[key]:
                 self.unenforced.append(keyword)
@@ -101,6 +101,13 @@ def types(branch: Json) -> list[str]:
     allowed += ["number"] * ("integer" in allowed)
     found = dict.fromkeys(map(_type_of, values))
     return [kind for kind in found if kind in allowed]
+
+
+def _common_types(one: Json, other: Json) -> list[str]:
+    ours, theirs = (
+        [*kinds, "integer"] if "number" in kinds else kinds for kinds in (types(one), types(other))
+    )
+    return [kind for kind in dict.fromkeys(ours) if kind in theirs]
 
 
 def listed(branch: Json) -> list[Any] | None:
@@ -170,6 +177,9 @@ class ValueGrammar(ABC):
             raise GrammarError("a part of it allows no value")
         return either(*options)
 
+    def _possible(self, schema: Any) -> bool:
+        return any(map(types, self.schemas.branches(schema)))
+
     def _typed(self, branch: Json, kind: str) -> str:
         if kind == "string":
             return self.string(branch)
@@ -230,12 +240,12 @@ class ValueGrammar(ABC):
         keys = sorted(known, key=str.lower) if self.sorts_keys else list(known)
         comma = literal(self.comma) if self.comma else ""
         opening = following = '""'  # The members from here on, as the first or after another.
-        if others is not False:
+        if self._possible(others):
             taken = f" & ~{either(*map(literal, keys))}" if keys else ""
             extra = self.member(Key(None, self.lark.terminal(_FREE_KEY + taken)), others, top=top)
             following = self.lark.rule(f"({comma} {extra})*")
             opening = self.lark.rule(f"({extra} {following})?")
-        for key in reversed([key for key in keys if known[key] is not False]):
+        for key in reversed([key for key in keys if key in required or self._possible(known[key])]):
             member = self.lark.rule(self.member(Key(key, literal(key)), known[key], top=top))
             if key in required:
                 opening = self.lark.rule(f"{member} {following}")

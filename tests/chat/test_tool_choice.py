@@ -1,0 +1,72 @@
+import pytest
+
+from tests.chat.rig import calls_in, rig_for, tool
+
+TOOLS = [tool("now"), tool("here")]
+NOW, HERE = (
+    f'<tool_call>\n{{"name": "{name}", "arguments": {{}}}}\n</tool_call>'
+    for name in ("now", "here")
+)
+REPLIES = {
+    "text": "It is late.",
+    "now": NOW,
+    "here": HERE,
+    "both": f"{NOW}\n{HERE}",
+    "mixed": f"Well.\n{NOW}",
+}
+ONLY_NOW = [{"type": "function", "function": {"name": "now"}}]
+
+
+def allowing(mode):
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": ONLY_NOW}}
+
+
+@pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])
+@pytest.mark.parametrize(
+    ("body", "allowed"),
+    [
+        ({}, "text now here both mixed"),
+        ({"parallel_tool_calls": False}, "text now here mixed"),
+        ({"tool_choice": "none"}, "text"),
+        ({"tool_choice": "required"}, "now here both"),
+        ({"tool_choice": ONLY_NOW[0]}, "now"),
+        ({"tool_choice": allowing("auto")}, "text now mixed"),
+        ({"tool_choice": allowing("required")}, "now"),
+    ],
+)
+def test_each_choice_allows_just_what_it_says(special, body, allowed):
+    rig = rig_for("Qwen2.5", special)
+    accepted = [name for name, reply in REPLIES.items() if rig.accepts(reply, tools=TOOLS, **body)]
+    assert accepted == allowed.split()
+
+
+@pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("Llama-3.2", '<|python_tag|>{"name": "say", "parameters": {"text": "it\'s\\n"}}'),
+        ("Llama-3.2", '{"type": "function", "name": "say", "parameters": {"text": "it\'s\\n"}}'),
+        ("Nemo", '[TOOL_CALLS][{"name": "say", "arguments": {"text": "it\'s\\n"}}]'),
+        ("LFM2.5", '<|tool_call_start|>[say(text="it\'s\\n")]<|tool_call_end|>'),
+        ("LFM2.5", "<|tool_call_start|>[say(text='it\\'s\\n')]<|tool_call_end|>"),
+        ("gemma-4", '<|tool_call>call:say{text:<|"|>it\'s\n<|"|>}<tool_call|><|tool_response>'),
+    ],
+)
+def test_models_also_write_calls_that_their_templates_would_not(name, reply, special):
+    rig, tools = rig_for(name, special), [tool("say", properties={"text": {"type": "string"}})]
+    assert rig.accepts(reply, tools=tools)
+    choice = rig.parse(reply, tools=tools)
+    assert (calls_in(choice), choice.joined("text")) == ([("say", {"text": "it's\n"})], "")
+
+
+def test_a_marker_inside_a_formatted_answer_is_part_of_it():
+    answer = '{"how": "write <tool_call>"}'
+    body = {"tools": TOOLS, "response_format": {"type": "json_object"}}
+    rig = rig_for("Qwen2.5", False)
+    assert rig.accepts(answer, **body)
+    assert rig.parse(answer, **body).joined("text") == answer
+
+
+def test_a_call_that_a_stop_string_cuts_off_is_not_offered_as_whole():
+    choice = rig_for("Qwen2.5").parse(NOW.partition("}")[0], tools=TOOLS)
+    assert choice.reason == "stop"
