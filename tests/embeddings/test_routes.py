@@ -100,7 +100,7 @@ def test_rerank_takes_the_shapes_of_cohere_and_jina(real):
     reply = real.ask("/api/v1/rerank", **body, top_n=2, return_documents=True)
     assert reply["model"] == MARCO
     assert [each["document"]["text"] for each in reply["results"]] == DOCUMENTS[1:]
-    bare = real.ask("/v1/rerank", **body, top_n=99)["results"]
+    bare = real.ask("/v2/rerank", **body, top_n=99)["results"]
     assert [sorted(each) for each in bare] == [["index", "relevance_score"]] * 3
 
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from stoker.catalog.listing import list_folder
 from tests.support.encoders import embed
 from tests.support.server import Server
 
@@ -128,3 +129,15 @@ def test_any_name_goes_to_the_stand_in_of_the_right_kind(tmp_path, tiny_folder, 
         assert server.post("/v1/embeddings", model="tiny", input="a").status_code == 400
         assert server.post("/v1/rerank", model="x", query="a", documents=["a"]).status_code == 404
         assert names(server) == {"tiny", "bert"}
+
+
+def test_models_filed_by_publisher_are_found_and_equal_names_kept_apart(
+    tmp_path, tiny_folder, gguf_file
+):
+    ggufs = ("a.gguf", "one/only/q.gguf", "one/many/b-Q4_0.gguf", "one/many/b-Q8_0.gguf")
+    places = dict.fromkeys(ggufs, gguf_file) | dict.fromkeys(("one/llm", "two/llm"), tiny_folder)
+    for place, model in (places | {"one/many/mmproj.gguf": gguf_file}).items():
+        (tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / place).symlink_to(model)
+    found = {source.id for source in list_folder(tmp_path).values()}
+    assert found == {"a", "only", "b-Q4_0", "b-Q8_0", "llm", "two/llm/"}

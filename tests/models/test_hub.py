@@ -91,6 +91,15 @@ def test_a_broken_download_is_explained_is_never_served_and_is_mended_by_pulling
     assert weights.read_bytes() == (tiny_folder / "model.safetensors").read_bytes()
 
 
+def test_a_language_model_as_onnx_is_refused_before_its_weights_are_fetched(
+    hub, tmp_path, tiny_folder
+):
+    folder = publish(hub, tmp_path, "owner/tiny", tiny_folder, "onnx/model.onnx")
+    (folder / "model.safetensors").unlink()
+    assert "a language model as ONNX" in stoker(hub, tmp_path, "pull", "owner/tiny").stderr
+    assert "onnx/model.onnx" not in hub.downloads
+
+
 def test_an_unknown_repository_is_one_line(hub, tmp_path):
     [line] = stoker(hub, tmp_path, "pull", "owner/nothing").stderr.splitlines()
     assert "there is no such model. Check the spelling" in line

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from stoker.core.models import Format, ModelSource
 from stoker.core.requests import Json
 
 _GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
+_DEEPEST_MODEL = 2
+"""As in publisher/repository, which is how LM Studio and many people file their models."""
 _MARKS_OF_A_MODEL = ("config.json", "*.safetensors", "openvino_model.*", "*.onnx", "pytorch_model*")
 
 
@@ -54,17 +57,18 @@ def plain_onnx(names: Iterable[str]) -> str | None:
     return plain[0] if plain else files[0] if len(files) == 1 else None
 
 
-def entries(folder: Path) -> Iterator[tuple[str, Path]]:
+def entries(folder: Path, depth: int = _DEEPEST_MODEL) -> Iterator[tuple[str, Path]]:
     """The id and path of all that looks like a model, also in folders that only group models."""
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     yield from _gguf_files(folder).items()
-    for path in paths:
-        if path.is_dir():
-            ggufs = _gguf_files(path)
-            if _holds_one_model(path) or len(ggufs) == 1:
+    for path in paths if depth else ():
+        with suppress(OSError):  # Such as a disk's lost+found, which only root may read.
+            if not path.is_dir():
+                continue
+            if _holds_one_model(path) or len(_gguf_files(path)) == 1:
                 yield path.name, path
             else:
-                yield from ggufs.items()
+                yield from entries(path, depth - 1)
 
 
 @lru_cache(maxsize=1024)

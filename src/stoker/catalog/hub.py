@@ -23,7 +23,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from stoker.catalog import hub_files
 from stoker.catalog.folders import inspect
-from stoker.catalog.tasks import needs_export
+from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.files import read_json
 from stoker.core.models import ModelSource
@@ -36,7 +36,7 @@ _Getter: TypeAlias = Callable[[list[str]], Path]
 
 def fetch(repository: str, variant: str | None = None, *, background: bool = False) -> Path:
     """A model that is already here is used as it is, with no request to the hub."""
-    here = downloaded(repository, variant)
+    here = _downloaded(repository, variant)
     if here and _is_whole(repository, here):
         return here.path
     get = partial(_get_quietly if background else _get, repository)
@@ -49,7 +49,13 @@ def fetch(repository: str, variant: str | None = None, *, background: bool = Fal
         raise NoSuchModelError(f"Cannot download {repository}: {_explain(error)}") from None
 
 
-def downloaded(repository: str, variant: str | None = None) -> ModelSource | None:
+def is_here(repository: str) -> bool:
+    """Whether `fetch` would return at once."""
+    here = _downloaded(repository, None)
+    return here is not None and _is_whole(repository, here)
+
+
+def _downloaded(repository: str, variant: str | None) -> ModelSource | None:
     if (path := _snapshot(repository)) is None:
         return None
     with suppress(ModelError):
@@ -113,8 +119,21 @@ def _download(repository: str, variant: str | None, get: _Getter) -> Path:
         return get(parts) / parts[0]
     log.info("Downloading %s", repository)
     folder = _get_descriptions(repository, files, get)
-    prefer_onnx = needs_export(folder, read_json(folder / "config.json"))
-    return get(hub_files.weights(files, prefer_onnx=prefer_onnx))
+    return get(_runnable_weights(repository, files, folder))
+
+
+def _runnable_weights(repository: str, files: list[str], folder: Path) -> list[str]:
+    config = read_json(folder / "config.json")
+    generates = task_of(folder, config) == "generation"
+    bare = any(file.startswith("model") and file.endswith(".safetensors") for file in files)
+    prefer_onnx = needs_export(folder, config) or not (generates or bare)
+    weights = hub_files.weights(files, prefer_onnx=prefer_onnx)
+    if generates and weights[0].endswith(".onnx"):
+        raise NoSuchModelError(
+            f"{repository} holds a language model as ONNX, which serves only embeddings and "
+            "reranking. Name the original repository, or a GGUF conversion."
+        )
+    return weights
 
 
 def _get_descriptions(repository: str, files: list[str], get: _Getter) -> Path:

@@ -62,7 +62,7 @@ def create_pool(settings: Settings) -> Pool:
 
 def _find_meanwhile(name: str, found: Listing) -> Companion:
     """Adds the model, or the reason that it cannot be had, to `found`."""
-    from stoker.catalog.hub import downloaded
+    from stoker.catalog.hub import is_here
 
     done: Future[None] = Future()
     done.set_running_or_notify_cancel()
@@ -75,7 +75,7 @@ def _find_meanwhile(name: str, found: Listing) -> Companion:
         finally:
             done.set_result(None)
 
-    if downloaded(name):
+    if is_here(name):
         find()
     else:
         threading.Thread(target=find, daemon=True).start()

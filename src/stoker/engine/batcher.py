@@ -13,7 +13,7 @@ from stoker.core.encoder import Encoder, Rows, Text
 from stoker.core.jobs import EngineStats
 
 _MOST_PADDING = 0.1
-_FREE_PADDING = 8
+_FREE_PADDING = 16
 """This many tokens cost less than another call would."""
 
 

@@ -32,6 +32,8 @@ def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
         for routes in (generate, responses, messages, embeddings, models):
             app.include_router(routes.router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
+    # Where Cohere's current client asks.
+    app.add_api_route("/v2/rerank", embeddings.rerank, methods=["POST"], include_in_schema=False)
     app.add_middleware(RequestLog)
     handle_errors(app)
     describe_bodies(app)

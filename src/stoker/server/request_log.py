@@ -84,7 +84,8 @@ def _facts(record: Record) -> Iterator[str]:
         )
         reuse = f"{usage.cached_tokens} reused{diverged}"
         yield f"prompt {usage.prompt_tokens} tokens ({reuse}) in {timings.prompt_seconds:.2f} s"
-        yield f"reply {usage.completion_tokens} tokens in {timings.generation_seconds:.2f} s"
+        if usage.completion_tokens:
+            yield f"reply {usage.completion_tokens} tokens in {timings.generation_seconds:.2f} s"
         if timings.drafted_tokens:
             yield f"{timings.accepted_tokens} of {timings.drafted_tokens} drafts accepted"
     elif record.error:
