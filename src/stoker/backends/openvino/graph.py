@@ -9,11 +9,13 @@ import openvino.opset14 as op
 from numpy.typing import NDArray
 
 from stoker.backends.openvino.architectures import Architecture
+from stoker.backends.openvino.products import Matrix, Node, Products
 from stoker.backends.openvino.rotary import Rotary
 from stoker.core.errors import ModelError, UnsupportedModelError
 
-Node = Any
-"""An OpenVINO node or one of its outputs."""
+__all__ = ["Attention", "Node", "build_graph", "parameter"]
+
+Tensors = Mapping[str, NDArray[Any]]
 
 
 def parameter(name: str, shape: list[int], kind: ov.Type) -> Node:
@@ -33,18 +35,19 @@ class Attention(Protocol):
 
 
 def build_graph(
-    architecture: Architecture, tensors: Mapping[str, NDArray[Any]], attention: Attention
+    architecture: Architecture, tensors: Tensors, products: Products, attention: Attention
 ) -> ov.Model:
     """Takes `input_ids`, `position_ids` and `rows`, the tokens whose logits it returns."""
-    return _Decoder(architecture, tensors, attention).build()
+    return _Decoder(architecture, tensors, products, attention).build()
 
 
 class _Decoder:
     def __init__(
-        self, architecture: Architecture, tensors: Mapping[str, NDArray[Any]], attention: Attention
+        self, architecture: Architecture, tensors: Tensors, products: Products, attention: Attention
     ) -> None:
         self._shape = architecture
         self._tensors = tensors
+        self._products = products
         self._attention = attention
         self._used: set[str] = set()
         self._tokens = parameter("input_ids", [-1], ov.Type.i32)
@@ -55,11 +58,11 @@ class _Decoder:
     def build(self) -> ov.Model:
         shape = self._shape
         embedding = self._matrix("model.embed_tokens")
-        x = _scaled(op.gather(embedding, self._tokens, 0), shape.embedding_scale)
+        x = _scaled(self._products.look_up(self._tokens, embedding), shape.embedding_scale)
         for index in range(len(shape.layers)):
             x = self._layer(x, index)
         head = embedding if shape.tied_head else self._matrix("lm_head")
-        logits = op.matmul(self._norm(x, "model.norm"), head, False, True)
+        logits = self._products.multiply(self._norm(x, "model.norm"), head)
         self._refuse_unused_tensors()
         inputs = [self._tokens, self._positions, self._rows, *self._attention.inputs]
         return ov.Model([_scaled(logits, shape.logit_scale), *self._attention.outputs], inputs)
@@ -133,16 +136,14 @@ class _Decoder:
         return op.multiply(op.multiply(x, op.divide(np.float32(1), root)), gain)
 
     def _linear(self, x: Node, name: str) -> Node:
-        product = op.matmul(x, self._matrix(name), False, True)
+        product = self._products.multiply(x, self._matrix(name))
         if f"{name}.bias" in self._tensors:
             return op.add(product, self._tensor(f"{name}.bias"))
         return product
 
-    def _matrix(self, name: str) -> Node:
-        matrix = op.constant(self._tensor(f"{name}.weight"), shared_memory=True)
-        if f"{name}.scale" in self._tensors:
-            return op.multiply(op.convert(matrix, "f32"), self._tensor(f"{name}.scale"))
-        return matrix
+    def _matrix(self, name: str) -> Matrix:
+        scales = self._tensor(f"{name}.scale") if f"{name}.scale" in self._tensors else None
+        return Matrix(self._tensor(f"{name}.weight"), scales)
 
     def _tensor(self, name: str) -> NDArray[Any]:
         if name not in self._tensors:

@@ -7,7 +7,9 @@ all of that. The format's version is in the folder's name.
 import json
 import math
 import mmap
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +18,7 @@ import xxhash
 from numpy.typing import NDArray
 
 _ALIGNMENT = 64
+_RELEASE_SECONDS = 0.02
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
 
 
@@ -48,17 +51,32 @@ class TensorFile:
             # OpenVINO shares only writable arrays. It never writes, so nothing is really copied.
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         body = memoryview(self._map)[:-_CHECKSUM_BYTES]
-        if xxhash.xxh3_128_digest(body) != self._map[-_CHECKSUM_BYTES:]:
-            raise DamagedFileError(path)
+        with self.releasing():
+            if xxhash.xxh3_128_digest(body) != self._map[-_CHECKSUM_BYTES:]:
+                raise DamagedFileError(path)
         length = int.from_bytes(body[-_LENGTH_BYTES:], "little")
         index = json.loads(bytes(body[-_LENGTH_BYTES - length : -_LENGTH_BYTES]))
         self.tensors: dict[str, NDArray[Any]] = {
             name: np.frombuffer(self._map, kind, math.prod(shape), offset).reshape(shape)
             for name, (offset, kind, shape) in index.items()
         }
-        self.release()
 
-    def release(self) -> None:
-        """Gives back the pages read so far. Any that is needed again is read again."""
+    @contextmanager
+    def releasing(self) -> Iterator[None]:
+        """Keeps giving back the pages read so far. Any that is needed again is read again."""
+        done = threading.Event()
+
+        def keep_releasing() -> None:
+            while not done.wait(_RELEASE_SECONDS):
+                self._release()
+
+        threading.Thread(target=keep_releasing, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            self._release()
+
+    def _release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)

@@ -2,41 +2,50 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.backends.openvino import rotated
 from stoker.backends.openvino.checkpoint import Checkpoint
+from stoker.backends.openvino.products import DirectProducts, Products
 from stoker.backends.openvino.tensor_file import DamagedFileError, TensorFile, write_tensors
 from stoker.core.files import atomic_write, remove_abandoned
-from stoker.core.models import WEIGHTS_FOLDER, LoadOptions, Precision
+from stoker.core.models import WEIGHTS_FOLDER
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _ROWS_AT_ONCE = 512
 
+Encoding = Literal["full", "int8", "rotated"]
+
 
 class Weights:
     """Tensors by name. An int8 matrix `x.weight` comes with `x.scale`, one for each row."""
 
-    def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
-        self._file = _cached(checkpoint, options.cache_dir) if options.precision == "int8" else None
+    def __init__(self, checkpoint: Checkpoint, encoding: Encoding, cache_dir: Path) -> None:
+        self._encoding = encoding
+        self._file = None if encoding == "full" else _cached(checkpoint, encoding, cache_dir)
         self.tensors: Mapping[str, NDArray[Any]] = (
-            self._file.tensors if self._file else dict(_convert(checkpoint, options.precision))
+            self._file.tensors if self._file else dict(_convert(checkpoint, encoding))
         )
 
-    def release(self) -> None:
+    def products(self) -> Products:
+        return rotated.RotatedProducts() if self._encoding == "rotated" else DirectProducts()
+
+    def passing_through(self) -> AbstractContextManager[None]:
         """OpenVINO repacks each matrix for its kernels, after which ours need not be resident."""
-        if self._file:
-            self._file.release()
+        return self._file.releasing() if self._file else nullcontext()
 
 
-def _cached(checkpoint: Checkpoint, cache_dir: Path) -> TensorFile | None:
-    path = cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}" / f"{checkpoint.fingerprint}.int8"
+def _cached(checkpoint: Checkpoint, encoding: Encoding, cache_dir: Path) -> TensorFile | None:
+    path = (
+        cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}" / f"{checkpoint.fingerprint}.{encoding}"
+    )
     with suppress(OSError, DamagedFileError):
         return TensorFile(path)
     log.info("Quantising the weights to int8. Later starts reuse them.")
@@ -44,7 +53,7 @@ def _cached(checkpoint: Checkpoint, cache_dir: Path) -> TensorFile | None:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove_abandoned(path.parent)
         with atomic_write(path) as file:
-            write_tensors(file, _convert(checkpoint, "int8"))
+            write_tensors(file, _convert(checkpoint, encoding))
         return TensorFile(path)
     except OSError as error:
         log.warning(
@@ -56,10 +65,10 @@ def _cached(checkpoint: Checkpoint, cache_dir: Path) -> TensorFile | None:
         return None
 
 
-def _convert(checkpoint: Checkpoint, precision: Precision) -> Iterator[tuple[str, NDArray[Any]]]:
+def _convert(checkpoint: Checkpoint, encoding: Encoding) -> Iterator[tuple[str, NDArray[Any]]]:
     for name, tensor in _regroup(checkpoint):
-        if precision == "int8" and tensor.ndim == 2:
-            values, scales = _quantise(tensor)
+        if encoding != "full" and tensor.ndim == 2:
+            values, scales = _quantise(tensor, encoding)
             yield name, values
             yield name.removesuffix("weight") + "scale", scales
         else:
@@ -82,12 +91,17 @@ def _regroup(checkpoint: Checkpoint) -> Iterator[tuple[str, NDArray[Any]]]:
             yield name, checkpoint.read(name)
 
 
-def _quantise(matrix: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+def _quantise(
+    matrix: NDArray[Any], encoding: Encoding
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     values = np.empty(matrix.shape, np.int8)
     scales = np.empty((len(matrix), 1), np.float32)
     for start in range(0, len(matrix), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)
         rows = matrix[span].astype(np.float32)
-        scales[span] = np.maximum(np.abs(rows).max(axis=1, keepdims=True) / 127, 1e-12)
+        if encoding == "rotated":
+            rows = rotated.rotate(rows)
+        reach = rotated.reach(rows) if encoding == "rotated" else np.abs(rows)
+        scales[span] = np.maximum(reach.max(axis=1, keepdims=True) / 127, 1e-12)
         values[span] = np.rint(rows / scales[span])
     return values, scales
