@@ -9,7 +9,16 @@ from stoker.server.errors import handle_errors
 from stoker.server.openapi import describe_bodies
 from stoker.server.options import ServerOptions
 from stoker.server.request_log import RequestLog
-from stoker.server.routes import embeddings, generate, messages, models, responses, status, tokens
+from stoker.server.routes import (
+    embeddings,
+    generate,
+    health,
+    messages,
+    models,
+    responses,
+    status,
+    tokens,
+)
 from stoker.server.store import ResponseStore
 
 _PREFIXES = ("/v1", "/api/v1", "")
@@ -27,6 +36,7 @@ def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
     app.state.pool = pool
     app.state.options = options
     app.state.store = ResponseStore(options.data_dir, options.response_retention_days)
+    app.include_router(health.router)
     app.include_router(status.router)
     for prefix in _PREFIXES:
         for routes in (generate, responses, messages, embeddings, models):

@@ -1,4 +1,4 @@
-"""Whether the server is up, and what it is doing."""
+"""What the server is doing."""
 
 from dataclasses import asdict
 
@@ -10,11 +10,6 @@ from stoker.server.routes import ThePool
 from stoker.server.routes.models import describe
 
 router = APIRouter(tags=["Status"])
-
-
-@router.get("/health")
-async def health() -> Json:
-    return {"status": "ok"}
 
 
 @router.get("/")
