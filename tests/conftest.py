@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["USE_HUB_KERNELS"] = "NO"
 # Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
 sys.modules["openvino_telemetry"] = None
 pytest.register_assert_rewrite("tests.support")

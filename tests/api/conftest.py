@@ -1,10 +1,12 @@
 import pytest
 
 from tests.support.exported import write_tiny_exported
+from tests.support.gguf import write_tiny_gguf
 from tests.support.server import Server
 from tests.support.torch_models import write_tiny_gpt2
 
 WRITERS = {
+    "tiny.gguf": write_tiny_gguf,
     "exported": write_tiny_exported,
     "gpt2": write_tiny_gpt2,
 }
