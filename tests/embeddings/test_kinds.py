@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -164,3 +165,13 @@ def test_a_text_that_fills_every_position_is_not_padded_beyond_them(tmp_path):
     write_tiny_encoder(tmp_path, max_position_embeddings=21)
     vectors = run(tmp_path, EmbeddingRequest(None, ["word " * 19]))
     assert np.linalg.norm(vectors) == pytest.approx(1)
+
+
+def test_loading_takes_little_more_memory_than_the_weights(bert):
+    tracemalloc.start()
+    try:
+        load_encoder(find_model(str(bert)), LoadOptions(bert, threads=1, memory=2**32))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * (bert / "model.safetensors").stat().st_size

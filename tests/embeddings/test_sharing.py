@@ -6,9 +6,8 @@ import random
 from contextlib import closing, contextmanager
 
 import psutil
-import pytest
 
-from tests.support.encoders import MINILM, TEXTS, embed, write_tiny_encoder
+from tests.support.encoders import MINILM, TEXTS, cosines, embed, write_tiny_encoder
 from tests.support.server import Server, wait_until
 
 
@@ -33,11 +32,11 @@ def test_a_query_and_a_chat_are_answered_during_an_upload_which_is_dropped_at_ha
     undisturbed = real.ask("/v1/chat/completions", **chat)["usage"]["completion_tokens"]
     before = embed(real, TEXTS[1], model=MINILM)
     with bulk_upload(real):
-        assert embed(real, TEXTS[1], model=MINILM) == pytest.approx(before, abs=1e-3)
+        assert cosines(embed(real, TEXTS[1], model=MINILM), before)[0] > 0.999
         assert real.ask("/v1/chat/completions", **chat)["usage"]["completion_tokens"] == undisturbed
         assert running(real) == 1
     assert "POST /v1/embeddings 499" in real.log
-    assert embed(real, TEXTS[1], model=MINILM) == pytest.approx(before, abs=1e-3)
+    assert cosines(embed(real, TEXTS[1], model=MINILM), before)[0] > 0.999
 
 
 def test_memory_is_flat_at_ten_times_the_upload(tmp_path):

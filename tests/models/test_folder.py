@@ -7,7 +7,7 @@ import pytest
 
 from stoker.catalog.listing import list_folder
 from tests.support.encoders import embed
-from tests.support.server import Server
+from tests.support.server import Server, run_stoker
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 SETTINGS = """
@@ -141,3 +141,11 @@ def test_models_filed_by_publisher_are_found_and_equal_names_kept_apart(
         (tmp_path / place).symlink_to(model)
     found = {source.id for source in list_folder(tmp_path).values()}
     assert found == {"a", "only", "b-Q4_0", "b-Q8_0", "llm", "two/llm/"}
+
+
+def test_a_name_that_the_console_cannot_show_is_listed_escaped(tmp_path, tiny_folder, hub):
+    (tmp_path / "modèle").symlink_to(tiny_folder)
+    environment = hub.environment | {"PYTHONIOENCODING": "ascii"}
+    assert (
+        "mod\\xe8le" in run_stoker("list", "--models-dir", ".", cwd=tmp_path, **environment).stdout
+    )

@@ -38,13 +38,14 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
         ("[models.a]\n[models.a.promts]\nquery = 'q'", "promts of a .* Did you mean prompts"),
         ("[models.Qwen2.5]\ncontext = 9", r'needs quotes, as in \[models."Qwen2.5"\]'),
         ("[models.owner/name]\ncontext = 9", "line 1.* in quotes"),
+        ("[models.a]\ncontext =\u00a09", "line 2.*no-break spaces"),
         ("context = 9", "'context' is out of place"),
         ("[model.a]\ncontext = 9", "'model' is out of place"),
         ('[models.a]\ntemplate = "C:\\Users\\t.jinja"', "line 2.*'single quotes'"),
     ],
 )
 def test_a_wrong_key_or_value_is_named(tmp_path, text, phrase):
-    (tmp_path / "stoker.toml").write_text(text)
+    (tmp_path / "stoker.toml").write_text(text, "utf-8")
     with pytest.raises(SettingsError, match=phrase):
         read_model_settings(tmp_path / "stoker.toml")
 

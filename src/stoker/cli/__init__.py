@@ -1,5 +1,6 @@
 """The `stoker` command. Each command imports what it needs late, so that `--help` is instant."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -34,6 +35,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a name's letters.
     try:
         app(prog_name="stoker")
     except StokerError as error:

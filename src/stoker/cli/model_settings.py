@@ -14,6 +14,7 @@ from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.openai import SamplingBody
 
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
+_PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _FOR_EMBEDDING = {"pooling", "prompts"}
 _FOR_GENERATION = {"template", "max_tokens", *SamplingBody.model_fields}
 
@@ -74,6 +75,8 @@ def _read_template(folder: Path, name: str) -> str:
 
 
 def _hint(text: str) -> str:
+    if _PASTED.search(text):
+        return " Replace curly quotes and no-break spaces, which come with pasted text."
     if _UNQUOTED_NAME.search(text):
         return ' Put a model\'s name in quotes, as in [models."owner/name"].'
     return " Write a Windows path in 'single quotes'." if "\\" in text else ""

@@ -42,12 +42,14 @@ class Tensors:
                 ) from None
             self._tensors |= {_bare(name): tensor for name, tensor in stored.items()}
 
-    def take(self, name: str) -> NDArray[np.float32]:
+    def take(self, name: str) -> Node:
         if name not in self._tensors:
             raise ModelError(f"The weights in {self._folder} lack {name}. Download them again.")
         if self._tensors[name].dtype.kind in "iu":
             raise UnsupportedModelError(f"Its safetensors are quantised. {_OTHER_FORMATS}")
-        return self._tensors.pop(name).astype(np.float32, copy=False)
+        # Given a bare array, an operation would copy it through a list, at ten times its size.
+        weights = self._tensors.pop(name).astype(np.float32, copy=False)
+        return op.constant(weights, shared_memory=True)
 
     def linear(self, x: Node, name: str, *, bias: bool = True) -> Node:
         product = op.matmul(x, self.take(f"{name}.weight"), False, True)
@@ -106,7 +108,8 @@ class _Bert:
         )
         length = op.gather(op.shape_of(tokens), [1], 0)
         x = op.add(op.gather(words, tokens, 0), op.gather(kinds, segments, 0))
-        used = op.slice(positions[first_position(self._config) :], [0], length, [1], [0])
+        first = np.array([first_position(self._config)], np.int64)
+        used = op.slice(positions, first, op.add(length, first), [1], [0])
         return self._norm(op.add(x, used), "embeddings")
 
     def _attend(self, x: Node, bias: Node, at: str) -> Node:
