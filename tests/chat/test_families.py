@@ -108,6 +108,7 @@ def test_what_the_template_writes_is_accepted_and_read_back(path, special, calls
     reply = as_the_template_writes(rig, calls)
     for tool_choice in ("auto", "required"):
         assert rig.accepts(reply, messages=OPENING, tools=TOOLS, tool_choice=tool_choice), reply
+    assert not rig.accepts(reply, messages=OPENING, tools=TOOLS, tool_choice="none")
     choice = rig.parse(reply, messages=OPENING, tools=TOOLS)
     assert (calls_in(choice), choice.joined("text"), choice.reason) == (calls, "", "tool_calls")
 

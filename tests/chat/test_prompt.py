@@ -148,7 +148,8 @@ def test_a_template_without_tools_gets_them_in_its_system_message():
     assert json.dumps(schema) in system
     assert rest == (
         '[user]Go</s>[assistant]<tool_call>\n{"name": "look", "arguments": {"key": "é"}}\n'
-        "</tool_call></s>[user]<tool_response>\nFound.\n</tool_response></s>"
+        "</tool_call></s>[user]The tool look returned:\nFound.\n\n"
+        "Use this to answer me, or to go on with the task. Do not repeat a call.</s>"
     )
 
 

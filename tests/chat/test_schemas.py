@@ -143,11 +143,12 @@ REFUSED = {
     'not "object"': {"tools": [tool("f", type="array")]},
     "unclosed group": {"structured_outputs": {"regex": "(a"}},
     "10000 characters": {"structured_outputs": {"regex": "a" * 10_001}},
+    "50000 characters": {"structured_outputs": {"grammar": "start: " + '"a"? ' * 20_000}},
     "neither Lark nor GBNF": {"structured_outputs": {"grammar": "root = what"}},
     "unknown name": {"structured_outputs": {"grammar": "start: absent"}},
     "rules": {
         "structured_outputs": {
-            "grammar": "start: r0\n" + "".join(f'r{at}: "a" r{at + 1}\n' for at in range(5000))
+            "grammar": "start: r0\n" + "".join(f'r{at}: "a" r{at + 1}\n' for at in range(2000))
         }
     },
 }
@@ -161,10 +162,11 @@ def test_a_bad_schema_is_refused_with_the_reason(plain, reason):
     assert len(str(raised.value)) < 600
 
 
-KEYWORDS = (
-    "type properties required items prefixItems additionalProperties enum const anyOf oneOf allOf "
-    "$ref $defs pattern format minLength maxLength minItems maxItems minimum"
-).split()
+KEYWORDS = [
+    *("type", "properties", "required", "items", "prefixItems", "additionalProperties", "enum"),
+    *("const", "anyOf", "oneOf", "allOf", "$ref", "$defs", "pattern", "format", "minimum"),
+    *("minLength", "maxLength", "minItems", "maxItems"),
+]
 WORDS = st.sampled_from(["string", "object", "array", "integer", "#", "#/properties/v", "date", ""])
 GARBAGE = st.recursive(
     WORDS | st.none() | st.booleans() | st.integers(-1, 2) | st.just({}),

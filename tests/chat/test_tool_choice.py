@@ -70,3 +70,9 @@ def test_a_marker_inside_a_formatted_answer_is_part_of_it():
 def test_a_call_that_a_stop_string_cuts_off_is_not_offered_as_whole():
     choice = rig_for("Qwen2.5").parse(NOW.partition("}")[0], tools=TOOLS)
     assert choice.reason == "stop"
+
+
+def test_without_tools_a_marker_is_just_text():
+    rig = rig_for("Qwen3-0.6B", False)
+    assert rig.accepts(NOW, thinking_budget=9)
+    assert rig.parse(NOW, thinking_budget=9).joined("text") == NOW

@@ -4,36 +4,41 @@ All that comes from the client is shielded here, before any of a syntax's marker
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from stoker.chat.habits import Habits
 from stoker.chat.history import decoded, one_call_a_turn, paired, result_as_text
 from stoker.chat.spans import SpanEncoder
 from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
 
-_INSTRUCTIONS = """\
-You have access to the following tools:
-<tools>
-{tools}
-</tools>
+_Calls = Sequence[tuple[str, Json]]
 
-To call a tool, reply in this format:
+# Without their last sentences, SmolLM2-1.7B greets with a call, and answers a result with another.
+_INSTRUCTIONS = """\
+You can use these tools:
+{tools}
+
+If a tool is needed, write:
 {example}
-When you have a tool's result, use it to answer the user."""
+If no tool is needed, or you already have its result, answer the user directly in plain text."""
+_AFTER_RESULTS = "Use this to answer me, or to go on with the task. Do not repeat a call."
 
 
 def arrange(request: ChatRequest, habits: Habits, spans: SpanEncoder) -> list[Message]:
     syntax = habits.syntax
     shielded = [_shielded(message, spans) for message in request.messages]
     messages = paired(shielded, short_ids=syntax.short_ids)
+    may_call = bool(request.tools) and request.tool_choice.mode != "none"
     if not habits.writes_calls:
-        messages = [_calls_as_text(message, habits) for message in messages]
+        write = syntax.write if may_call or habits.shows_tools else _recounted
+        messages = [_calls_as_text(message, write) for message in messages]
     elif not habits.writes_parallel_calls:
         messages = list(one_call_a_turn(messages))
     if not habits.shows_results:
         messages = _results_as_text(messages)
-    if request.tools and not habits.shows_tools and request.tool_choice.mode != "none":
+    if may_call and not habits.shows_tools:
         tools = [spans.shield(tool_for_template(tool))["function"] for tool in request.tools]
         instructions = _INSTRUCTIONS.format(
             tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
@@ -91,24 +96,31 @@ def _shielded(message: Message, spans: SpanEncoder) -> Message:
     )
 
 
-def _calls_as_text(message: Message, habits: Habits) -> Message:
+def _recounted(calls: _Calls) -> str:
+    """With no markers, which a model that may not call would only copy into its answer."""
+    return "\n".join(
+        f"I used the tool {name} with {json.dumps(arguments, ensure_ascii=False)}."
+        for name, arguments in calls
+    )
+
+
+def _calls_as_text(message: Message, write: Callable[[_Calls], str]) -> Message:
     if not message.tool_calls:
         return message
     calls = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
-    content = "\n".join(filter(None, (message.content, habits.syntax.write(calls))))
+    content = "\n".join(filter(None, (message.content, write(calls))))
     return replace(message, content=content, tool_calls=())
 
 
 def _results_as_text(messages: Sequence[Message]) -> list[Message]:
     """The results of one turn's calls make one user's turn."""
     turns: list[Message] = []
-    for previous, message in zip([None, *messages], messages, strict=False):
-        if message.role != "tool":
-            turns.append(message)
-        elif previous and previous.role == "tool":
-            turns[-1] = Message("user", f"{turns[-1].content}\n{result_as_text(message).content}")
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        if are_results:
+            texts = [*map(result_as_text, group), _AFTER_RESULTS]
+            turns.append(Message("user", "\n\n".join(texts)))
         else:
-            turns.append(result_as_text(message))
+            turns += group
     return turns
 
 

@@ -45,8 +45,10 @@ def one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
     yield from waiting
 
 
-def result_as_text(result: Message) -> Message:
-    return Message("user", f"<tool_response>\n{result.content}\n</tool_response>")
+def result_as_text(result: Message) -> str:
+    """In prose, since a model that was not trained on tags copies them into its answer."""
+    source = f"The tool {result.name}" if result.name else "A tool"
+    return f"{source} returned:\n{result.content}"
 
 
 def decoded(arguments: str) -> Json:
@@ -71,7 +73,7 @@ def _answering(calls: Sequence[ToolCall], results: list[Message]) -> Iterator[Me
         for result in (matching or unclaimed)[:1]:
             results.remove(result)
             yield replace(result, tool_call_id=call.id, name=call.name)
-    yield from map(result_as_text, results)
+    yield from (Message("user", result_as_text(result)) for result in results)
 
 
 def _with_short_ids(message: Message) -> Message:

@@ -196,6 +196,7 @@ def _offer(request: ChatRequest) -> Offer:
     return Offer(
         tuple(callable_tools.values()),
         required=choice.mode == "required",
+        forbidden=bool(request.tools) and not callable_tools,
         parallel=choice.parallel,
         formatted=request.options.output_format is not None,
         continued=request.ending == "continue",

@@ -40,7 +40,9 @@ class Guidance:
 
     def _compile(self, grammar: str) -> LLMatcher:
         limits = LLParserLimits(verbose_errors=False)
-        return _sound(LLMatcher(self._vocabulary().trie, grammar, log_level=0, limits=limits))
+        matcher = LLMatcher(self._vocabulary().trie, grammar, log_level=0, limits=limits)
+        matcher.compute_bitmask()  # The first can be slow, and here it holds up no other reply.
+        return _sound(matcher)
 
     def _vocabulary(self) -> Vocabulary:
         with self._building:

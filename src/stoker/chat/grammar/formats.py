@@ -9,6 +9,7 @@ from stoker.chat.grammar.schemas import enforceable
 from stoker.core.requests import ChoiceFormat, GrammarFormat, JsonFormat, OutputFormat, RegexFormat
 
 _LONGEST_REGEX = 10_000
+_LONGEST_GRAMMAR = 50_000
 _MOST_RULES = 1000
 _RULE_OR_GROUP = re.compile(r"^[ \t]*[?!]?[\w-]+[^:\n]*:|[(\[]", re.MULTILINE)
 
@@ -31,6 +32,8 @@ def format_rule(lark: Lark, output: OutputFormat) -> tuple[str, list[str]]:
 
 def _as_lark(grammar: str) -> str:
     """From GBNF or Lark. It is kept small enough not to overflow the compiler's stack."""
+    if len(grammar) > _LONGEST_GRAMMAR:
+        raise GrammarError(f"it is longer than {_LONGEST_GRAMMAR} characters")
     if len(_RULE_OR_GROUP.findall(grammar)) > _MOST_RULES:
         raise GrammarError(f"it has more than {_MOST_RULES} rules and groups")
     if "%json" in grammar:

@@ -22,6 +22,8 @@ class Offer:
     tools: tuple[Tool, ...] = ()
     """Those that may be called. Each has `parameters`."""
     required: bool = False
+    forbidden: bool = False
+    """Whether the client has tools and wants no call."""
     parallel: bool = True
     formatted: bool = False
     """Whether an answer has a format. If so, it is an answer or calls, and never both."""
@@ -78,7 +80,7 @@ class Syntax:
     ) -> str:
         """`arguments` has an expression for each tool, and `answer` one for the format."""
         if not arguments:
-            return answer or lark.without(ANY_TEXT, self.trigger)
+            return answer or (lark.without(ANY_TEXT, self.trigger) if offer.forbidden else ANY_TEXT)
         calls = self._calls(lark, arguments, parallel=offer.parallel and self.parallel)
         if offer.required:
             return f"{lark.marker(self.trigger)} {calls}"

@@ -20,7 +20,9 @@ class Llama(Syntax):
         self, lark: Lark, offer: Offer, arguments: dict[str, str], answer: str | None
     ) -> str:
         if not arguments:
-            return answer or ANY_TEXT
+            begins_call = f"{either(*map(literal, _OPENINGS))} {ANY_TEXT}"
+            no_call = lark.terminal(f"{ANY_TEXT} & ~({begins_call})")
+            return answer or (no_call if offer.forbidden else ANY_TEXT)
         tag = f"({lark.until(literal(''), _TAG)})?"
         if answer and not offer.required:
             # In JSON's own lexemes, since a JSON answer may begin in the same way.
