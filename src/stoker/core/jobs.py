@@ -86,3 +86,9 @@ class EngineStats:
     waiting: int = 0
     kv_tokens_used: int = 0
     kv_tokens_total: int = 0
+    prompt_tokens_left: int = 0
+    """Of running jobs that have yet to begin their reply."""
+    prompt_tokens_computed: int = 0
+    """This and the next two count up from when the model was loaded."""
+    prompt_tokens_reused: int = 0
+    tokens_generated: int = 0

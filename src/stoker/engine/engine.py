@@ -35,6 +35,7 @@ class Engine:
         self._residents = Residents(backend, disk)
         self._scheduler = Scheduler(self._residents, backend.limits, options)
         self._last_saved = clock()
+        self._computed = self._reused = self._generated = 0
 
     @property
     def idle(self) -> bool:
@@ -45,7 +46,17 @@ class Engine:
     def stats(self) -> EngineStats:
         capacity, residents = self._backend.limits.capacity, self._residents
         used = capacity - self._backend.room()
-        return EngineStats(len(residents.running), len(residents.waiting), used, capacity)
+        running = residents.running.values()
+        return EngineStats(
+            running=len(running),
+            waiting=len(residents.waiting),
+            kv_tokens_used=used,
+            kv_tokens_total=capacity,
+            prompt_tokens_left=sum(each.gap for each in running if each.first_token is None),
+            prompt_tokens_computed=self._computed,
+            prompt_tokens_reused=self._reused,
+            tokens_generated=self._generated,
+        )
 
     def submit(self, job: Job, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
@@ -123,6 +134,9 @@ class Engine:
         sequence, reply = work.sequence, work.sequence.reply
         if sequence.began is None:
             sequence.began, sequence.cached = started, sequence.computed
+            self._reused += sequence.cached
+        if sequence.first_token is None:
+            self._computed += work.count
         sequence.computed += work.count
         prompt_rows = len(rows) - (0 if sequence.gap else 1 + len(work.draft))
         for row in rows[:prompt_rows]:
@@ -130,7 +144,9 @@ class Engine:
         self._residents.checkpoint(sequence)
         if sequence.gap:
             return None
+        before = reply.generated
         self._sample(work, rows[prompt_rows:])
+        self._generated += reply.generated - before
         now, first = self._clock(), sequence.first_token is None
         if first:
             sequence.first_token = now
