@@ -1,28 +1,60 @@
-"""What the server is doing."""
+"""What the server is doing. A browser gets the chat page instead, which charts it."""
 
+import os
 from dataclasses import asdict
 
-from fastapi import APIRouter
+import psutil
+from fastapi import APIRouter, Request, Response
 
 from stoker import __version__
 from stoker.core.requests import Json
-from stoker.server.routes import ThePool
+from stoker.runtime.model import Model
+from stoker.runtime.pool import Pool
+from stoker.server.replies import json_response
+from stoker.server.routes import ThePool, page
 from stoker.server.routes.models import describe
 
 router = APIRouter(tags=["Status"])
+router.include_router(page.router)
 
 
 @router.get("/")
-async def status(pool: ThePool) -> Json:
-    await pool.refresh()
-    models = [
-        describe(model) | (asdict(model.worker.stats) if model.worker else {})
-        for model in pool.models
-    ]
+async def status(request: Request, pool: ThePool) -> Response:
+    """The models, with their memory, queues and token counts."""
+    if page.is_wanted(request):
+        response = await page.send_file(request, "index.html")
+    else:
+        await pool.refresh()
+        response = json_response(_server_status(pool))
+    response.headers.add_vary_header("accept")
+    return response
+
+
+def _server_status(pool: Pool) -> Json:
+    models = [_model_status(model) for model in pool.models]
+    workers = sum(model.get("memory_bytes", 0) for model in models)
     return {
         "name": "stoker",
         "version": __version__,
         "status": "ok",
+        "memory_bytes": _resident_bytes(os.getpid()) + workers,
         "models": models,
         "broken": pool.broken,
     }
+
+
+def _model_status(model: Model) -> Json:
+    loading = model.loading is not None and not model.loading.done()
+    facts = describe(model) | {"task": model.source.task, "loading": loading}
+    if worker := model.worker:
+        facts |= asdict(worker.stats)
+        facts["memory_bytes"] = _resident_bytes(worker.pid)
+        facts["memory_reserved_bytes"] = worker.limits.memory
+    return facts
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.Error:  # A worker that has just ended.
+        return 0

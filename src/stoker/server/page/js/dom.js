@@ -1,0 +1,78 @@
+// Building elements. A string given as a child is always text.
+
+const SVG = "http://www.w3.org/2000/svg";
+const TOAST_MS = 2500;
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  const node = document.createElementNS(SVG, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export function iconButton(icon, label, onclick) {
+  const picture = svg("svg", { class: "icon" }, svg("use", { href: `#icon-${icon}` }));
+  const properties = { type: "button", className: "quiet", title: label, ariaLabel: label };
+  return element("button", { ...properties, onclick }, picture);
+}
+
+/** Shows the text in the node, or hides the node if there is none. */
+export function showText(node, text) {
+  if (node.textContent !== (text ?? "")) node.textContent = text;
+  node.hidden = !text;
+}
+
+/** Makes `parent` hold `fresh`, but keeps what is unchanged, and so any selection or focus in it. */
+export function patchChildren(parent, fresh) {
+  fresh.forEach((node, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(node);
+    else if (!old.isEqualNode(node)) old.replaceWith(node);
+  });
+  while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
+}
+
+/** Enter submits, except with Shift, while composing a character, or on a touch keyboard. */
+export function submitOnEnter(textarea) {
+  textarea.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    if (matchMedia("(pointer: coarse)").matches) return;
+    event.preventDefault();
+    textarea.form.requestSubmit();
+  });
+}
+
+let toastTimer;
+
+export function toast(text) {
+  const node = byId("toast");
+  node.togglePopover(true);
+  node.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => node.togglePopover(false), TOAST_MS);
+}
+
+export async function copy(text) {
+  const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  toast(copied || copyTheOldWay(text) ? "Copied" : "The browser does not allow copying here.");
+}
+
+// The clipboard API is missing over plain HTTP from another machine.
+function copyTheOldWay(text) {
+  const fill = (event) => {
+    event.preventDefault();
+    event.clipboardData.setData("text/plain", text);
+  };
+  document.addEventListener("copy", fill);
+  const copied = document.execCommand("copy");
+  document.removeEventListener("copy", fill);
+  return copied;
+}

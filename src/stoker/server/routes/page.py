@@ -1,0 +1,45 @@
+"""The chat page's files."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from starlette.staticfiles import StaticFiles
+
+router = APIRouter(include_in_schema=False)
+
+_FILES = StaticFiles(directory=Path(__file__).parents[1] / "page")
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # The sanitiser is the only code that may turn a string into elements.
+    "require-trusted-types-for 'script'",
+    "trusted-types dompurify",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "x-content-type-options": "nosniff",
+    "x-dns-prefetch-control": "off",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-cache",  # Or an upgrade could mix old modules with new.
+}
+# Python asks the system for these, and Windows often calls JavaScript plain text.
+_TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
+
+
+def is_wanted(request: Request) -> bool:
+    return any("text/html" in accepted.lower() for accepted in request.headers.getlist("accept"))
+
+
+@router.get("/page/{path:path}")
+async def send_file(request: Request, path: str) -> Response:
+    response = await _FILES.get_response(path, request.scope)
+    response.headers.update(_HEADERS)
+    if kind := _TYPES.get(Path(path).suffix):
+        response.headers["content-type"] = f"{kind}; charset=utf-8"
+    return response
