@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from stoker import __version__
-from stoker.cli import bench, cache, models, serve
+from stoker.cli import bench, cache, chat, models, serve
 from stoker.core.errors import StokerError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(chat.chat)
 app.command()(models.pull)
 app.command("list")(models.list_models)
 app.command()(bench.bench)

@@ -1,0 +1,37 @@
+"""The process behind `stoker.serve`. It reads settings from its input, and ends when that does."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from stoker.cli.settings import Settings
+from stoker.core.errors import SettingsError, StokerError
+from stoker.launcher import FAILURE_MARK
+
+
+def main() -> None:
+    chosen = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        if unknown := sorted(chosen.keys() - Settings.model_fields.keys()):
+            raise SettingsError(f"There is no setting {unknown[0]!r}. See `stoker serve --help`.")
+        settings = Settings.load(**chosen)
+
+        from stoker.cli.startup import run_server
+
+        run_server(settings)
+    except StokerError as error:
+        print(FAILURE_MARK + json.dumps(str(error)), flush=True)
+        sys.exit(1)
+
+
+def _end_with_parent() -> None:
+    """The pipe closes however the parent ends, even by `kill -9`."""
+    os.read(sys.stdin.fileno(), 1)
+    signal.raise_signal(signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    main()
