@@ -144,4 +144,4 @@ def test_the_examples_in_the_manual_run(smol, capsys):
         names["client"].close()
     record, answer = capsys.readouterr().out.split("\n", 1)
     assert record == "name='Ada Lovelace' age=36"
-    assert "17" in answer
+    assert "foggy" in answer

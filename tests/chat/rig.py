@@ -147,7 +147,7 @@ class Rig:
 
         def logits_after(reply):
             wishes = logits.copy()
-            for marker in ("\n</parameter>\n", '<|"|>', "<|end|><|start|>assistant"):
+            for marker in ("\n</parameter>\n", '<|"|>'):
                 begun = max(at for at in range(len(marker)) if reply.endswith(marker[:at]))
                 wishes[self.tokenizer.encode(marker[begun:], controls=True)[0]] += 9 if begun else 1
             return wishes

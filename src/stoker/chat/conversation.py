@@ -4,16 +4,15 @@ All that comes from the client is shielded here, before any of a syntax's marker
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from stoker.chat.habits import Habits
 from stoker.chat.history import decoded, one_call_a_turn, paired, result_as_text
 from stoker.chat.spans import SpanEncoder
+from stoker.chat.syntaxes import Syntax
 from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
-
-_Calls = Sequence[tuple[str, Json]]
 
 # Without their last sentences, SmolLM2-1.7B greets with a call, and answers a result with another.
 _INSTRUCTIONS = """\
@@ -31,9 +30,10 @@ def arrange(request: ChatRequest, habits: Habits, spans: SpanEncoder) -> list[Me
     shielded = [_shielded(message, spans) for message in request.messages]
     messages = paired(shielded, short_ids=syntax.short_ids)
     may_call = bool(request.tools) and request.tool_choice.mode != "none"
-    if not habits.writes_calls:
-        write = syntax.write if may_call or habits.shows_tools else _recounted
-        messages = [_calls_as_text(message, write) for message in messages]
+    if not (habits.writes_calls or habits.shows_tools or may_call):
+        messages = list(_calls_recounted(messages))
+    elif not habits.writes_calls:
+        messages = [_calls_as_text(message, syntax) for message in messages]
     elif not habits.writes_parallel_calls:
         messages = list(one_call_a_turn(messages))
     if not habits.shows_results:
@@ -96,20 +96,22 @@ def _shielded(message: Message, spans: SpanEncoder) -> Message:
     )
 
 
-def _recounted(calls: _Calls) -> str:
-    """With no markers, which a model that may not call would only copy into its answer."""
-    return "\n".join(
-        f"I used the tool {name} with {json.dumps(arguments, ensure_ascii=False)}."
-        for name, arguments in calls
-    )
-
-
-def _calls_as_text(message: Message, write: Callable[[_Calls], str]) -> Message:
+def _calls_as_text(message: Message, syntax: Syntax) -> Message:
     if not message.tool_calls:
         return message
     calls = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
-    content = "\n".join(filter(None, (message.content, write(calls))))
+    content = "\n".join(filter(None, (message.content, syntax.write(calls))))
     return replace(message, content=content, tool_calls=())
+
+
+def _calls_recounted(messages: Sequence[Message]) -> Iterator[Message]:
+    """By the user, since a small model that may not call copies its last turn as its answer."""
+    for message in messages:
+        if message.content or not message.tool_calls:
+            yield replace(message, tool_calls=())
+        for call in message.tool_calls:
+            arguments = json.dumps(json.loads(call.arguments), ensure_ascii=False)
+            yield Message("user", f"The tool {call.name} was called with {arguments}.")
 
 
 def _results_as_text(messages: Sequence[Message]) -> list[Message]:

@@ -29,12 +29,13 @@ class Vocabulary:
         tokens = self._tokenizer.encode(_ANCHOR + text, controls=True)
         if not controls and not self._special.isdisjoint(tokens):
             tokens = self._tokenizer.encode(_ANCHOR + text, controls=False)
-        wanted, spelled, start = text.encode(), b"", len(tokens)
-        while start and len(spelled) < len(wanted):
+        wanted, length, start = text.encode(), 0, len(tokens)
+        while start and length < len(wanted):
             start -= 1
-            spelled = self._tokenizer.token_bytes(tokens[start]) + spelled
-        # A tokenizer that normalises would write other text than the grammar asks for.
-        return tokens[start:] if spelled == wanted else self.trie.greedy_tokenize(text)
+            length += len(self._tokenizer.token_bytes(tokens[start]))
+        if b"".join(map(self._tokenizer.token_bytes, tokens[start:])) == wanted:
+            return tokens[start:]
+        return self.trie.greedy_tokenize(text)  # The tokenizer has normalised the text.
 
     def spell(self, tokens: Iterable[int]) -> bytes:
         return b"".join(

@@ -34,7 +34,7 @@ class Harmony(Syntax):
             if offer.continued:
                 options.append(f"{lark.marker(_NEXT)} {calls}")
             else:
-                options.append(calls if answer else f"({preamble})? {calls}")
+                options.append(calls if answer or offer.required else f"({preamble})? {calls}")
         return either(*options)
 
     def call_rule(self, lark: Lark, name: str, arguments: str) -> str:
