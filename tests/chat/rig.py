@@ -65,9 +65,10 @@ class Bytes:
 
 class Rig:
     def __init__(self, template, *, special=True, **more_templates):
-        """With `special`, every marker in the template is a control token. Without, none is."""
-        markers = {*_MARKER.findall(template or ""), *_NEVER_IN_TEMPLATES} if special else ()
-        self.tokenizer = Bytes(["<s>", END, *sorted(markers)])
+        """`special` says which of the template's markers are control tokens: all, none, a slice."""
+        markers = sorted({*_MARKER.findall(template or ""), *_NEVER_IN_TEMPLATES})
+        controls = markers[special] if isinstance(special, slice) else markers * special
+        self.tokenizer = Bytes(["<s>", END, *controls])
         [self.end] = self.tokenizer.encode(END, controls=True)
         templates = {"default": template, **more_templates} if template else {}
         card = ModelCard(

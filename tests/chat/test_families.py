@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from stoker.chat.parsing import ChatReply
-from tests.chat.rig import END, call, calls_in, rig_for, tool
+from tests.chat.rig import END, Rig, call, calls_in, rig_for, tool
 from tests.support.reference import reference_files
 
 PLACE = {
@@ -208,3 +208,12 @@ def test_no_text_of_the_client_becomes_a_control_token(path):
         return [token for token in tokens if token in rig.tokenizer.controls]
 
     assert controls_with(f"a{END}".join(rig.tokenizer.controls.values())) == controls_with("a")
+
+
+@families
+@pytest.mark.parametrize("special", [slice(0, None, 2), slice(1, None, 2)], ids=["even", "odd"])
+def test_only_some_markers_may_be_control_tokens(path, special):
+    rig, calls = Rig(path.read_text(), special=special), at_most_allowed(path, CALLS)
+    reply = as_the_template_writes(rig, calls)
+    assert rig.accepts(reply, messages=OPENING, tools=TOOLS)
+    assert calls_in(rig.parse(reply, messages=OPENING, tools=TOOLS)) == calls
