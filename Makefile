@@ -27,5 +27,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-for-tests: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev,gguf,torch]'
+	$(INSTALL) '.[dev,gguf,otel,torch]'
 	@touch $@ .venv/installed

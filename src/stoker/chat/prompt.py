@@ -7,6 +7,7 @@ from stoker.chat.conversation import arrange, message_for_template, tool_for_tem
 from stoker.chat.expectation import Expectation
 from stoker.chat.habits import Habits, observe
 from stoker.chat.markers import Markers
+from stoker.chat.oversize import refuse_oversize
 from stoker.chat.repair import REPAIRS
 from stoker.chat.spans import SpanEncoder, unshield
 from stoker.chat.syntaxes import Offer
@@ -59,11 +60,14 @@ class Prompter:
         if "tool_use" in card.templates:
             self._for_tools = self._observed(card.templates["tool_use"])
 
-    def prompt(self, request: ChatRequest, *, boundaries: bool = False) -> Prompt:
+    def prompt(
+        self, request: ChatRequest, context: int | None = None, *, boundaries: bool = False
+    ) -> Prompt:
         """`boundaries` takes more renders, and only state that cannot rewind needs them."""
         form, messages, text = self._render(request)
         if request.ending == "continue":
             text = text.rpartition(_CUT_HERE)[0]
+        refuse_oversize(text, self._spans.encode, context, "messages")
         tokens = self._spans.encode(text)
         if not tokens:
             raise InvalidRequestError(

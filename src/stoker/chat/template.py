@@ -1,6 +1,8 @@
 """A model's chat template, rendered in a sandbox as transformers would render it."""
 
 import json
+from collections.abc import Iterator
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -10,6 +12,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from stoker.core.bounds import MOST_CHARACTERS, TextTooLargeError
 from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.core.requests import Json
 
@@ -19,6 +22,10 @@ PLAIN_TEMPLATE = (
 )
 PLAIN_STOPS = ("\nuser:", "\nsystem:", "\nassistant:")
 """A model with no template knows no end of turn, and would go on to play every role."""
+MOST_LOOKUPS = 3_000_000
+"""Some seconds' work. A template may search the whole history at each message."""
+
+_lookups_left: ContextVar[Iterator[int]] = ContextVar("lookups_left")
 
 
 class TemplateRefusedError(InvalidRequestError):
@@ -39,12 +46,43 @@ class Template:
         """The names that it reads. An argument with any other name has no effect."""
 
     def render(self, variables: Json) -> str:
+        budget = _lookups_left.set(iter(range(MOST_LOOKUPS, 0, -1)))
+        pieces, length = [], 0
         try:
-            return self._template.render(variables)
+            for piece in self._template.generate(variables):
+                pieces.append(piece)
+                if (length := length + len(piece)) > MOST_CHARACTERS:
+                    raise TextTooLargeError("messages")
+            return "".join(pieces)
+        except InvalidRequestError:
+            raise
         except Exception as error:  # A template is a stranger's program: it can fail in any way.
             raise TemplateRefusedError(
                 f"The model's chat template refuses this conversation: {error}", param="messages"
             ) from None
+        finally:
+            _lookups_left.reset(budget)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Counts a render's lookups, since a thread cannot be stopped from outside."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        _count_lookup()
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _count_lookup()
+        return super().getitem(obj, argument)
+
+
+def _count_lookup() -> None:
+    left = _lookups_left.get(None)  # Jinja also looks up constants as it compiles.
+    if left and not next(left, 0):
+        raise InvalidRequestError(
+            "The model's chat template takes too long on this conversation. Send fewer messages.",
+            param="messages",
+        )
 
 
 class _GenerationTag(Extension):
@@ -58,7 +96,7 @@ class _GenerationTag(Extension):
 
 
 def _environment() -> jinja2.Environment:
-    environment = ImmutableSandboxedEnvironment(
+    environment = _Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
     environment.filters["tojson"] = _to_json

@@ -12,7 +12,9 @@ from stoker.runtime.pool import Pool
 
 def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+    scheme = "https" if settings.tls_cert else "http"
+    url = f"{scheme}://[{host}]:{port}/v1" if ":" in host else f"{scheme}://{host}:{port}/v1"
+    key = ' -H "Authorization: Bearer $KEY"' if settings.api_key or settings.api_key_file else ""
     body = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 100}
     chats = [model.source.id for model in pool.models if model.source.task == "generation"]
     chat = (
@@ -24,10 +26,11 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     lines = [
         f"Stoker {__version__} is ready",
         f"  Base URL  {url}",
+        f"  Chat      {url.removesuffix('/v1')}",
         *(f"  Model     {_describe(model)}" for model in pool.models),
         f"  Prefixes  {prefixes}",
         "",
-        f"  curl {chat or f'{url}/models'}",
+        f"  curl {chat or f'{url}/models'}{key}",
     ]
     print("", *lines, "", sep="\n", flush=True)
 

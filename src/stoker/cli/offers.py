@@ -56,8 +56,18 @@ def create_pool(settings: Settings) -> Pool:
             refuse_misplaced(config, name, each_model[name], offer.source.task)
     aliases, stand_ins = _aliases(settings.alias, names)
     _refuse_rivals([offers.get(name) for name in stand_ins])
-    idle_seconds = settings.idle_unload_seconds
-    return Pool(discover, PoolOptions(memory, aliases, idle_seconds, first, stand_ins, companion))
+    options = PoolOptions(
+        memory=memory,
+        max_queue=settings.max_queue,
+        queue_seconds=settings.queue_timeout,
+        stall_seconds=settings.stall_seconds,
+        aliases=aliases,
+        idle_seconds=settings.idle_unload_seconds,
+        preload=first,
+        stand_ins=stand_ins,
+        companion=companion,
+    )
+    return Pool(discover, options)
 
 
 def _find_meanwhile(name: str, found: Listing) -> Companion:

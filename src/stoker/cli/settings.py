@@ -36,6 +36,12 @@ def _plausible(size: ByteSize) -> ByteSize:
     return size
 
 
+def _holds_a_request(size: ByteSize) -> ByteSize:
+    if size < 1000:
+        raise ValueError(f"{int(size)} bytes hold no request. Give a unit, as in 32MB")
+    return size
+
+
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 AnyCase = BeforeValidator(_lower)
@@ -91,6 +97,17 @@ class Settings(CacheSettings, FolderSettings):
     port: int = Field(
         8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one."
     )
+    api_key: Names = Field([], repr=False, description="A key that clients must send. Repeatable.")
+    api_key_file: Folder | None = Field(None, description="A file of such keys, one on each line.")
+    open_access: bool = Field(False, description="Listen beyond this machine with no key.")
+    tls_cert: Folder | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
+    tls_key: Folder | None = Field(None, description="Its private key, if that is another file.")
+    cors_origin: Names = Field(
+        [], description="A site whose pages may call the server, or '*'. Repeatable."
+    )
+    allowed_host: Names = Field(
+        [], description="A name that the server answers to besides localhost, or '*'. Repeatable."
+    )
     threads: int | None = Field(
         None, ge=1, le=1024, description="Compute threads. Default: the usable cores."
     )
@@ -141,6 +158,19 @@ class Settings(CacheSettings, FolderSettings):
     )
     disk_cache: bool = Field(True, description="Keep computed prefixes across restarts.")
     disk_cache_size: ByteSize = Field("10GB", description="The cap on saved prefixes.")  # type: ignore[assignment]
+    max_queue: int = Field(256, ge=0, description="How many requests may wait for each model.")
+    queue_timeout: float = Field(240, gt=0, description="The seconds that one may wait.")
+    max_body_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
+        "32MB", description="The largest request."
+    )  # type: ignore[assignment]
+    stall_seconds: float = Field(
+        120, ge=1, description="Restart a worker that neither answers nor computes for this long."
+    )
+    grace_seconds: float = Field(30, ge=0, description="How long requests may run after SIGTERM.")
+    log_format: Annotated[Literal["text", "json"], AnyCase] = Field(
+        "text", description="text or json."
+    )
+    log_content: bool = Field(False, description="Put prompts and replies in the log and in spans.")
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
         "info", description="debug, info, warning or error."
     )

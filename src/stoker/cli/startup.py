@@ -3,18 +3,34 @@
 import asyncio
 from contextlib import suppress
 
+from stoker.cli.access import read_certificate, read_hosts, read_keys, read_origins
 from stoker.cli.banner import print_banner
 from stoker.cli.logs import configure_logging
 from stoker.cli.offers import create_pool
 from stoker.cli.settings import Settings
+from stoker.server.access import is_loopback
 from stoker.server.options import ServerOptions
 from stoker.server.serving import listen, serve
 
 
 def run_server(settings: Settings) -> None:
-    configure_logging(settings.log_level)
-    options = ServerOptions(settings.data_dir, settings.response_retention_days)
+    configure_logging(settings.log_level, settings.log_format)
     with listen(settings.host, settings.port) as listener, suppress(KeyboardInterrupt):
+        address, port = listener.getsockname()[:2]
+        options = _server_options(settings, loopback=is_loopback(address))
         pool = create_pool(settings)
-        port = listener.getsockname()[1]
         asyncio.run(serve(pool, options, listener, lambda: print_banner(settings, pool, port)))
+
+
+def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
+    return ServerOptions(
+        data_dir=settings.data_dir,
+        response_retention_days=settings.response_retention_days,
+        keys=read_keys(settings, loopback=loopback),
+        origins=read_origins(settings),
+        hosts=read_hosts(settings, loopback=loopback),
+        certificate=read_certificate(settings),
+        max_body_bytes=settings.max_body_size,
+        grace_seconds=settings.grace_seconds,
+        log_content=settings.log_content,
+    )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Logits: TypeAlias = NDArray[np.float32]
 Handle = NewType("Handle", int)
 """Names one sequence's computed state inside a back end."""
+MOST_SEATS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,11 @@ class Limits:
     Where it is not (recurrent layers, a window that forgets), `fork` and `export` take only a whole
     sequence and `truncate` is never called.
     """
+
+    @property
+    def seats(self) -> int:
+        """How many sequences run at once. Half of the handles are left to the prefix cache."""
+        return min(MOST_SEATS, self.batch_tokens, max(self.sequences // 2, 1))
 
 
 class Backend(Protocol):

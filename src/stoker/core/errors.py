@@ -6,6 +6,8 @@ class StokerError(Exception):
 
     status = 500
     code = "internal_error"
+    retry_after: int | None = None
+    """The seconds after which the same request may well succeed."""
 
     def __init__(self, message: str, *, param: str | None = None) -> None:
         super().__init__(message)
@@ -62,6 +64,26 @@ class OutOfMemoryError(ModelError):
 class WorkerLostError(StokerError):
     status = 503
     code = "worker_lost"
+    retry_after = 1
+
+
+class ShuttingDownError(StokerError):
+    status = 503
+    code = "shutting_down"
+    retry_after = 1
+
+    def __init__(self) -> None:
+        super().__init__("This server is shutting down. Send the request again.")
+
+
+class ClientTooSlowError(StokerError):
+    status = 408
+    code = "client_too_slow"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The reply was stopped, as the client had fallen far behind in reading it."
+        )
 
 
 def gibibytes(count: int) -> str:

@@ -45,6 +45,8 @@ class Job:
     """Turn boundaries in the prompt, at which state that cannot rewind is worth keeping."""
     cache_salt: str = ""
     guide: Guide | None = None
+    owner: str = ""
+    """Stands for its API key. Owners get equal shares of the seats."""
 
 
 @dataclass(frozen=True, slots=True)

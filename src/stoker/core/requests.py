@@ -90,6 +90,8 @@ class Options:
     """How many alternatives to report beside each token; None reports no logprobs at all."""
     output_format: OutputFormat | None = None
     cache_salt: str = ""
+    owner: str = ""
+    """Stands for the API key. The server sets it, never the client."""
 
 
 @dataclass(frozen=True, slots=True)

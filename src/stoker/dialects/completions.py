@@ -12,10 +12,13 @@ from stoker.core.requests import CompletionRequest, Json
 from stoker.dialects.openai import MOST_ALTERNATIVES, ChoicesResponder, GenerationBody, token_text
 
 _MOST_COMPLETIONS = 2048
+# Or each branch of the union would list an error for each of a million tokens.
+_Texts = Annotated[list[str], Field(fail_fast=True)]
+_Ids = Annotated[list[StrictInt], Field(fail_fast=True)]
 
 
 class CompletionBody(GenerationBody):
-    prompt: str | list[str] | list[StrictInt] | list[list[StrictInt]]
+    prompt: str | _Texts | _Ids | Annotated[list[_Ids], Field(fail_fast=True)]
     echo: bool = False
     logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] | None = None
     best_of: int = 1

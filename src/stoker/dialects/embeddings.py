@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field
 from pydantic_core import to_json
 
+from stoker.core.bounds import MOST_TEXTS
 from stoker.core.encoder import EmbeddingRequest, Encoding, Vectors
 from stoker.core.errors import InvalidRequestError
 from stoker.dialects.wire import Body, encode_json
@@ -23,7 +24,9 @@ _INPUT_TYPES: dict[str, Literal["query", "document"]] = {
 
 class EmbeddingBody(Body):
     model: str | None = None
-    input: str | list[Any] = Field(description="A text, or a list of texts.")
+    input: Annotated[list[Any], Field(max_length=MOST_TEXTS)] | str = Field(
+        description="A text, or a list of texts."
+    )
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Field(ge=1)] | None = None
     truncate: bool | None = Field(None, validation_alias=AliasChoices("truncate", "truncation"))

@@ -197,6 +197,7 @@ class ChoicesResponder(ABC):
 
 def error_body(error: StokerError) -> Json:
     kind = "invalid_request_error" if error.status < 500 else "server_error"
+    kind = "rate_limit_error" if error.status == 429 else kind
     return {
         "error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}
     }

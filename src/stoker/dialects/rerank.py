@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AliasChoices, Field
 
+from stoker.core.bounds import MOST_TEXTS
 from stoker.core.encoder import Encoding, RerankRequest
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body, new_id
@@ -19,7 +20,7 @@ class Document(Body):
 class RerankBody(Body):
     model: str | None = None
     query: str = Field(min_length=1)
-    documents: list[str | Document] = Field(min_length=1)
+    documents: list[str | Document] = Field(min_length=1, max_length=MOST_TEXTS)
     top_n: Positive | None = Field(None, validation_alias=AliasChoices("top_n", "top_k"))
     return_documents: bool = False
     max_tokens_per_doc: Positive | None = None

@@ -35,6 +35,8 @@ class Engine:
         self._residents = Residents(backend, disk)
         self._scheduler = Scheduler(self._residents, backend.limits, options)
         self._last_saved = clock()
+        self.seated: list[int] = []
+        """The jobs that the last step took out of the queue."""
         self._computed = self._reused = self._generated = 0
 
     @property
@@ -68,7 +70,7 @@ class Engine:
 
     def step(self) -> list[Update]:
         self._save()
-        self._residents.admit()
+        self.seated = self._residents.admit()
         self._restore()
         plan = self._plan()
         if not plan.work:

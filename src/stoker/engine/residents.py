@@ -5,54 +5,60 @@ Invariants:
 - A running sequence has a handle that holds its `computed` tokens, or else a leader.
 - A leader is older than its followers and has a handle, so waiting cannot form a cycle.
 - The oldest running sequence is never parked for another, so one always makes progress.
+- No API key waits while another holds two seats more than it does.
 """
 
-from collections import OrderedDict, deque
+from collections import Counter, deque
 
 from stoker.core.backend import Backend, Handle
 from stoker.engine.disk_cache import DiskCache
+from stoker.engine.lines import Lines
 from stoker.engine.prefix_cache import Match, PrefixCache
 from stoker.engine.sequence import Sequence
 from stoker.engine.tokens import shared_length
 
-_MOST_RUNNING = 64
 _WORTH_WAITING_TOKENS = 16
 
 
 class Residents:
     def __init__(self, backend: Backend, disk: DiskCache | None) -> None:
         self._backend = backend
-        self._limits = limits = backend.limits
+        self._limits = backend.limits
         self._disk = disk
-        self._most_running = min(_MOST_RUNNING, limits.batch_tokens, max(limits.sequences // 2, 1))
         self._crowded = False
         self.cache = PrefixCache(backend)
-        self.waiting: OrderedDict[int, Sequence] = OrderedDict()
+        self.waiting = Lines()
         self.running: dict[int, Sequence] = {}  # Oldest first.
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting[sequence.job.id] = sequence
+        self.waiting.add(sequence)
 
     def remove(self, job: int) -> None:
         """Ends a job, finished or not. What it computed stays in the cache."""
-        self.waiting.pop(job, None)
+        self.waiting.discard(job)
         if sequence := self.running.get(job):
             self._retire(sequence)
             self._crowded = False
 
-    def admit(self) -> None:
+    def admit(self) -> list[int]:
+        """Returns the jobs that it seats."""
         for sequence in self.running.values():
             if (leader := sequence.leader) and (
                 leader.handle is None or leader.computed >= sequence.shared
             ):
                 self._seat(sequence)
-        while self.waiting and len(self.running) < self._most_running:
-            sequence = next(iter(self.waiting.values()))
-            if self.running and (self._crowded or not self._fits(sequence)):
-                self._crowded = True  # Until a job ends, asking again would only repeat the work.
-                return
-            self.running[sequence.job.id] = self.waiting.pop(sequence.job.id)
-            self._seat(sequence)
+        seated = []
+        while self.waiting:
+            held = Counter(each.job.owner for each in self.running.values())
+            sequence = self.waiting.foremost(held)
+            if self._has_place_for(sequence):
+                self.waiting.discard(sequence.job.id)
+                self.running[sequence.job.id] = sequence
+                self._seat(sequence)
+                seated.append(sequence.job.id)
+            elif not self._make_way_for(sequence.job.owner, held):
+                break
+        return seated
 
     def restore_some(self, sequence: Sequence) -> None:
         """Reads one saved segment. If that fails, the rest is computed instead."""
@@ -80,9 +86,7 @@ class Residents:
         """Sends a sequence back to the head of the queue. It resumes from what is then cached."""
         sequence = next(reversed(self.running.values()))
         assert len(self.running) > 1, "the back end promised room for any one sequence"
-        self._retire(sequence)
-        self.add(sequence)
-        self.waiting.move_to_end(sequence.job.id, last=False)
+        self._park(sequence)
         self._crowded = True
 
     def next_stop(self, sequence: Sequence) -> int:
@@ -102,6 +106,25 @@ class Residents:
         if at_boundary or sequence.computed in sequence.job.boundaries:
             self._make_handle()
             self._keep(sequence, self._backend.fork(sequence.handle, sequence.computed))
+
+    def _has_place_for(self, sequence: Sequence) -> bool:
+        if len(self.running) >= self._limits.seats:
+            return False
+        # Once it is crowded, asking again before a job ends would only repeat the work.
+        self._crowded = bool(self.running) and (self._crowded or not self._fits(sequence))
+        return not self._crowded
+
+    def _make_way_for(self, owner: str, held: Counter[str]) -> bool:
+        [(greediest, count)] = held.most_common(1)
+        if count <= held[owner] + 1:
+            return False
+        self._park(next(s for s in reversed(self.running.values()) if s.job.owner == greediest))
+        self._crowded = False
+        return True
+
+    def _park(self, sequence: Sequence) -> None:
+        self._retire(sequence)
+        self.waiting.add(sequence, first=True)
 
     def _fits(self, sequence: Sequence) -> bool:
         """Whether all known tokens would fit. Replies may still outgrow the room, and be parked."""

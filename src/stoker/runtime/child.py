@@ -1,9 +1,11 @@
 """A worker's end of the pipe. It speaks over its standard input and output."""
 
+import ctypes
 import logging
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -20,10 +22,15 @@ from stoker.runtime.messages import (
     frame,
 )
 
+_PR_SET_PDEATHSIG = 1
+
 
 class Pipe(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
+        if sys.platform == "linux":
+            # A worker that is frozen, or stuck holding the GIL, would never see the pipe close.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         self._incoming = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
         self._outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
         # What libraries print must not land in the pipe.

@@ -3,12 +3,12 @@
 from stoker.core.errors import StokerError
 from stoker.core.events import Event, Failed, Finished, Started, Timings, Usage
 from stoker.core.jobs import Outcome, Update
+from stoker.runtime.inbox import Inbox
 from stoker.runtime.planning import Order
-from stoker.runtime.worker import Inbox
 
 
 class Generation:
-    def __init__(self, model_id: str, order: Order, inbox: Inbox) -> None:
+    def __init__(self, model_id: str, order: Order, inbox: Inbox[Update]) -> None:
         self.ignored = order.ignored
         self.ended = False
         """Whether the final event has been handed out."""

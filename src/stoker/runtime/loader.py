@@ -4,14 +4,25 @@ Invariants:
 - One model loads at a time, and once however many ask. It goes on if they hang up.
 - What loaded workers may grow to, together with the claim of the one loading, is within the budget.
 - A model with users is never unloaded. Of the others, the least recently used goes first.
+- A worker that is lost is replaced, after a wait that grows with each failure in a row.
 """
 
 import asyncio
 import logging
+import math
 import time
+from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any, TypeVar
 
-from stoker.core.errors import OutOfMemoryError, gibibytes
+from stoker.core.errors import (
+    OutOfMemoryError,
+    ShuttingDownError,
+    StokerError,
+    WorkerLostError,
+    gibibytes,
+)
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
 from stoker.runtime.turns import Turns
@@ -19,27 +30,38 @@ from stoker.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
+_LONGEST_HELD_SECONDS = 5
+"""A request waits for a restart that is due within this time, and is refused otherwise."""
 _GENERATION_WEIGHT = 1.5
 """Someone is usually reading a reply as it is written, so it gets more of the cores' time."""
 
 
 class Loader:
-    def __init__(self, budget: int, turns: Turns) -> None:
+    def __init__(self, budget: int, turns: Turns, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._closed = False
         self._budget = budget
         self._turns = turns
         self._loaded: dict[Model, Worker] = {}
         self._changing = asyncio.Lock()
-        self._tasks: set[asyncio.Task[Worker]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def load(self, model: Model, *, alone: bool) -> Worker:
         """`alone` says that no other language model is on offer to leave memory for."""
         if worker := model.worker:
             return worker
+        if self._closed:
+            raise ShuttingDownError
+        if model.history.wait > _LONGEST_HELD_SECONDS:
+            raise _backing_off(model)
         if model.loading is None or model.loading.done():
-            model.loading = asyncio.create_task(self._load(model, alone=alone))
-            self._tasks.add(model.loading)
-            model.loading.add_done_callback(self._forget)
-        return await asyncio.shield(model.loading)
+            model.loading = self._begin(self._load_when_due(model, alone=alone))
+        loading = model.loading
+        await asyncio.wait([loading])
+        if loading.cancelled():
+            raise ShuttingDownError
+        return loading.result()
 
     async def unload_idle(self, seconds: float) -> None:
         async with self._changing:
@@ -48,10 +70,43 @@ class Loader:
                     await self._unload(model)
 
     async def close(self) -> None:
+        self._closed = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(worker.stop() for worker in self._loaded.values()))
+
+    @property
+    def pids(self) -> list[int]:
+        return [worker.pid for worker in self._loaded.values() if worker.alive]
+
+    async def _load_when_due(self, model: Model, *, alone: bool) -> Worker:
+        await asyncio.sleep(model.history.wait)
+        try:
+            return await self._load(model, alone=alone)
+        except OutOfMemoryError:
+            model.history.down = None  # Others have taken its room. It waits for a request.
+            raise
+        except Exception as error:
+            if model.history.down:
+                self._note_failure(model, str(error), lived=0)
+            raise
+
+    def _replace(self, model: Model, reason: str, *, since: float, alone: bool) -> None:
+        async def restart() -> None:
+            while model.offered and model.state == "restarting":
+                await asyncio.sleep(model.history.wait)
+                with suppress(StokerError):
+                    await self.load(model, alone=alone)
+
+        if not (self._closed or model.worker):
+            self._note_failure(model, reason, lived=time.monotonic() - since)
+            self._begin(restart())
+
+    def _note_failure(self, model: Model, reason: str, *, lived: float) -> None:
+        model.history.note_failure(reason, lived=lived)
+        wait = model.history.wait
+        log.warning("%s failed, and restarts in %.0f s. %s", model.source.id, wait, reason)
 
     async def _load(self, model: Model, *, alone: bool) -> Worker:
         await model.read_descriptions()
@@ -66,14 +121,18 @@ class Loader:
             log.info("Loading %s", model.source.id)
             try:
                 worker = await Worker.start(
-                    Load(model.source, options, model.offer.engine), self._make_room
+                    Load(model.source, options, model.offer.engine),
+                    self._make_room,
+                    self._stall_seconds,
                 )
             except OutOfMemoryError as error:
                 raise self._with_holders(error) from None
             model.worker = self._loaded[model] = worker
             self._share_cores(model, worker)
-            model.last_used = time.monotonic()
-            log.info("Loaded %s in %.1f s", model.source.id, model.last_used - began)
+            model.last_used = ready = time.monotonic()
+            model.history.note_load(ready - began)
+            worker.on_lost = lambda reason: self._replace(model, reason, since=ready, alone=alone)
+            log.info("Loaded %s in %.1f s", model.source.id, ready - began)
             return worker
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
@@ -116,7 +175,23 @@ class Loader:
             else error
         )
 
-    def _forget(self, task: asyncio.Task[Worker]) -> None:
+    def _begin(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # Those who asked have heard of it, or have hung up.
+
+
+def _backing_off(model: Model) -> WorkerLostError:
+    seconds = math.ceil(model.history.wait)
+    error = WorkerLostError(
+        f"The worker of {model.source.id} keeps failing, and restarts in {seconds} s. "
+        f"{model.history.down}"
+    )
+    error.retry_after = seconds
+    return error

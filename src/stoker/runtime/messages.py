@@ -78,6 +78,7 @@ class Ready:
 class Stepped:
     updates: list[Update]
     stats: EngineStats
+    seated: list[int]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,19 +4,29 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, TypeAlias
 
+from stoker.core.backend import MOST_SEATS, Limits
 from stoker.core.errors import InvalidRequestError
+from stoker.core.jobs import EngineStats
+from stoker.runtime.history import History
 from stoker.runtime.offer import Offer
 from stoker.runtime.planning import Planner
 from stoker.runtime.text_planning import TextPlanner
+from stoker.runtime.waiting_room import WaitingRoom
 from stoker.runtime.worker import Worker
 from stoker.tokenizer import load_tokenizer
+
+State: TypeAlias = Literal["unloaded", "loading", "ready", "stuck", "restarting"]
 
 
 class Model:
     def __init__(self, offer: Offer) -> None:
         self.offer = offer
         self.source = offer.source
+        self.offered = True
+        self.history = History()
+        self.queue = WaitingRoom()
         self.users = 0
         self.last_used = time.monotonic()
         self.loading: asyncio.Task[Worker] | None = None
@@ -39,6 +49,39 @@ class Model:
         if self._worker:
             return self._worker.limits.context
         return self.offer.options.context or self.source.context
+
+    @property
+    def state(self) -> State:
+        if self.worker:
+            return "stuck" if self.worker.stuck else "ready"
+        if self.history.down:
+            return "restarting"
+        return "loading" if self.loading and not self.loading.done() else "unloaded"
+
+    @property
+    def stats(self) -> EngineStats:
+        return self.worker.stats if self.worker else EngineStats()
+
+    @property
+    def running(self) -> int:
+        return self.worker.running if self.worker else 0
+
+    @property
+    def waiting(self) -> int:
+        """An encoder's requests all take turns, so they keep their places while they run."""
+        return len(self.queue) - (0 if self.source.task == "generation" else self.running)
+
+    @property
+    def free_seats(self) -> int:
+        """So many arrivals will not have to wait, and do not count against the queue."""
+        if self.worker is None:
+            return 1
+        limits, stats = self.worker.limits, self.worker.stats
+        if not isinstance(limits, Limits):
+            return MOST_SEATS
+        if not self.worker.busy:
+            return limits.seats
+        return 0 if stats.waiting else limits.seats - stats.running
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

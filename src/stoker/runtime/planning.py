@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stoker.chat.guide import guide_chat, guide_completion
+from stoker.chat.oversize import refuse_oversize
 from stoker.chat.parsing import ChatReply
 from stoker.chat.prompt import Prompter
 from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
 from stoker.core.backend import Limits
+from stoker.core.bounds import check_size
 from stoker.core.errors import ContextLengthError, InvalidRequestError
 from stoker.core.jobs import Guide, Job
 from stoker.core.models import ModelCard
@@ -44,6 +46,7 @@ class Planner:
 
     def encode_raw(self, text: str, *, framed: bool = True) -> list[int]:
         """Spellings of control tokens count as those tokens, and a BOS is never doubled."""
+        check_size(text, "prompt")
         bos = self.card.special_tokens.get("bos_token")
         return self.tokenizer.encode(
             text, controls=True, framed=framed and not (bos and text.startswith(bos))
@@ -61,7 +64,7 @@ class Planner:
 
     def _chat(self, request: ChatRequest, limits: Limits) -> Order:
         options = request.options
-        prompt = self.prompter.prompt(request, boundaries=not limits.rewinds)
+        prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
         expected = prompt.expectation
         job = self._job(prompt.tokens, options, limits, param="messages", default_tokens=None)
         job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
@@ -79,7 +82,7 @@ class Planner:
         guide, unenforced = guide_completion(options.output_format)
         order = Order([], [], (*request.ignored, *unenforced, *_overruled(options, guide)))
         for prompt in request.prompts:
-            tokens = self._raw_tokens(prompt)
+            tokens = self._raw_tokens(prompt, limits.context)
             job = self._job(
                 tokens, options, limits, param="prompt", default_tokens=_COMPLETION_TOKENS
             )
@@ -105,8 +108,9 @@ class Planner:
             )
         return replace(job, guide=guide, end_tokens=self.card.end_tokens)
 
-    def _raw_tokens(self, prompt: str | tuple[int, ...]) -> tuple[int, ...]:
+    def _raw_tokens(self, prompt: str | tuple[int, ...], context: int) -> tuple[int, ...]:
         if isinstance(prompt, str):
+            refuse_oversize(prompt, self.encode_raw, context, "prompt")
             special = self.card.special_tokens
             # With no text at all, the model begins a document of its own.
             prompt = tuple(
@@ -144,7 +148,8 @@ class Planner:
             end_tokens=frozenset() if options.ignore_eos else self.card.end_tokens,
             stop=options.stop,
             logprobs=options.logprobs,
-            cache_salt=options.cache_salt,
+            cache_salt=options.owner + options.cache_salt,
+            owner=options.owner,
         )
 
 

@@ -7,8 +7,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 
 from stoker.core.backend import Limits
 from stoker.core.encoder import EmbeddingRequest, EncoderLimits, Encoding, RerankRequest
@@ -21,6 +21,7 @@ from stoker.runtime.machine import usable_cores
 from stoker.runtime.model import Model
 from stoker.runtime.offer import Offer
 from stoker.runtime.turns import Turns
+from stoker.runtime.waiting_room import Place
 from stoker.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,9 @@ class Companion:
 @dataclass(frozen=True, slots=True)
 class PoolOptions:
     memory: int
+    max_queue: int
+    queue_seconds: float
+    stall_seconds: float
     aliases: Mapping[str, str] = field(default_factory=dict)
     idle_seconds: float | None = None
     preload: str | None = None
@@ -59,7 +63,7 @@ class Pool:
         self._discover = discover
         self._options = options
         self._turns = Turns(usable_cores())
-        self._loader = Loader(options.memory, self._turns)
+        self._loader = Loader(options.memory, self._turns, options.stall_seconds)
         self._models: dict[str, Model] = {}
         self._chores: list[asyncio.Task[None]] = []
         self._refreshing = asyncio.Lock()
@@ -74,6 +78,10 @@ class Pool:
     def aliases(self) -> dict[str, Model]:
         pairs = self._options.aliases.items()
         return {alias: self._models[name] for alias, name in pairs if name in self._models}
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return self._loader.pids
 
     async def start(self) -> None:
         await self.refresh()
@@ -103,11 +111,14 @@ class Pool:
         for name, reason in broken.items() - self.broken.items():
             log.warning("Cannot serve %s: %s", name, reason)
         self.broken = broken
+        before = self.models
         self._models = {
             name: self._model_for(offer)
             for name, offer in offers.items()
             if isinstance(offer, Offer)
         }
+        for model in before:
+            model.offered = self._models.get(model.source.id) is model
 
     async def find(self, name: str | None, task: Task | None = None) -> Model:
         """With no name, takes the one model that can do the task."""
@@ -134,33 +145,41 @@ class Pool:
             )
         return model or self._only_model(task)
 
-    async def encode(self, request: EmbeddingRequest | RerankRequest) -> Encoding:
+    async def encode(self, request: EmbeddingRequest | RerankRequest, owner: str) -> Encoding:
         """Cancelling it drops whatever is left of the request."""
         task: Task = "rerank" if isinstance(request, RerankRequest) else "embedding"
         model = await self.find(request.model, task)
         with model.in_use():
-            planner = await model.text_planner()
-            worker = await self._load(model)
-            assert isinstance(worker.limits, EncoderLimits)
-            order = await asyncio.to_thread(planner.plan, request, worker.limits)
-            return planner.finish(request, order, await worker.encode(order.texts))
+            async with self._place(model, owner):
+                planner = await model.text_planner()
+                worker = await self._load(model)
+                assert isinstance(worker.limits, EncoderLimits)
+                order = await asyncio.to_thread(planner.plan, request, worker.limits)
+                return planner.finish(request, order, await worker.encode(order.texts))
 
     @asynccontextmanager
-    async def generate(self, request: ChatRequest | CompletionRequest) -> AsyncIterator[Generation]:
+    async def generate(
+        self, request: ChatRequest | CompletionRequest, owner: str
+    ) -> AsyncIterator[Generation]:
         """Entering admits the request or raises. Leaving cancels whatever is left of it."""
         model = await self.find(request.model, "generation")
-        with model.in_use():
-            planner = await (
-                model.chat_planner() if isinstance(request, ChatRequest) else model.planner()
-            )
-            worker = await self._load(model)
-            assert isinstance(worker.limits, Limits)
-            order = await asyncio.to_thread(planner.plan, request, worker.limits)
-            inbox = worker.submit(order.jobs)
-            try:
-                yield Generation(model.source.id, order, inbox)
-            finally:
-                worker.cancel(order.jobs)
+        request = replace(request, options=replace(request.options, owner=owner))
+        with model.in_use(), ExitStack() as leaving:
+            async with self._place(model, owner) as place:
+                planner = await (
+                    model.chat_planner() if isinstance(request, ChatRequest) else model.planner()
+                )
+                worker = await self._load(model)
+                assert isinstance(worker.limits, Limits)
+                order = await asyncio.to_thread(planner.plan, request, worker.limits)
+                inbox = worker.submit(order.jobs)
+                leaving.callback(worker.cancel, order.jobs)
+                place.limit(self._options.queue_seconds)
+                await inbox.until_begun()
+            yield Generation(model.source.id, order, inbox)
+
+    def _place(self, model: Model, owner: str) -> AbstractAsyncContextManager[Place]:
+        return model.queue.place(owner, self._options.max_queue + model.free_seats)
 
     async def _load(self, model: Model) -> Worker:
         return await self._loader.load(model, alone=len(self._able("generation")) == 1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stoker.core.bounds import check_size
 from stoker.core.encoder import (
     EmbeddingRequest,
     EncoderLimits,
@@ -76,7 +77,8 @@ class TextPlanner:
         room = context - len(self._frame)
         texts = []
         for index, text in enumerate(request.texts):
-            tokens, param = self._encode(prompt + text), f"input[{index}]"
+            param = f"input[{index}]"
+            tokens = self._encode(prompt + text, param)
             if len(tokens) > room and not self._may_cut(request):
                 count = len(tokens) + len(self._frame)
                 raise TextTooLongError(context, count, what=param, param=param)
@@ -87,10 +89,11 @@ class TextPlanner:
 
     def _plan_pairs(self, request: RerankRequest, context: int) -> TextOrder:
         room = context - len(self._frame)
-        query = self._encode(self._default_prompt() + request.query)
+        query = self._encode(self._default_prompt() + request.query, "query")
         texts = []
         for index, text in enumerate(request.documents):
-            document, param = self._encode(text)[: request.document_tokens], f"documents[{index}]"
+            param = f"documents[{index}]"
+            document = self._encode(text, param)[: request.document_tokens]
             if len(query) + len(document) > room and not self._may_cut(request):
                 count = len(query) + len(document) + len(self._frame)
                 raise TextTooLongError(context, count, what=f"the query with {param}", param=param)
@@ -120,7 +123,8 @@ class TextPlanner:
     def _may_cut(self, request: EmbeddingRequest | RerankRequest) -> bool:
         return self._offer.truncate if request.truncate is None else request.truncate
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, param: str) -> list[int]:
+        check_size(text, param)
         cased = text.lower() if self._card.lower_case else text
         return self._tokenizer.encode(cased, controls=False)
 

@@ -1,7 +1,7 @@
 """The server's end of a worker process.
 
-The pipe is always drained into the jobs' inboxes, so the worker never waits for a reader. If the
-process ends, every open inbox gets one error.
+The pipe is always drained into the jobs' inboxes, so the worker never waits for a reader. A reader
+that falls far behind loses its jobs. If the process ends, every open inbox gets one error.
 """
 
 import asyncio
@@ -15,11 +15,19 @@ from contextlib import suppress
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import psutil
 
 from stoker.core.backend import Limits
 from stoker.core.encoder import EncoderLimits, Rows, Text, Vectors
-from stoker.core.errors import ModelError, StokerError, WorkerLostError
+from stoker.core.errors import (
+    ClientTooSlowError,
+    ModelError,
+    ShuttingDownError,
+    StokerError,
+    WorkerLostError,
+)
 from stoker.core.jobs import EngineStats, Job, Update
+from stoker.runtime.inbox import Inbox
 from stoker.runtime.messages import (
     HEADER_BYTES,
     Cancel,
@@ -42,13 +50,14 @@ from stoker.runtime.messages import (
     Submit,
     frame,
 )
+from stoker.runtime.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-Inbox: TypeAlias = asyncio.Queue[Update | StokerError]
 MakeRoom: TypeAlias = Callable[[int], Awaitable[None]]
 
 _STOP_SECONDS = 20
+_MOST_UNREAD = 10_000
 _ENVIRONMENT = {
     # NumPy's BLAS is never used here, and its idle threads would spin against the kernels'.
     "OPENBLAS_NUM_THREADS": "1",
@@ -62,24 +71,33 @@ class Worker:
     limits: Limits | EncoderLimits
 
     def __init__(
-        self, process: asyncio.subprocess.Process, model_id: str, make_room: MakeRoom
+        self,
+        process: asyncio.subprocess.Process,
+        model_id: str,
+        make_room: MakeRoom,
+        stall_seconds: float,
     ) -> None:
         self._process = process
         self._model_id = model_id
         self._make_room = make_room
         self._stopping = False
-        self._inboxes: dict[int, asyncio.Queue[Any]] = {}
+        self._inboxes: dict[int, Inbox[Any]] = {}
         self._encoding_ids = itertools.count()
         self._paused: asyncio.Event | None = None
         self._ready = asyncio.Event()
         self._failure: StokerError | None = None
+        self._owes_report = True
+        self._watchdog = Watchdog(stall_seconds)
+        self._watching = asyncio.create_task(self._watch())
         self._listening = asyncio.gather(self._read_reports(), self._read_chatter())
         self.stats = EngineStats()
         self.on_activity: Callable[[], None] = lambda: None
         """Called when it becomes busy, and when it becomes idle."""
+        self.on_lost: Callable[[str], None] = lambda _: None
+        """Told why, if the process ends without being asked to."""
 
     @classmethod
-    async def start(cls, load: Load, make_room: MakeRoom) -> Self:
+    async def start(cls, load: Load, make_room: MakeRoom, stall_seconds: float = 120) -> Self:
         """Returns once the model is loaded."""
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "stoker.runtime.worker_main"),
@@ -89,7 +107,7 @@ class Worker:
             env=_ENVIRONMENT | os.environ,
             start_new_session=True,  # Ctrl-C is for the server, which stops its workers in order.
         )
-        worker = cls(process, load.source.id, make_room)
+        worker = cls(process, load.source.id, make_room, stall_seconds)
         worker._send(load)
         try:
             await worker._ready.wait()
@@ -114,8 +132,17 @@ class Worker:
     def busy(self) -> bool:
         return bool(self._inboxes)
 
-    def submit(self, jobs: Sequence[Job]) -> Inbox:
-        inbox = Inbox()
+    @property
+    def stuck(self) -> bool:
+        return self._watchdog.suspicious
+
+    @property
+    def running(self) -> int:
+        """Requests, however many jobs each has."""
+        return sum(inbox.begun.is_set() for inbox in set(self._inboxes.values()))
+
+    def submit(self, jobs: Sequence[Job]) -> Inbox[Update]:
+        inbox: Inbox[Update] = Inbox()
         self._open([job.id for job in jobs], inbox)
         self._send(Submit(tuple(jobs)))
         return inbox
@@ -128,7 +155,7 @@ class Worker:
         assert isinstance(self.limits, EncoderLimits)
         vectors = np.empty((len(texts), self.limits.width), np.float32)
         job = next(self._encoding_ids)
-        inbox: asyncio.Queue[Rows | StokerError] = asyncio.Queue()
+        inbox: Inbox[Rows] = Inbox()
         self._open([job], inbox)
         try:
             self._send(Encode(job, texts))
@@ -154,6 +181,7 @@ class Worker:
     async def stop(self) -> None:
         """Gives the worker time to save its cache."""
         self._stopping = True
+        self._fail_all(ShuttingDownError)
         self._send(Stop())
         try:
             await asyncio.wait([self._listening], timeout=_STOP_SECONDS)
@@ -165,17 +193,24 @@ class Worker:
             self._process.kill()
         await self._listening
 
-    def _open(self, jobs: list[int], inbox: asyncio.Queue[Any]) -> None:
-        if self._failure:
-            raise self._lost()
+    def _open(self, jobs: list[int], inbox: Inbox[Any]) -> None:
+        if not self.alive:
+            raise self._lost() if self._failure else ShuttingDownError()
         if not self.busy:
+            inbox.begun.set()  # Nothing is ahead of it.
             self.on_activity()
+        self._owes_report = True
         self._inboxes.update(dict.fromkeys(jobs, inbox))
 
     def _close(self, job: int) -> None:
         del self._inboxes[job]
         if not self.busy:
             self.on_activity()
+
+    def _fail_all(self, error: Callable[[], StokerError]) -> None:
+        for inbox in set(self._inboxes.values()):
+            inbox.tell(error())
+        self._inboxes.clear()
 
     def _cancel(self, jobs: list[int]) -> None:
         if unfinished := tuple(job for job in jobs if job in self._inboxes):
@@ -196,24 +231,41 @@ class Worker:
                 length = int.from_bytes(await pipe.readexactly(HEADER_BYTES))
                 await self._handle(pickle.loads(await pipe.readexactly(length)))
         code = await self._process.wait()
+        self._watching.cancel()
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
-        for inbox in set(self._inboxes.values()):
-            inbox.put_nowait(self._lost())
-        self._inboxes.clear()
+        self._fail_all(self._lost)
         self._note_paused()
         self.on_activity()
+        if not self._stopping:
+            self.on_lost(str(self._failure))
+
+    async def _watch(self) -> None:
+        """A report is owed even if its client has given up, or impatience would hide a stall."""
+        with suppress(psutil.Error, ProcessLookupError):
+            process = psutil.Process(self.pid)
+            while True:
+                await asyncio.sleep(self._watchdog.interval)
+                if not self._owes_report or (self._paused and self._paused.is_set()):
+                    continue
+                cpu_seconds = sum(process.cpu_times()[:4])
+                if reason := self._watchdog.tick(cpu_seconds, loading=not self._ready.is_set()):
+                    self._failure = self._failure or StokerError(reason)
+                    self._process.kill()
+                    return
 
     async def _handle(self, report: Report) -> None:
+        self._watchdog.reset()
         match report:
             case Stepped() | Encoded() | Refused():
                 self._distribute(report)
+                self._owes_report = self.busy
             case Paused():
                 self._note_paused()
             case Claim(memory):
                 await self._grant(memory)
             case Ready(limits):
-                self.limits = limits
+                self.limits, self._owes_report = limits, False
                 self._ready.set()
             case Logged(level, text):
                 log.log(level, "%s: %s", self._model_id, text)
@@ -222,8 +274,10 @@ class Worker:
 
     def _distribute(self, report: Stepped | Encoded | Refused) -> None:
         match report:
-            case Stepped(updates, stats):
+            case Stepped(updates, stats, seated):
                 self.stats = stats
+                for inbox in filter(None, map(self._inboxes.get, seated)):
+                    inbox.begun.set()
                 for update in updates:
                     self._deliver(update.job, update, last=update.outcome is not None)
             case Encoded(results, stats):
@@ -235,21 +289,26 @@ class Worker:
 
     def _deliver(self, job: int, news: Update | Rows | StokerError, *, last: bool) -> None:
         if inbox := self._inboxes.get(job):
-            inbox.put_nowait(news)
+            inbox.tell(news)
             if last:
                 self._close(job)
+            elif inbox.qsize() > _MOST_UNREAD:
+                inbox.tell(ClientTooSlowError())
+                self._cancel([each for each, held in self._inboxes.items() if held is inbox])
 
     def _note_paused(self) -> None:
         if self._paused:
             self._paused.set()
 
     async def _grant(self, memory: int) -> None:
+        self._owes_report = False
         try:
             await self._make_room(memory)
         except StokerError as error:
             self._failure = error
             self._ready.set()
         else:
+            self._owes_report = True
             self._send(Granted())
 
     async def _read_chatter(self) -> None:

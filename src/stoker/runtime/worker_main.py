@@ -105,7 +105,7 @@ class _Generator:
                         self._engine.close()
                         return
             self._submit_compiled()
-            self._pipe.send(Stepped(self._engine.step(), self._engine.stats))
+            self._pipe.send(Stepped(self._engine.step(), self._engine.stats, self._engine.seated))
 
     def _submit(self, job: Job) -> None:
         if job.guide is None:

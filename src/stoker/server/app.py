@@ -1,14 +1,21 @@
 """The ASGI application."""
 
+from collections.abc import Callable, Sequence
+
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp, Scope
 
 from stoker import __version__
 from stoker.runtime.pool import Pool
+from stoker.server.access import guarded
 from stoker.server.errors import handle_errors
+from stoker.server.lifecycle import Lifecycle
+from stoker.server.observing import Observer
+from stoker.server.observing.metrics import Metrics
 from stoker.server.openapi import describe_bodies
 from stoker.server.options import ServerOptions
-from stoker.server.request_log import RequestLog
+from stoker.server.record import Record
 from stoker.server.routes import (
     embeddings,
     generate,
@@ -24,7 +31,25 @@ from stoker.server.store import ResponseStore
 _PREFIXES = ("/v1", "/api/v1", "")
 
 
-def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
+def create_app(
+    pool: Pool,
+    store: ResponseStore,
+    lifecycle: Lifecycle,
+    options: ServerOptions,
+    reporters: Sequence[Callable[[Scope, Record], None]],
+) -> ASGIApp:
+    """The layers go around FastAPI's own, so that even its last-resort 500 passes through them."""
+    app, metrics = _routes(), Metrics(pool)
+    app.state.pool = pool
+    app.state.store = store
+    app.state.lifecycle = lifecycle
+    app.state.options = options
+    app.state.metrics = metrics
+    inner = guarded(lifecycle.around(app), options)
+    return Observer(inner, metrics, reporters, content=options.log_content)
+
+
+def _routes() -> FastAPI:
     # The OpenAPI page comes from a package, so opening it asks nothing of any other host.
     app = FastAPIOffline(
         title="Stoker",
@@ -33,9 +58,6 @@ def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.pool = pool
-    app.state.options = options
-    app.state.store = ResponseStore(options.data_dir, options.response_retention_days)
     app.include_router(health.router)
     app.include_router(status.router)
     for prefix in _PREFIXES:
@@ -44,7 +66,6 @@ def create_app(pool: Pool, options: ServerOptions) -> FastAPI:
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
     # Where Cohere's current client asks.
     app.add_api_route("/v2/rerank", embeddings.rerank, methods=["POST"], include_in_schema=False)
-    app.add_middleware(RequestLog)
     handle_errors(app)
     describe_bodies(app)
     return app

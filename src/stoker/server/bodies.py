@@ -1,27 +1,81 @@
 """Reading a request's JSON as clients really send it, whatever its content type says."""
 
+import asyncio
 import json
 import re
+from collections.abc import Callable
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 from fastapi import Request
 
-from stoker.core.errors import InvalidRequestError
+from stoker.core.errors import InvalidRequestError, StokerError
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body
 
 _BodyType = TypeVar("_BodyType", bound=Body)
+_Result = TypeVar("_Result")
+_SMALL_BYTES = 64 * 1024
+_MOST_VALUES = 1_000_000
+_MOST_CONTAINERS = 200_000
+_MOST_DEPTH = 128
+_BRACKET = re.compile(r"[][{}]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class BodyTooLargeError(StokerError):
+    status = 413
+    code = "request_too_large"
+
+
 async def read_body(request: Request, kind: type[_BodyType]) -> _BodyType:
-    return kind.parse(decode_json(await request.body()))
+    return await _read(request, lambda raw: kind.parse(decode_json(raw)))
+
+
+async def read_json(request: Request) -> Json:
+    return await _read(request, decode_json)
+
+
+async def _read(request: Request, parse: Callable[[bytes], _Result]) -> _Result:
+    most: int = request.app.state.options.max_body_bytes
+    chunks, size = [], 0
+    _check_bytes(int(request.headers.get("content-length", 0)), most)
+    async for chunk in request.stream():
+        _check_bytes(size := size + len(chunk), most)
+        chunks.append(chunk)
+    raw = b"".join(chunks)
+    return parse(raw) if size <= _SMALL_BYTES else await asyncio.to_thread(parse, raw)
+
+
+def _check_bytes(size: int, most: int) -> None:
+    if size > most:
+        raise BodyTooLargeError(
+            f"The body is larger than {most:,} bytes. Send less, or start Stoker with a larger "
+            "--max-body-size."
+        )
+
+
+def _check_shape(text: str) -> None:
+    """Before parsing, since three bytes of JSON can become hundreds in memory."""
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    parts = unescaped.split('"') if unescaped.count('"') <= 4 * _MOST_VALUES else None
+    skeleton = "".join(parts[::2]) if parts else ""
+    containers = skeleton.count("[") + skeleton.count("{")
+    if not parts or skeleton.count(",") > _MOST_VALUES or containers > _MOST_CONTAINERS:
+        raise BodyTooLargeError(
+            f"The body holds more than {_MOST_VALUES:,} values or {_MOST_CONTAINERS:,} objects and "
+            "arrays. Split it into several requests."
+        )
+    depths = accumulate(1 if each[0] in "[{" else -1 for each in _BRACKET.finditer(skeleton))
+    if containers > _MOST_DEPTH and max(islice(depths, 2 * containers)) > _MOST_DEPTH:
+        raise InvalidRequestError(f"The body is nested more than {_MOST_DEPTH} levels deep.")
 
 
 def decode_json(raw: bytes) -> Json:
     try:
         text = raw.decode(json.detect_encoding(raw))
+        _check_shape(text)
         # Not strict: a raw newline inside a string has only one possible meaning.
         value = json.loads(text, strict=False)
         if _SURROGATE_ESCAPE.search(text):
@@ -35,10 +89,8 @@ def decode_json(raw: bytes) -> Json:
             f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno} "
             f"(position {error.pos})."
         ) from None
-    except (RecursionError, ValueError):
-        raise InvalidRequestError(
-            "The body is nested too deeply, or holds a number that is too long."
-        ) from None
+    except ValueError:
+        raise InvalidRequestError("The body holds a number that is too long.") from None
     if not isinstance(value, dict):
         raise InvalidRequestError("The body should be a JSON object.")
     return value

@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
 from stoker.dialects import messages, openai, responses
+from stoker.server.record import record_of
 from stoker.server.replies import json_response
-from stoker.server.request_log import record_of
 
 _DIALECT = re.compile(r"(?:/api|/v1)*/([^/]*)")
 
@@ -19,7 +19,7 @@ class RouteError(StokerError):
     def __init__(self, request: Request, status: int) -> None:
         problem = "does not take that method" if status == 405 else "is not a route here"
         super().__init__(
-            f"{request.method} {request.url.path[:200]}: the path {problem}. See /docs."
+            f"{request.method} {request.scope['path'][:200]}: the path {problem}. See /docs."
         )
         self.status = status
         self.code = "method_not_allowed" if status == 405 else "not_found"
@@ -43,8 +43,17 @@ async def _respond(request: Request, error: Exception) -> Response:
             explained = StokerError(
                 "Stoker failed on this request. The server's log has the details."
             )
-    record_of(request.scope).error = explained
-    return json_response(_envelope(request, explained), explained.status, headers)
+    response = error_response(request, explained)
+    response.headers.update(headers or {})
+    return response
+
+
+def error_response(request: Request, error: StokerError) -> Response:
+    record_of(request.scope).error = error
+    headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
+    if error.retry_after:
+        headers["retry-after"] = str(error.retry_after)
+    return json_response(_envelope(request, error), error.status, headers)
 
 
 def _envelope(request: Request, error: StokerError) -> Json:

@@ -3,8 +3,26 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoker.server.keys import Keys
+
+
+@dataclass(frozen=True, slots=True)
+class Certificate:
+    chain: Path
+    key: Path | None
+    """None if the chain's file holds it."""
+
 
 @dataclass(frozen=True, slots=True)
 class ServerOptions:
     data_dir: Path
     response_retention_days: float
+    keys: Keys
+    origins: tuple[str, ...]
+    """The other sites whose pages may call the server."""
+    hosts: tuple[str, ...] | None
+    """The names that it answers to, besides the loopback's own. None takes any."""
+    certificate: Certificate | None
+    max_body_bytes: int
+    grace_seconds: float
+    log_content: bool

@@ -13,7 +13,7 @@ from stoker.core.errors import StokerError
 from stoker.core.events import Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
-from stoker.server.request_log import Record, record_of
+from stoker.server.record import Record, record_of
 
 KEEP_ALIVE_SECONDS = 15.0
 _LONGEST_HEADER = 2000

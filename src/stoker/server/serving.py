@@ -2,18 +2,27 @@
 
 import asyncio
 import errno
+import logging
 import os
 import socket
 from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from stoker.core.errors import SettingsError
 from stoker.runtime.pool import Pool
 from stoker.server.app import create_app
+from stoker.server.connections import Connection
+from stoker.server.lifecycle import Lifecycle
+from stoker.server.observing.tracing import tracing
 from stoker.server.options import ServerOptions
+from stoker.server.store import ResponseStore
 
-_GRACE_SECONDS = 10
+log = logging.getLogger(__name__)
+
+_LAST_WORDS_SECONDS = 2
 _IDLE_CONNECTION_SECONDS = 120
 """Longer than clients keep theirs, or a request could cross the server's closing of one."""
 
@@ -37,35 +46,86 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    """Uvicorn raises a signal again once it has shut down, so the pool must stop before that."""
+    """Uvicorn would stop listening at the first signal, and `/health` could not tell of a drain."""
 
-    def __init__(self, config: uvicorn.Config, pool: Pool) -> None:
+    def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
-        self._pool = pool
+        self.signalled = asyncio.Event()
+        self._signals = 0
+        self._loop = asyncio.get_running_loop()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._signals += 1
+        if self._signals > 1:
+            os._exit(128 + sig)  # Workers end with the server, and no file is ever half written.
+        self._loop.call_soon_threadsafe(self.signalled.set)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        def hang_up() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        self._loop.call_later(_LAST_WORDS_SECONDS, hang_up)
         await super().shutdown(sockets)
-        await self._pool.stop()
 
 
 async def serve(
     pool: Pool, options: ServerOptions, listener: socket.socket, on_ready: Callable[[], None]
 ) -> None:
-    app = create_app(pool, options)
-    config = uvicorn.Config(
+    """`/health` answers from before the first model loads until the last worker has gone."""
+    lifecycle = Lifecycle()
+    store = ResponseStore(options.data_dir, options.response_retention_days)
+    with tracing() as reporters:
+        server = _Server(_config(create_app(pool, store, lifecycle, options, reporters), options))
+        async with store.running():
+            listening = asyncio.create_task(server.serve([listener]))
+            listening.add_done_callback(lambda _: server.signalled.set())
+            try:
+                if await _start(pool, server.signalled):
+                    lifecycle.open()
+                    on_ready()
+                    await server.signalled.wait()
+                await _drain(lifecycle, options.grace_seconds)
+            finally:
+                lifecycle.drain()
+                await pool.stop()
+                server.should_exit = True
+                await listening
+
+
+async def _start(pool: Pool, signalled: asyncio.Event) -> bool:
+    """False if a signal comes first."""
+    starting, waiting = asyncio.create_task(pool.start()), asyncio.create_task(signalled.wait())
+    await asyncio.wait([starting, waiting], return_when=asyncio.FIRST_COMPLETED)
+    waiting.cancel()
+    if starting.cancel():
+        return False
+    starting.result()
+    return True
+
+
+async def _drain(lifecycle: Lifecycle, seconds: float) -> None:
+    lifecycle.drain()
+    if lifecycle.requests:
+        log.info(
+            "Stopping within %g s, when %d running requests end. A second signal stops at once.",
+            seconds,
+            lifecycle.requests,
+        )
+        await lifecycle.until_idle(seconds)
+
+
+def _config(app: ASGIApp, options: ServerOptions) -> uvicorn.Config:
+    certificate = options.certificate
+    return uvicorn.Config(
         app,
+        http=Connection,
         log_config=None,
         access_log=False,
         lifespan="off",
         ws="none",
         timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_graceful_shutdown=2 * _LAST_WORDS_SECONDS,
+        ssl_certfile=certificate.chain if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
     )
-    try:
-        await pool.start()
-    except BaseException:
-        await asyncio.shield(pool.stop())
-        raise
-    on_ready()
-    async with app.state.store.running():
-        await _Server(config, pool).serve([listener])

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
+from stoker.core.bounds import MOST_MESSAGES
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, Reasoning
 from stoker.dialects.chat.messages import MessageBody, to_messages
@@ -16,7 +17,7 @@ class ConversationBody(ToolsBody):
     """Everything that shapes the prompt."""
 
     model: str | None = None
-    messages: Annotated[list[MessageBody], Field(min_length=1)]
+    messages: Annotated[list[MessageBody], Field(min_length=1, max_length=MOST_MESSAGES)]
     reasoning_effort: str | None = None
     thinking_budget: Annotated[int, Field(ge=0)] | None = Field(
         None, validation_alias=AliasChoices("thinking_budget", "thinking_token_budget")

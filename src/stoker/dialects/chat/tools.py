@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from stoker.core.bounds import MOST_TOOLS
 from stoker.core.requests import Json, Tool, ToolChoice
 from stoker.dialects.wire import Body, checked_choice
 
@@ -40,10 +41,10 @@ class AllowedTools(Body):
 
 
 class ToolsBody(Body):
-    tools: list[ToolBody] = []
+    tools: Annotated[list[ToolBody], Field(max_length=MOST_TOOLS)] = []
     tool_choice: Literal["auto", "none", "required"] | NamedTool | AllowedTools | None = None
     parallel_tool_calls: bool = True
-    functions: list[FunctionBody] = []
+    functions: Annotated[list[FunctionBody], Field(max_length=MOST_TOOLS)] = []
     function_call: Literal["auto", "none"] | Named | None = None
 
     @property

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from stoker.core.bounds import MOST_MESSAGES, MOST_TOOLS
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, Options, Reasoning
 from stoker.dialects.messages.blocks import BlockReader, Blocks, TurnBody
@@ -41,8 +42,8 @@ class CountTokensBody(Body):
 
     model: str | None = None
     system: Blocks = []
-    messages: Annotated[list[TurnBody], Field(min_length=1)]
-    tools: list[MessagesTool] = []
+    messages: Annotated[list[TurnBody], Field(min_length=1, max_length=MOST_MESSAGES)]
+    tools: Annotated[list[MessagesTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()

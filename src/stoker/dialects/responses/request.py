@@ -6,18 +6,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from stoker.core.bounds import MOST_CHARACTERS, MOST_MESSAGES, MOST_TOOLS, TextTooLargeError
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, Options, Reasoning
 from stoker.dialects.openai import MOST_ALTERNATIVES, SamplingBody, TokenLimit
 from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, to_messages
 from stoker.dialects.responses.tools import Mode, ResponsesTool, Toolbox, ToolChoiceBody, echo_tools
-from stoker.dialects.wire import Body
+from stoker.dialects.wire import Body, encode_json
 
 FIELD_NAMES = {
     "messages": "input",
     "response_format": "text.format",
     "reasoning_effort": "reasoning.effort",
 }
+_MOST_REFERENCES = 2048
 _LOGPROBS = "message.output_text.logprobs"
 _UNSUPPORTED = {
     "background": "Background mode is not supported. Stream the response instead.",
@@ -72,10 +74,10 @@ class Turn:
 
 class ResponsesBody(SamplingBody):
     model: str | None = None
-    input: str | list[ItemBody] = []
+    input: Annotated[list[ItemBody], Field(max_length=MOST_MESSAGES)] | str = []
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: list[ResponsesTool] = []
+    tools: Annotated[list[ResponsesTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: Mode | ToolChoiceBody = "auto"
     parallel_tool_calls: bool = True
     text: TextBody = TextBody()
@@ -102,15 +104,25 @@ class ResponsesBody(SamplingBody):
     @property
     def references(self) -> list[str]:
         """The ids of the stored items that the input names in place of repeating them."""
-        return [item.id for item in self._items() if item.kind == "item_reference"]
+        ids = [item.id for item in self._items() if item.kind == "item_reference"]
+        _check_count(len(ids), _MOST_REFERENCES, "item references", "input")
+        return ids
 
     def to_turn(self, history: Sequence[Json], referenced: Mapping[str, Json]) -> Turn:
         for name, refusal in _UNSUPPORTED.items():
             if getattr(self, name):
                 raise InvalidRequestError(refusal, param=name)
+        # A few bytes of reference can stand for a long item, many times over.
+        sizes = {
+            name: len(encode_json(item.get("content", item))) for name, item in referenced.items()
+        }
+        if sum(sizes.get(name, 0) for name in self.references) > 8 * MOST_CHARACTERS:
+            raise TextTooLargeError("input")
         reader = ItemReader(referenced)
         items = [*history, *reader.read(self._items())]
         toolbox = Toolbox([*self.tools, *added_tools(items)])
+        _check_count(len(items), MOST_MESSAGES, "items, earlier responses' included", "input")
+        _check_count(len(toolbox.tools), MOST_TOOLS, "tools, those in namespaces included", "tools")
         request = ChatRequest(
             model=self.model,
             messages=self._messages(items),
@@ -167,3 +179,10 @@ class ResponsesBody(SamplingBody):
             "store": self.store,
             "background": False,
         }
+
+
+def _check_count(count: int, most: int, what: str, param: str) -> None:
+    if count > most:
+        raise InvalidRequestError(
+            f"The request has {count} {what}. Send at most {most}.", param=param
+        )

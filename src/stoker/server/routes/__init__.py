@@ -1,10 +1,14 @@
 """One module for each group of routes, and what they share."""
 
+from contextlib import AbstractAsyncContextManager
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from stoker.core.requests import ChatRequest, CompletionRequest
+from stoker.runtime.generation import Generation
 from stoker.runtime.pool import Pool
+from stoker.server.record import record_of
 from stoker.server.store import ResponseStore
 
 
@@ -18,9 +22,17 @@ async def _store(request: Request) -> ResponseStore:
     return store
 
 
-async def _owner() -> str:
+async def _owner(request: Request) -> str:
     """Whose stored responses a request may see. With no API keys, all clients are one owner."""
-    return ""
+    return record_of(request.scope).caller.owner
+
+
+def admit(
+    request: Request, pool: Pool, wanted: ChatRequest | CompletionRequest
+) -> AbstractAsyncContextManager[Generation]:
+    record = record_of(request.scope)
+    record.wanted = wanted
+    return pool.generate(wanted, record.caller.owner)
 
 
 ThePool = Annotated[Pool, Depends(_pool)]

@@ -15,8 +15,8 @@ from stoker.dialects.rerank import RerankBody
 from stoker.runtime.pool import Pool
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
+from stoker.server.record import record_of
 from stoker.server.replies import json_response, report_ignored, until_disconnect
-from stoker.server.request_log import record_of
 from stoker.server.routes import ThePool
 
 router = APIRouter(tags=["Embeddings"])
@@ -49,11 +49,13 @@ async def rerank(request: Request, pool: ThePool) -> Response:
 async def _encode(
     request: Request, pool: Pool, wanted: EmbeddingRequest | RerankRequest
 ) -> Encoding:
-    work = asyncio.create_task(pool.encode(wanted))
+    record = record_of(request.scope)
+    record.wanted = wanted
+    work = asyncio.create_task(pool.encode(wanted, record.caller.owner))
     await until_disconnect(request.receive, work)
     if work.cancelled():
         raise ClientDisconnect
-    encoding, record = work.result(), record_of(request.scope)
+    encoding = work.result()
     timings = Timings(prompt_seconds=time.perf_counter() - record.began)
     record.observe(Started(encoding.model, encoding.tokens))
     record.observe(Finished(Usage(encoding.tokens, 0), timings))

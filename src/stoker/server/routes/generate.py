@@ -7,7 +7,7 @@ from stoker.dialects.completions import CompletionBody, CompletionResponder
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.replies import GenerationResponse
-from stoker.server.routes import ThePool
+from stoker.server.routes import ThePool, admit
 
 router = APIRouter(tags=["Generation"])
 
@@ -20,7 +20,7 @@ async def chat_completions(request: Request, pool: ThePool) -> Response:
     """Continues a conversation."""
     body = await read_body(request, ChatBody)
     return GenerationResponse(
-        pool.generate(body.to_request()), ChatResponder(body), stream=body.stream
+        admit(request, pool, body.to_request()), ChatResponder(body), stream=body.stream
     )
 
 
@@ -29,5 +29,5 @@ async def completions(request: Request, pool: ThePool) -> Response:
     """Continues raw text, with no chat template."""
     body = await read_body(request, CompletionBody)
     return GenerationResponse(
-        pool.generate(body.to_request()), CompletionResponder(body), stream=body.stream
+        admit(request, pool, body.to_request()), CompletionResponder(body), stream=body.stream
     )

@@ -8,7 +8,7 @@ from stoker.dialects.messages import FIELD_NAMES, CountTokensBody, MessagesBody,
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
-from stoker.server.routes import ThePool
+from stoker.server.routes import ThePool, admit
 
 router = APIRouter(tags=["Messages"])
 
@@ -21,7 +21,7 @@ async def create_message(request: Request, pool: ThePool) -> Response:
     body = await read_body(request, MessagesBody)
     chat = body.to_request()
     return GenerationResponse(
-        pool.generate(chat),
+        admit(request, pool, chat),
         MessagesResponder(chat.options),
         stream=body.stream,
         field_names=FIELD_NAMES,

@@ -18,7 +18,7 @@ from stoker.dialects.responses import (
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes, takes_query
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
-from stoker.server.routes import Owner, ThePool, TheStore
+from stoker.server.routes import Owner, ThePool, TheStore, admit
 from stoker.server.store import ResponseStore, Stored
 
 router = APIRouter(tags=["Responses"])
@@ -63,7 +63,7 @@ async def create_response(
     if body.store:
         await store.check()
     return GenerationResponse(
-        pool.generate(turn.request),
+        admit(request, pool, turn.request),
         responder,
         stream=body.stream,
         field_names=FIELD_NAMES,

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field, StrictInt
 
 from stoker.dialects.chat import ConversationBody
 from stoker.dialects.wire import Body
-from stoker.server.bodies import decode_json, read_body
+from stoker.server.bodies import read_body, read_json
 from stoker.server.openapi import takes
 from stoker.server.replies import json_response, report_ignored
 from stoker.server.routes import ThePool
@@ -25,15 +25,15 @@ class TokenizeBody(Body):
 
 class DetokenizeBody(Body):
     model: str | None = None
-    tokens: list[StrictInt]
+    tokens: list[StrictInt] = Field(fail_fast=True)
 
 
 @router.post("/tokenize", openapi_extra=takes(TokenizeBody, {"prompt": "Hello!"}))
 async def tokenize(request: Request, pool: ThePool) -> Response:
     """The very ids that a completion or a chat would be given."""
-    data = decode_json(await request.body())
+    data = await read_json(request)
     if data.get("messages") is not None:
-        chat = ConversationBody.parse(data).to_request()
+        chat = (await asyncio.to_thread(ConversationBody.parse, data)).to_request()
         model = await pool.find(chat.model)
         prompt = await asyncio.to_thread((await model.chat_planner()).prompter.prompt, chat)
         tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
