@@ -88,9 +88,10 @@ class Loader:
             model.history.down = None  # Others have taken its room. It waits for a request.
             raise
         except Exception as error:
-            if model.history.down:
-                self._note_failure(model, str(error), lived=0)
-            raise
+            if not model.history.down:
+                raise
+            self._note_failure(model, str(error), lived=0)
+            raise _backing_off(model) from None
 
     def _replace(self, model: Model, reason: str, *, since: float, alone: bool) -> None:
         async def restart() -> None:
