@@ -3,7 +3,6 @@
 usage: python scripts/divergence.py TOKENS HUB_NAME [GGUF_FILE ...]
 """
 
-import os
 import sys
 from pydoc_data.topics import topics
 
@@ -34,7 +33,9 @@ def reference(folder, tokens):
 
 
 def divergences(name, tokens, expected):
-    options = LoadOptions(platformdirs.user_cache_path("stoker"), os.cpu_count(), 12 * 2**30)
+    options = LoadOptions(
+        platformdirs.user_cache_path("stoker"), torch.get_num_threads(), 12 * 2**30
+    )
     backend = load_backend(find_model(name), options)
     handle, size = backend.create(), backend.limits.batch_tokens
     for start in range(0, len(tokens), size):

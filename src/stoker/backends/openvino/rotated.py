@@ -2,8 +2,10 @@
 
 There OpenVINO multiplies matrices in float32 only, but its 1x1 convolution has an integer kernel.
 That kernel takes one scale for a whole token, which a language model's few huge channels would
-use up. So activations and weights are both turned by a Hadamard matrix first. The turn cancels in
-the product, and spreads each outlier over a block of channels.
+use up. So activations and weights are both rotated first. The rotation cancels in the product,
+and spreads each outlier over all channels. To be cheap it has two stages: a Hadamard transform
+within each block of channels, and a Hartley transform, which exists in any size, across blocks.
+Both are symmetric and orthogonal, so the rotation is its own inverse.
 """
 
 import platform
@@ -19,7 +21,6 @@ from stoker.backends.openvino.products import DirectProducts, Matrix, Node, as_c
 
 _BLOCK = 64
 _HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / np.float32(8)
-"""Symmetric and orthogonal, so it is its own inverse."""
 _PEAK = 127
 _ZERO = 128
 """The kernel takes unsigned activations, and this one stands for zero."""
@@ -32,7 +33,8 @@ def is_faster(shapes: Iterable[tuple[int, ...]]) -> bool:
 
 
 def rotate(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    rotated: NDArray[np.float32] = rows.reshape(-1, _BLOCK) @ _HADAMARD
+    blocks = (rows.reshape(-1, _BLOCK) @ _HADAMARD).reshape(len(rows), -1, _BLOCK)
+    rotated: NDArray[np.float32] = _hartley(blocks.shape[1]) @ blocks
     return rotated.reshape(rows.shape)
 
 
@@ -64,8 +66,16 @@ class RotatedProducts:
 
 
 def _rotate(x: Node, width: int) -> Node:
-    blocks = op.matmul(op.reshape(x, [-1, _BLOCK], False), _HADAMARD, False, True)
-    return op.reshape(blocks, [-1, width], False)
+    count = width // _BLOCK
+    blocks = op.matmul(op.reshape(x, [-1, count, _BLOCK], False), _HADAMARD, False, True)
+    return op.reshape(op.matmul(_hartley(count), blocks, False, False), [-1, width], False)
+
+
+@cache
+def _hartley(size: int) -> NDArray[np.float32]:
+    angles = 2 * np.pi / size * np.outer(range(size), range(size))
+    matrix: NDArray[np.float64] = (np.cos(angles) + np.sin(angles)) / np.sqrt(size)
+    return matrix.astype(np.float32)
 
 
 def _narrow(x: Node, width: int) -> tuple[Node, Node]:
