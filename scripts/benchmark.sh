@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Runs `stoker bench` on one SmolLM2 model, for the named configurations of Stoker and llama-server.
+# usage: benchmark.sh PEER_FOLDER SIZE CONFIGURATION,... [FLAG OF STOKER BENCH]...
+# PEER_FOLDER holds llama-server and SmolLM2-SIZE-Instruct-{Q8_0,Q4_K_M}.gguf.
+set -euo pipefail
+
+peer=$1
+model=SmolLM2-$2-Instruct
+IFS=, read -ra chosen <<<"$3"
+shift 3
+
+threads=$(nproc)
+stoker="stoker serve --port {port} --threads $threads"
+llama="'$peer/llama-server' --port {port} --threads $threads --offline -m"
+q8="'$peer/$model-Q8_0.gguf'"
+declare -A commands=(
+  [stoker]="$stoker HuggingFaceTB/$model"
+  [stoker-no-drafting]="$stoker HuggingFaceTB/$model --no-drafting"
+  [stoker-no-disk]="$stoker HuggingFaceTB/$model --no-disk-cache"
+  [stoker-gguf]="$stoker $q8"
+  [llama]="$llama $q8"
+  [llama-one]="$llama $q8 -np 1"
+  [llama-batching]="$llama $q8 -np 8 -c 16384 -b 128"
+  [llama-ngram]="$llama $q8 --spec-type ngram-simple"
+  [llama-q4]="$llama '$peer/$model-Q4_K_M.gguf'"
+)
+
+servers=()
+for name in "${chosen[@]}"; do
+  servers+=("$name=${commands[$name]:?is not one of ${!commands[*]}}")
+done
+exec stoker bench "${servers[@]}" "$@"
