@@ -197,9 +197,10 @@ def faults(tally, readings):
 @contextmanager
 def running_server(options, folder):
     log = folder / "log"
-    flags = f"--port 0 --precision full --max-queue 16 --disk-cache-size 20MB --api-key {','.join(KEYS)}"
+    flags = "--port 0 --precision full --max-queue 16 --disk-cache-size 20MB"
     command = [sys.executable, "-m", "stoker", "serve", options.model, options.embedding_model]
     command += [*flags.split(), "--cache-dir", folder / "cache", "--data-dir", folder / "data"]
+    command += ["--api-key", ",".join(KEYS)]
     with (
         log.open("w") as output,
         subprocess.Popen([*command, *options.flags], stdout=output, stderr=output) as process,

@@ -47,6 +47,7 @@ def requests(draw):
         "score_prompt": logprobs is not None and len(prompt) < 100 and draw(st.booleans()),
         "boundaries": tuple(sorted({len(stem), len(prompt) - 1} & set(range(1, len(prompt))))),
         "cache_salt": draw(st.sampled_from(["", "", "other"])),
+        "owner": draw(st.sampled_from(["a", "a", "b"])),
     }
     return "submit", job, draw(st.booleans())
 

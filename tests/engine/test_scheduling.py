@@ -2,6 +2,8 @@
 
 from itertools import count, pairwise
 
+import pytest
+
 from stoker.core.jobs import Job
 from stoker.core.sampling import Sampling
 from tests.engine.fakes import Rewindable, Rig, noise
@@ -82,3 +84,16 @@ def test_cancelling_stops_work_at_once_running_or_queued():
     rig.engine.cancel(0)
     rig.engine.cancel(1)
     assert rig.engine.idle
+
+
+@pytest.mark.parametrize("limits", [{"sequences": 8}, {"capacity": 130}], ids=["seats", "memory"])
+def test_a_key_that_fills_the_engine_makes_way_for_another(limits):
+    rig = Rig(Rewindable(**limits))
+    for number in range(1, 20):
+        rig.engine.submit(Job(number, noise(30, seed=number), 100, owner="greedy"))
+    rig.step()
+    rig.engine.submit(Job(0, noise(30, seed=0), 2, owner="modest"))
+    rig.until(lambda: rig.results[0].outcome)
+    assert not any(rig.results[number].outcome for number in range(1, 20))
+    rig.run()
+    assert all(rig.results[number].outcome.generated_tokens == 100 for number in range(1, 20))
