@@ -17,7 +17,7 @@ _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 _NAME = re.compile(r"[\w.:-]+")
 
 
-def read_keys(settings: Settings, *, loopback: bool) -> Keys:
+def listed_keys(settings: Settings) -> list[str]:
     keys = [key for given in settings.api_key for key in _checked(given, "--api-key")]
     if path := settings.api_key_file:
         lines = [line.partition(" #")[0].strip() for line in read_text(path).splitlines()]
@@ -25,6 +25,11 @@ def read_keys(settings: Settings, *, loopback: bool) -> Keys:
         if not listed:
             raise SettingsError(f"{path} holds no key. Write one on each line.")
         keys += [key for at, line in listed for key in _checked(line, f"{path}, line {at}")]
+    return keys
+
+
+def read_keys(settings: Settings, *, loopback: bool) -> Keys:
+    keys = listed_keys(settings)
     if not (keys or loopback or settings.open_access):
         raise SettingsError(
             f"On {settings.host}, anyone who can reach this machine could use the server. Set "

@@ -6,10 +6,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from rich.console import Console
 from rich.text import Text
 
+from stoker.cli.access import listed_keys
 from stoker.cli.logs import configure_logging
 from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.cli.terminal.client import Client, NoServerError
 from stoker.core.errors import StokerError
+from stoker.core.requests import Json
 from stoker.launcher import serve
 
 
@@ -17,20 +19,16 @@ from stoker.launcher import serve
 def connect(model: str | None, url: str | None, key: str | None) -> Iterator[tuple[Client, str]]:
     """Yields a client, and the name by which its server knows the model."""
     settings = Settings.load()
-    key = key or _configured_key(settings)
+    key = key or next(iter(listed_keys(settings)), None)
     with ExitStack() as stack:
         client = stack.enter_context(closing(Client(url or _local_url(settings), key)))
         if not url and not _serves(client, model):
-            url = _start(stack, model, settings)
+            url = _start(stack, model, key, settings)
             client, model = stack.enter_context(closing(Client(url, key))), None
         offered = client.language_models()
         if not (model or offered):
             raise StokerError("The server has no language model. Name one: stoker chat MODEL.")
         yield client, model or offered[0]
-
-
-def _configured_key(settings: Settings) -> str | None:
-    return None
 
 
 def _local_url(settings: Settings) -> str:
@@ -45,7 +43,7 @@ def _serves(client: Client, model: str | None) -> bool:
     return False
 
 
-def _start(stack: ExitStack, model: str | None, settings: Settings) -> str:
+def _start(stack: ExitStack, model: str | None, key: str | None, settings: Settings) -> str:
     from stoker.catalog import find_model
 
     console = Console(stderr=True)
@@ -56,7 +54,8 @@ def _start(stack: ExitStack, model: str | None, settings: Settings) -> str:
     configure_logging("info" if console.is_terminal else "warning")
     for name in names:
         find_model(name)
-    # Settings meant for a server's other models would hide this one, or fail for want of them.
-    alone = {"models_dir": None, "alias": []} if model else {}
+    own: Json = {"api_key": [key] if key else [], "tls_cert": None, "tls_key": None}
+    if model:  # Settings for other models would hide this one, or fail for want of them.
+        own |= {"models_dir": None, "alias": []}
     with console.status(Text(f"Loading {', '.join(names) or 'a model'}")):
-        return stack.enter_context(serve(*names, **alone))
+        return stack.enter_context(serve(*names, **own))

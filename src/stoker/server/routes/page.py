@@ -25,7 +25,7 @@ _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
     "x-content-type-options": "nosniff",
     "x-dns-prefetch-control": "off",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "cache-control": "no-cache",  # Or an upgrade could mix old modules with new.
 }
 # Python asks the system for these, and Windows often calls JavaScript plain text.

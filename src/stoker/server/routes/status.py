@@ -44,8 +44,7 @@ def _server_status(pool: Pool) -> Json:
 
 
 def _model_status(model: Model) -> Json:
-    loading = model.loading is not None and not model.loading.done()
-    facts = describe(model) | {"task": model.source.task, "loading": loading}
+    facts = describe(model) | {"task": model.source.task, "state": model.state}
     if worker := model.worker:
         facts |= asdict(worker.stats)
         facts["memory_bytes"] = _resident_bytes(worker.pid)

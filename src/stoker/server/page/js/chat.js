@@ -11,7 +11,10 @@ import { listConversations } from "./sidebar.js";
 import { asCurl, asPython } from "./snippets.js";
 import * as storage from "./storage.js";
 
-const REDRAW_MS = 50;
+const LEAST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 500;
+/** Of the time. The browser often shares its cores with the model. */
+const DRAWING_SHARE = 0.05;
 const NEAR_THE_END_PX = 48;
 
 const input = byId("message");
@@ -116,11 +119,14 @@ function write(reply, body, view) {
   const connection = new AbortController();
   const progress = startProgress(body.model);
   let pendingRedraw = null;
+  let pause = 0;
 
   function redraw() {
+    const began = performance.now();
     pendingRedraw = null;
     if (reply.content || reply.reasoning) progress.stop();
     keepingTheEndInView(() => view.update(true));
+    pause = Math.max(LEAST_PAUSE_MS, (performance.now() - began) / DRAWING_SHARE);
   }
 
   function end() {
@@ -138,7 +144,7 @@ function write(reply, body, view) {
   view.node.prepend(progress.node);
   view.update(true);
   receiveReply(reply, body, connection.signal, () => {
-    if (finish === end) pendingRedraw ??= setTimeout(redraw, REDRAW_MS);
+    if (finish === end) pendingRedraw ??= setTimeout(redraw, Math.min(pause, LONGEST_PAUSE_MS));
   }).then(end);
 }
 

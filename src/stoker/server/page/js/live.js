@@ -7,6 +7,13 @@ import { record, total } from "./history.js";
 import { onStatus } from "./status.js";
 
 const TASKS = { generation: "Language model", embedding: "Embeddings", rerank: "Reranking" };
+const STATES = {
+  unloaded: "Not loaded",
+  loading: "Loading",
+  ready: "Ready",
+  stuck: "Stuck",
+  restarting: "Restarting",
+};
 const perSecond = (value) => `${count(value)} tokens/s`;
 const THROUGHPUT = {
   title: "Throughput",
@@ -64,16 +71,14 @@ function modelRow(model) {
 
 const brokenRow = (id, reason) => row(id, "Broken", reason);
 
-function stateOf(model) {
-  if (model.loaded) return model.running ? "Busy" : "Ready";
-  return model.loading ? "Loading" : "Not loaded";
-}
+const stateOf = ({ state, running }) => (state === "ready" && running ? "Busy" : STATES[state]);
 
 function row(id, state, about, ...gauges) {
   const badge = element("span", { className: "state" }, state);
   badge.dataset.state = state;
   const name = element("div", {}, element("h3", {}, id), element("p", {}, badge, about));
-  return element("section", { className: "card model", ariaLabel: id }, name, ...gauges);
+  const bars = element("div", { className: "gauges" }, ...gauges);
+  return element("section", { className: "card model", ariaLabel: id }, name, bars);
 }
 
 function gauge(name, value, max, format) {

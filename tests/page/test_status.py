@@ -1,0 +1,44 @@
+"""What `/` and `/page/` send."""
+
+import pytest
+
+
+def test_a_browser_gets_the_page_and_others_get_json(tiny):
+    page = tiny.http.get("/", headers={"accept": "text/html,application/xhtml+xml,*/*;q=0.8"})
+    assert page.headers["content-type"].startswith("text/html")
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+    assert "unsafe" not in page.headers["content-security-policy"]
+    status = tiny.http.get("/")
+    assert status.json()["name"] == "stoker"
+    assert all("accept" in each.headers["vary"] for each in (page, status))
+
+
+def test_an_unchanged_file_is_not_sent_again(tiny):
+    tag = tiny.http.get("/page/js/main.js").headers["etag"]
+    assert tiny.http.get("/page/js/main.js", headers={"if-none-match": tag}).status_code == 304
+
+
+@pytest.mark.parametrize(
+    "path", ["", "js", "missing.js", "%2e%2e/app.py", "a%00b", pytest.param("x" * 5000, id="long")]
+)
+def test_only_the_pages_files_are_sent(tiny, path):
+    response = tiny.http.get(f"/page/{path}")
+    assert (response.status_code, response.json()["error"]["code"]) == (404, "not_found")
+
+
+def test_the_counters_agree_with_the_replies_usage(tiny):
+    (before,) = tiny.http.get("/").json()["models"]
+    request = {"prompt": "Count these tokens. " * 40, "max_tokens": 7, "ignore_eos": True}
+    usages = [tiny.ask("/v1/completions", **request)["usage"] for _ in range(2)]
+    status = tiny.http.get("/").json()
+    (after,) = status["models"]
+
+    def growth(name):
+        return after[name] - before[name]
+
+    reused = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    assert growth("prompt_tokens_reused") == reused > 0
+    assert growth("prompt_tokens_computed") == 2 * usages[0]["prompt_tokens"] - reused
+    assert growth("tokens_generated") == 14
+    assert after["prompt_tokens_left"] == 0
+    assert status["memory_bytes"] > after["memory_bytes"] > 0
