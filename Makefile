@@ -27,5 +27,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-for-tests: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev,gguf,otel,torch]'
+	$(INSTALL) '.[cluster,dev,gguf,otel,postgres,torch]'
 	@touch $@ .venv/installed

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stoker import __version__
-from stoker.cli import bench, cache, chat, models, serve
+from stoker.cli import bench, cache, chat, gateway, models, serve
 from stoker.core.errors import StokerError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ app.command()(chat.chat)
 app.command()(models.pull)
 app.command("list")(models.list_models)
 app.command()(bench.bench)
+app.command(context_settings=gateway.PASS_THROUGH)(gateway.gateway)
 app.add_typer(cache.app, name="cache")
 
 

@@ -146,6 +146,9 @@ class Settings(CacheSettings, FolderSettings):
         default_factory=lambda: platformdirs.user_data_path("stoker"),
         description="For stored responses. Default: in the user's data folder.",
     )
+    store_url: str | None = Field(
+        None, repr=False, description="A PostgreSQL URL, for replicas to share stored responses."
+    )
     response_retention_days: float = Field(30, gt=0, description="How long responses are stored.")
     drafting: bool = Field(
         True, description="Guess tokens from the context, and check several in a step."

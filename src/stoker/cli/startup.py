@@ -26,6 +26,7 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
     return ServerOptions(
         data_dir=settings.data_dir,
         response_retention_days=settings.response_retention_days,
+        store_url=settings.store_url,
         keys=read_keys(settings, loopback=loopback),
         origins=read_origins(settings),
         hosts=read_hosts(settings, loopback=loopback),

@@ -7,6 +7,7 @@ from pydantic import AliasChoices, Field
 
 from stoker.core.bounds import MOST_TEXTS
 from stoker.core.encoder import Encoding, RerankRequest
+from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body, new_id
 
@@ -25,8 +26,20 @@ class RerankBody(Body):
     return_documents: bool = False
     max_tokens_per_doc: Positive | None = None
     truncate: bool | None = Field(None, validation_alias=AliasChoices("truncate", "truncation"))
+    rid: str | list[str] | None = Field(
+        None, description="Sent by the gateway, even if null. The reply is then a list of scores."
+    )
+
+    @property
+    def from_gateway(self) -> bool:
+        return "rid" in self.model_fields_set
 
     def to_request(self) -> RerankRequest:
+        if self.from_gateway and self.model == "unknown":
+            raise InvalidRequestError(
+                "The gateway drops `model` and `top_n` from /v1/rerank. Send the request to "
+                "/rerank, with `top_k` for `top_n`."
+            )
         return RerankRequest(
             self.model, self.query, self._texts(), self.truncate, self.max_tokens_per_doc
         )
@@ -44,6 +57,18 @@ class RerankBody(Body):
             "results": results,
             "usage": {"prompt_tokens": encoding.tokens, "total_tokens": encoding.tokens},
         }
+
+    def scores(self, encoding: Encoding) -> list[Json]:
+        """The only shape that Shepherd Model Gateway reads."""
+        texts = self._texts()
+        return [
+            {
+                "index": hit["index"],
+                "score": hit["relevance_score"],
+                "document": texts[hit["index"]],
+            }
+            for hit in self.reply(encoding)["results"]
+        ]
 
     def _texts(self) -> list[str]:
         return [each if isinstance(each, str) else each.text for each in self.documents]

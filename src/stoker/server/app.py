@@ -10,6 +10,7 @@ from stoker import __version__
 from stoker.runtime.pool import Pool
 from stoker.server.access import guarded
 from stoker.server.errors import handle_errors
+from stoker.server.gateway import with_model_addresses
 from stoker.server.lifecycle import Lifecycle
 from stoker.server.observing import Observer
 from stoker.server.observing.metrics import Metrics
@@ -46,7 +47,7 @@ def create_app(
     app.state.options = options
     app.state.metrics = metrics
     inner = guarded(lifecycle.around(app), options)
-    return Observer(inner, metrics, reporters, content=options.log_content)
+    return with_model_addresses(Observer(inner, metrics, reporters, content=options.log_content))
 
 
 def _routes() -> FastAPI:

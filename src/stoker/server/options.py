@@ -1,6 +1,6 @@
 """The settings that concern HTTP and what is stored for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stoker.server.keys import Keys
@@ -26,3 +26,4 @@ class ServerOptions:
     max_body_bytes: int
     grace_seconds: float
     log_content: bool
+    store_url: str | None = field(default=None, repr=False)

@@ -74,7 +74,7 @@ async def serve(
 ) -> None:
     """`/health` answers from before the first model loads until the last worker has gone."""
     lifecycle = Lifecycle()
-    store = ResponseStore(options.data_dir, options.response_retention_days)
+    store = ResponseStore(options.data_dir, options.response_retention_days, options.store_url)
     with tracing() as reporters:
         server = _Server(_config(create_app(pool, store, lifecycle, options, reporters), options))
         async with store.running():

@@ -41,9 +41,8 @@ async def rerank(request: Request, pool: ThePool) -> Response:
     """Orders documents by how well each answers a query."""
     body = await read_body(request, RerankBody)
     encoding = await _encode(request, pool, body.to_request())
-    return json_response(
-        body.reply(encoding), 200, _headers(request, body.unknown_keys(), encoding)
-    )
+    reply = body.scores(encoding) if body.from_gateway else body.reply(encoding)
+    return json_response(reply, 200, _headers(request, body.unknown_keys(), encoding))
 
 
 async def _encode(

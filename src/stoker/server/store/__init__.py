@@ -1,6 +1,7 @@
 """Stored responses, as the event loop sees them.
 
-Until one is stored there is no file, and SQLAlchemy is not imported.
+They are in PostgreSQL if a URL is given, and otherwise in a SQLite file. Until one is stored there
+is no such file, and SQLAlchemy is not imported.
 """
 
 import asyncio
@@ -15,6 +16,8 @@ from typing import TYPE_CHECKING, TypeVar
 from stoker.server.store.records import Stored, StoreError
 
 if TYPE_CHECKING:
+    from sqlalchemy import URL
+
     from stoker.server.store.database import Database
 
 __all__ = ["ResponseStore", "StoreError", "Stored"]
@@ -29,10 +32,15 @@ _SWEEP_SECONDS = 600
 class ResponseStore:
     """A response is visible only to its owner, and only until it expires."""
 
-    def __init__(self, folder: Path, retention_days: float) -> None:
+    def __init__(self, folder: Path, retention_days: float, url: str | None = None) -> None:
         self._path = folder / "responses.sqlite3"
+        self._url: URL | None = None
+        if url:
+            from stoker.server.store.postgres import read_url
+
+            self._url = read_url(url)
         self._retention_seconds = retention_days * _DAY_SECONDS
-        # SQLite has one writer at a time anyway. Only this thread touches the database.
+        # Transactions take turns anyway. Only this thread touches the database.
         self._thread = ThreadPoolExecutor(1, "response-store")
         self._database: Database | None = None
 
@@ -64,6 +72,9 @@ class ResponseStore:
             self._thread.shutdown()
 
     async def _sweep(self) -> None:
+        if self._url:
+            with suppress(StoreError):  # A wrong URL is logged now, and other routes still work.
+                await self.check()
         while True:
             await asyncio.sleep(min(max(self._retention_seconds, 1), _SWEEP_SECONDS))
             with suppress(StoreError):
@@ -80,18 +91,20 @@ class ResponseStore:
                 database = self._database or self._open(create=create)
                 return work(database) if database else None
             except StoreError as error:
-                log.warning("%s: %s", self._path, error)
+                log.warning("%s: %s", "--store-url" if self._url else self._path, error)
                 self._close()  # The next call starts afresh, in case the fault has been mended.
                 raise
 
         return await asyncio.wrap_future(self._thread.submit(run))
 
     def _open(self, *, create: bool) -> "Database | None":
-        if not (create or os.path.exists(self._path)):  # noqa: PTH110  # It never raises.
+        if not (create or self._url or os.path.exists(self._path)):  # noqa: PTH110  # Never raises.
             return None
         from stoker.server.store.database import Database, sqlite_engine
+        from stoker.server.store.postgres import postgres_engine
 
-        self._database = Database(sqlite_engine(self._path), self._retention_seconds)
+        engine = postgres_engine(self._url) if self._url else sqlite_engine(self._path)
+        self._database = Database(engine, self._retention_seconds)
         self._database.prepare()
         self._database.sweep()
         return self._database

@@ -60,7 +60,7 @@ class Database:
                 connection.execute(schema_version.insert().values(version=VERSION))
             found = connection.scalar(schema_version.select())
         if found != VERSION:
-            raise StoreError(f"it has schema version {found}, and this Stoker reads {VERSION}")
+            raise self._error(f"it has schema version {found}, and this Stoker reads {VERSION}")
 
     def close(self) -> None:
         self._engine.dispose()
@@ -111,7 +111,8 @@ class Database:
 
     def _select(self, owner: str, response_id: str) -> "sql.Select[Any]":
         return responses.select().where(
-            responses.c.id == response_id,
+            # No id holds a NUL, and PostgreSQL would refuse to look for one.
+            responses.c.id == response_id if "\0" not in response_id else sql.false(),
             responses.c.owner == owner,
             responses.c.stored_at >= self._oldest(),
         )
@@ -125,7 +126,10 @@ class Database:
             with self._engine.begin() as connection:
                 yield connection
         except DBAPIError as error:
-            raise StoreError(str(error.orig)) from None
+            raise self._error(str(error.orig).partition("\n")[0]) from None
+
+    def _error(self, reason: str) -> StoreError:
+        return StoreError(reason, in_file=self._engine.name == "sqlite")
 
 
 def _write_chain(connection: sql.Connection, owner: str, contents: Sequence[Json]) -> str | None:

@@ -16,8 +16,9 @@ class Stored:
 class StoreError(StokerError):
     code = "store_unavailable"
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, *, in_file: bool = True) -> None:
+        kind, flag = ("file", "--data-dir") if in_file else ("database", "--store-url")
         super().__init__(
-            f"The file of stored responses cannot be used: {reason}. Send `store: false`, or "
-            "start Stoker with another --data-dir."
+            f"The {kind} of stored responses cannot be used: {reason}. Send `store: false`, or "
+            f"start Stoker with another {flag}."
         )

@@ -1,0 +1,1 @@
+"""Shepherd Model Gateway, set up for Stoker's replicas."""
