@@ -118,7 +118,7 @@ def test_clients_that_stop_reading_or_sending_are_dropped(server):
         assert mute.recv(12) == b""
 
 
-def test_health_tells_of_the_start_and_the_drain_while_requests_finish(tmp_path):
+def test_health_tells_of_the_start_a_restart_and_the_drain(tmp_path):
     write_puppets(tmp_path, "model")
     hold = tmp_path / "model" / "hold"
     hold.touch()
@@ -138,6 +138,13 @@ def test_health_tells_of_the_start_and_the_drain_while_requests_finish(tmp_path)
         hold.unlink()
         with starting.result() as server:
             assert (early.status_code, early.json()["status"]) == (503, "starting")
+            hold.touch()
+            ask(server, "model", CRASH)
+            down = server.http.get("/health")
+            assert (down.status_code, down.json()["status"]) == (503, "unavailable")
+            hold.unlink()
+            wait_until(lambda: health(server)["status"] == "ok")
+
             hold.touch()
             running = thread.submit(ask, server, "model", HELD)
             wait_until(lambda: metric(server, "requests_running"))

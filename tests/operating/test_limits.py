@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from stoker.chat.template import Template
 from stoker.core.errors import InvalidRequestError
+from stoker.dialects.responses import ResponsesBody
 from stoker.server.bodies import decode_json
 from tests.operating.rig import (
     ALICE,
@@ -140,6 +141,13 @@ def test_brackets_in_strings_are_not_nesting(texts):
     assert decode_json(json.dumps(body).encode()) == body
     with pytest.raises(InvalidRequestError, match="nested"):
         decode_json(json.dumps(body | {"deep": json.loads("[" * 128 + "]" * 128)}).encode())
+
+
+def test_references_cannot_multiply_a_long_item():
+    item = {"type": "message", "role": "assistant", "content": [{"text": "a" * 100_000}]}
+    body = ResponsesBody.parse({"input": [{"id": "msg_1"}] * 1000})
+    with pytest.raises(InvalidRequestError, match="input comes to more than"):
+        body.to_turn([], {"msg_1": item})
 
 
 def test_a_template_that_searches_without_end_is_stopped(monkeypatch):

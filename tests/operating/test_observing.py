@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.operating.rig import CHAT, COMPLETE, HELLO, metric, serve_puppets, write_puppets
-from tests.support.server import wait_until
+from tests.operating.rig import CHAT, COMPLETE, HELLO, metric, patched, serve_puppets, write_puppets
+from tests.support.server import Server, wait_until
 
 DASHBOARD = Path(__file__).parents[2] / "deploy" / "grafana.json"
 PARENT = "b7ad6b7169203331"
@@ -170,6 +170,16 @@ def test_content_is_logged_and_traced_when_the_operator_asks(tmp_path, collector
     [question], [answer] = (json.loads(values[f"gen_ai.{s}.messages"]) for s in ("input", "output"))
     assert question["parts"][0]["content"] == "An\noboe"
     assert answer["parts"][0]["content"] == response.json()["choices"][0]["text"]
+
+
+def test_a_bug_is_logged_with_the_replys_id_and_not_the_exceptions_words(tmp_path, tiny_folder):
+    command = patched("stoker.server.bodies", _MOST_DEPTH=None)
+    with Server(tmp_path, "--models-dir", tiny_folder.parent, command=command) as server:
+        response = server.post(CHAT, messages=HELLO)
+    assert (response.status_code, response.json()["error"]["code"]) == (500, "internal_error")
+    assert f"{response.headers['x-request-id']} failed with TypeError:" in server.log
+    assert "bodies.py" in server.log
+    assert "not supported between" not in server.log
 
 
 def test_without_the_variables_the_tracing_library_is_never_loaded():

@@ -59,17 +59,19 @@ def _check_bytes(size: int, most: int) -> None:
 def _check_shape(text: str) -> None:
     """Before parsing, since three bytes of JSON can become hundreds in memory."""
     unescaped = text.replace("\\\\", "").replace('\\"', "")
-    parts = unescaped.split('"') if unescaped.count('"') <= 4 * _MOST_VALUES else None
-    skeleton = "".join(parts[::2]) if parts else ""
+    _check_count(unescaped.count('"') // 4, _MOST_VALUES, "values")  # A key and a string take 4.
+    skeleton = "".join(unescaped.split('"')[::2])
     containers = skeleton.count("[") + skeleton.count("{")
-    if not parts or skeleton.count(",") > _MOST_VALUES or containers > _MOST_CONTAINERS:
-        raise BodyTooLargeError(
-            f"The body holds more than {_MOST_VALUES:,} values or {_MOST_CONTAINERS:,} objects and "
-            "arrays. Split it into several requests."
-        )
+    _check_count(skeleton.count(","), _MOST_VALUES, "values")
+    _check_count(containers, _MOST_CONTAINERS, "objects and arrays")
     depths = accumulate(1 if each[0] in "[{" else -1 for each in _BRACKET.finditer(skeleton))
     if containers > _MOST_DEPTH and max(islice(depths, 2 * containers)) > _MOST_DEPTH:
         raise InvalidRequestError(f"The body is nested more than {_MOST_DEPTH} levels deep.")
+
+
+def _check_count(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise BodyTooLargeError(f"The body holds more than {most:,} {what}. Send less at a time.")
 
 
 def decode_json(raw: bytes) -> Json:
