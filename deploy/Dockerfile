@@ -3,7 +3,7 @@ FROM python:3.11-slim
 
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[otel]' \
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[cluster,otel,postgres]' \
     && useradd --uid 10001 --create-home --home-dir /data stoker
 
 USER 10001

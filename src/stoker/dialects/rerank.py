@@ -1,9 +1,9 @@
 """Reranking, in the shape that Cohere's and Jina's clients send and read."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from stoker.core.bounds import MOST_TEXTS
 from stoker.core.encoder import Encoding, RerankRequest
@@ -30,9 +30,16 @@ class RerankBody(Body):
         None, description="Sent by the gateway, even if null. The reply is then a list of scores."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_null_rid(cls, data: Any) -> Any:
+        return (
+            data | {"rid": ""} if isinstance(data, dict) and data.get("rid", "") is None else data
+        )
+
     @property
     def from_gateway(self) -> bool:
-        return "rid" in self.model_fields_set
+        return self.rid is not None
 
     def to_request(self) -> RerankRequest:
         if self.from_gateway and self.model == "unknown":

@@ -30,11 +30,13 @@ _TUNING = (
     "--request-timeout-secs 7200 --worker-wedge-secs 7200 --disable-circuit-breaker",
     "--health-check-interval-secs 1 --health-failure-threshold 1 --health-success-threshold 1",
     "--worker-startup-check-interval 1 --disable-load-monitoring",
-    # Together the pauses outlast a health check, so that the last tries go to another replica.
-    "--retry-max-retries 6 --retry-initial-backoff-ms 100 --retry-backoff-multiplier 2",
+    # Together the pauses outlast a health check, so the last try knows which replicas are left.
+    "--retry-max-retries 3 --retry-initial-backoff-ms 400 --retry-backoff-multiplier 2",
     # The replicas tokenise and store.
     "--disable-tokenizer-autoload --history-backend none --max-background-responses 0",
-    "--prometheus-host 127.0.0.1 --log-level warn",
+    "--prometheus-host 127.0.0.1",
+    # It warns twice a second of a replica that is away. The roster says so once.
+    "--log-level error",
 )
 # Prompts go straight to the replicas, whatever proxy the machine uses for the web.
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "NO_PROXY": "*", "no_proxy": "*"}

@@ -25,7 +25,8 @@ log = logging.getLogger("stoker.gateway")
 _ROUND_SECONDS = 1
 _LABELS = {"listed_by": "stoker"}
 # A replica answers 503 before it starts on a request. After a 500, a retry would repeat work.
-_RETRIES = {"retryable_status_codes": [503], "capacity_status_codes": [503]}
+# The gateway retries a 429 or a lost connection whatever this says.
+_RETRIES = {"retryable_status_codes": [503]}
 
 
 @dataclass(frozen=True, slots=True)
