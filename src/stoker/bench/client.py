@@ -80,7 +80,11 @@ class Client:
             "stream_options": {"include_usage": True},
         } | fields
         exchange = into or Exchange()
-        async with self._http.stream("POST", "chat/completions", json=body) as response:
+        # llama-server closes a connection after a stream, which could cross the next request.
+        headers = {"connection": "close"}
+        async with self._http.stream(
+            "POST", "chat/completions", json=body, headers=headers
+        ) as response:
             await _check(response)
             async for line in response.aiter_lines():
                 if line.startswith("data: {") and _note(exchange, json.loads(line[6:])):

@@ -15,7 +15,11 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://[{host}]:{port}/v1" if ":" in host else f"{scheme}://{host}:{port}/v1"
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_key or settings.api_key_file else ""
-    body = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 100}
+    body = {
+        "messages": [{"role": "user", "content": "Hello!"}],
+        "temperature": 0,
+        "max_tokens": 100,
+    }
     chats = [model.source.id for model in pool.models if model.source.task == "generation"]
     chat = (
         f"{url}/chat/completions -d {shlex.quote(json.dumps({'model': chats[0], **body}))}"
