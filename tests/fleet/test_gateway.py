@@ -36,6 +36,16 @@ def endless(http, prompt, **fields):
         yield lines
 
 
+def stream_on_each(fleet, stack):
+    """Opens streams through the gateway until each replica has one, and returns one of each."""
+    streams = {}
+    while len(streams) < 2:
+        before = fleet.metric("requests_running")
+        lines = stack.enter_context(endless(fleet.http, chr(ord("a") + int(sum(before))) * 9))
+        streams[int(fleet.metric("requests_running")[1] > before[1])] = lines
+    return streams
+
+
 def until_idle(fleet):
     wait_until(lambda: fleet.metric("requests_running") == [0, 0])
 
@@ -180,8 +190,13 @@ def test_a_replica_leaves_and_joins_by_the_file(fleet):
     fleet.file.write_text("nonsense")
     wait_until(lambda: "The replicas stay as they were" in fleet.log)
     assert listed() == 3
-    fleet.file.write_text("")
-    wait_until(lambda: listed() == 1)
+    with ExitStack() as stack:
+        lines = stream_on_each(fleet, stack)[1]
+        fleet.file.write_text("")
+        wait_until(lambda: listed() == 1)
+        assert fleet.metric("requests_running")[1]
+        assert "error" not in next(lines)
+    until_idle(fleet)
     fleet.file.write_text(text)
     wait_until(lambda: listed() == fleet.routes_to(1) == 3)
 
@@ -190,13 +205,7 @@ def test_killing_a_replica_fails_only_its_own_requests_and_loses_no_response(fle
     asked = {"model": SMOL, "max_output_tokens": 16, "temperature": 0}
     first = fleet.replicas[0].ask("/v1/responses", input="My name is Ada.", **asked)
     with ExitStack() as stack:
-        streams = {}
-        for letter in "abcdefgh":
-            before = fleet.metric("requests_running")
-            lines = stack.enter_context(endless(fleet.http, letter * 9))
-            streams[int(fleet.metric("requests_running")[1] > before[1])] = lines
-            if len(streams) == 2:
-                break
+        streams = stream_on_each(fleet, stack)
         fleet.kill(0)
         later = fleet.openai.responses.create(input="Hi", previous_response_id=first["id"], **asked)
         assert "error" in "".join(streams[0])

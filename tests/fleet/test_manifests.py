@@ -20,7 +20,7 @@ def test_they_fit_the_schemas():
     files = yaml.safe_load((FOLDER / "kustomization.yaml").read_text())["resources"]
     command = [Path(sys.executable).with_name("kubernetes-validate"), "--strict", *files]
     result = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, check=True)
-    assert result.stdout.count("Validated") == 8, result.stdout
+    assert result.stdout.count(" passed for ") == 8, result.stdout
 
 
 def test_the_replicas_settings_are_real(monkeypatch):

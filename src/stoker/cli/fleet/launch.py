@@ -65,7 +65,7 @@ def run_gateway(settings: Settings, urls: list[str], file: Path | None, flags: l
     chosen.control_plane_api_keys += admin.control_plane_api_keys
 
     url = _own_url(chosen)
-    orders = Orders(url, admin_key, replicas, file and str(file), next(iter(keys), None))
+    orders = Orders(url, admin_key, replicas, str(file) if file else None, next(iter(keys), None))
     os.environ.update(_ENVIRONMENT)
     print(f"Base URL  {url}/v1", flush=True)
     with _keeping_roster(orders), suppress(KeyboardInterrupt):

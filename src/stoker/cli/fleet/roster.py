@@ -124,6 +124,7 @@ class _Roster:
             "runtime_type": "generic",
             "labels": _LABELS,
             "resilience": _RETRIES,
+            "health": {"drain_settle_secs": 0},  # Removing it does not end its open requests.
         }
         reply = await self._gateway.post("/workers", json=worker)
         if reply.is_error and reply.status_code != 409:  # It is still adding that one.
@@ -149,6 +150,7 @@ async def _run(orders: Orders) -> None:
     )
     async with gateway, httpx2.AsyncClient(headers=_bearer(orders.api_key)) as fleet:
         keeping = asyncio.create_task(_Roster(orders, gateway, fleet).keep())
+        keeping.add_done_callback(lambda task: task.cancelled() or task.result())  # Logs a bug.
         await asyncio.to_thread(sys.stdin.read)
         keeping.cancel()
 
