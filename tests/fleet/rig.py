@@ -21,6 +21,7 @@ from tests.support.models import SMOL
 from tests.support.server import PATIENCE_SECONDS, STOKER, Server, clean_environment, wait_until
 
 KEY, OTHER_KEY = "first-secret", "second:secret"
+QUEUE = 4
 PASSWORD = "coal-and-steam"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -110,7 +111,7 @@ class Fleet:
             self._folder / str(number),
             SMOL,
             *more_models,
-            *f"--port {self._ports[number]} --threads 1 --context 1024 --max-queue 0".split(),
+            *f"--port {self._ports[number]} --threads 1 --context 1024 --max-queue {QUEUE}".split(),
             "--no-disk-cache",
             STOKER_API_KEY=f"{KEY},{OTHER_KEY}",
             STOKER_STORE_URL=self._store_url,

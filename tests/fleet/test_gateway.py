@@ -9,7 +9,8 @@ import openai
 import psutil
 import pytest
 
-from tests.fleet.rig import EMBEDDER, KEY, OTHER_KEY, PASSWORD, RERANKER, bearer
+from tests.fleet.rig import EMBEDDER, KEY, OTHER_KEY, PASSWORD, QUEUE, RERANKER, bearer
+from tests.operating.rig import unread_request
 from tests.support.models import SMOL
 from tests.support.server import wait_until
 
@@ -47,7 +48,7 @@ def stream_on_each(fleet, stack):
 
 
 def until_idle(fleet):
-    wait_until(lambda: fleet.metric("requests_running") == [0, 0])
+    wait_until(lambda: not any(fleet.metric("requests_waiting") + fleet.metric("requests_running")))
 
 
 def test_it_lists_the_models_of_every_replica(fleet):
@@ -156,13 +157,16 @@ def test_a_429_carries_through_once_every_replica_has_refused(fleet):
     with ExitStack() as crowd:
         for replica in fleet.replicas.values():
             crowd.enter_context(endless(replica.http, "Once", n=128))
+            for _ in range(QUEUE + 1):
+                crowd.enter_context(unread_request(replica, COMPLETE, {"prompt": "Next"}, KEY))
+        wait_until(lambda: fleet.metric("requests_total", status="429") == [1, 1])
         with pytest.raises(openai.RateLimitError) as refusal:
             chat(fleet, ASKED)
     assert (refusal.value.code, refusal.value.response.headers["retry-after"]) == (
         "queue_full",
         "2",
     )
-    assert sorted(fleet.metric("requests_total", status="429")) == [1, 2]
+    assert sorted(fleet.metric("requests_total", status="429")) == [2, 3]
     until_idle(fleet)
 
 
