@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["USE_HUB_KERNELS"] = "NO"
 # Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
 sys.modules["openvino_telemetry"] = None
+# A shell ignores Ctrl-C for a background job, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402

@@ -41,7 +41,8 @@ def rotate(rows: NDArray[np.float32]) -> NDArray[np.float32]:
 def reach(rows: NDArray[np.float32]) -> NDArray[np.float32]:
     """What must fit in int8. The kernel adds neighbours' products in 16 bits, and saturates."""
     left, right = rows[:, ::2], rows[:, 1::2]
-    return np.maximum(np.maximum(np.abs(left), np.abs(right)), np.abs(left + right))
+    largest: NDArray[np.float32] = np.abs([left, right, left + right]).max(axis=0)
+    return largest
 
 
 class RotatedProducts:
@@ -54,7 +55,7 @@ class RotatedProducts:
         if x not in self._narrowed:
             self._narrowed[x] = _narrow(x, inputs)
         image, peak = self._narrowed[x]
-        scales = matrix.scales / _PEAK
+        scales = matrix.scales / np.float32(_PEAK)
         kernel = Matrix(matrix.values[..., None, None], scales[..., None, None])
         sums = op.convolution(image, as_constant(kernel), [1, 1], [0, 0], [0, 0], [1, 1])
         offsets = -_ZERO * matrix.values.sum(axis=1, keepdims=True, dtype=np.int32) * scales
