@@ -60,7 +60,9 @@ class RotatedProducts:
         sums = op.convolution(image, as_constant(kernel), [1, 1], [0, 0], [0, 0], [1, 1])
         offsets = -_ZERO * matrix.values.sum(axis=1, keepdims=True, dtype=np.int32) * scales
         sums = op.add(sums, offsets.astype(np.float32).reshape(1, outputs, 1, 1))
-        return op.multiply(op.reshape(op.transpose(sums, [0, 2, 3, 1]), [-1, outputs], False), peak)
+        # For one token, OpenVINO transposes three axes far sooner than two or four.
+        by_token = op.transpose(op.reshape(sums, [1, outputs, -1], False), [0, 2, 1])
+        return op.multiply(op.reshape(by_token, [-1, outputs], False), peak)
 
     def look_up(self, rows: Node, matrix: Matrix) -> Node:
         return _rotate(DirectProducts().look_up(rows, matrix), matrix.values.shape[1])
@@ -82,7 +84,8 @@ def _hartley(size: int) -> NDArray[np.float32]:
 def _narrow(x: Node, width: int) -> tuple[Node, Node]:
     """Bytes, as an image with a pixel for each token, and each token's largest magnitude."""
     x = _rotate(x, width)
-    peak = op.maximum(op.reduce_max(op.abs(x), [1], True), np.float32(1e-30))
+    peak = op.reduce_max(op.abs(x), [1], True)
+    # A token of zeros becomes arbitrary bytes here, and zeros again when its peak multiplies them.
     shifted = op.add(op.divide(x, peak), np.float32(_ZERO / _PEAK))
     zero, top = np.float32(0), np.float32(255)
     narrowed = op.fake_quantize(shifted, zero, top / np.float32(_PEAK), zero, top, 256)
