@@ -55,6 +55,28 @@ def test_a_short_request_does_not_wait_behind_a_long_prompt():
     assert rig.results[1].outcome.timings.prompt_seconds < 0.1
 
 
+def first_token_times(*lengths):
+    """The others arrive while the first is being read, as they do over HTTP."""
+    rig = Rig(Rewindable(capacity=16384, batch_tokens=256), drafting=False, step_seconds=0.05)
+    rig.run(Job(99, noise(200, seed=99), 2))
+    for number, length in enumerate(lengths):
+        rig.engine.submit(Job(number, noise(length, seed=number), 20, GREEDY))
+        if not number:
+            rig.step()
+    rig.run()
+    return [rig.results[number].times[0] for number in range(len(lengths))]
+
+
+def test_a_burst_of_like_prompts_begins_replying_together():
+    assert len(set(first_token_times(250, 240, 200, 300, 250))) == 1
+
+
+@pytest.mark.parametrize("others", [[1500], [250] * 20], ids=["a long one", "a crowd"])
+def test_a_prompt_does_not_wait_for_much_more_than_its_like(others):
+    first, *later = first_token_times(250, *others)
+    assert first < max(later) / 2
+
+
 def test_a_long_prompt_is_not_starved_by_a_stream_of_short_ones():
     rig = Rig(Rewindable(capacity=16384, batch_tokens=64))
     rig.engine.submit(Job(0, noise(640, seed=0), 1))

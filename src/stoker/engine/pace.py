@@ -25,6 +25,9 @@ class Pace:
         """For a step with no prompt tokens."""
         return self._floor.value + self.row_seconds * max(rows - 1, 0)
 
+    def prompt_seconds(self, tokens: int) -> float:
+        return self._prompt_token.value * tokens
+
     def prompt_tokens_within(self, seconds: float, rows: int) -> int:
         """However slow the model, the prompt gets as much of a step as the replies do."""
         replies = self.seconds(rows)

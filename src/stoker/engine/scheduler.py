@@ -13,6 +13,8 @@ _REPLY_SHARE = 0.3
 """The share of its speed that a reply keeps behind prompts: a quarter, and a margin for noise."""
 _OLDEST_EVERY = 4
 """Short prompts go first, but every so many steps the oldest does, so that none starves."""
+_LARGEST_BURST = 8
+"""How many prompts may wait for each other, which bounds the wait of the first."""
 _DRAFT_MARGIN = 1.15
 """A draft must be expected to beat its cost by this much, since both are estimates."""
 
@@ -121,15 +123,32 @@ class Scheduler:
         order = sorted(oldest_first, key=self._tokens_until_wanted)
         if self._prompt_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
             order.sort(key=lambda sequence: sequence is not oldest_first[0])
+        gathering = not paced and self._is_gathering(order, budget)
         prompts: list[Work] = []
         for sequence in order:
-            wanted = self._residents.next_stop(sequence) - sequence.computed
+            stop = min(self._residents.next_stop(sequence), len(sequence.tokens) - gathering)
+            wanted = stop - sequence.computed
             # Part of a long prompt would only hold up the short ones that end in this step.
-            if budget <= 0 or (prompts and wanted > budget and not paced):
+            if budget <= 0 or (prompts and wanted > budget and not (paced or gathering)):
                 break
-            prompts.append(Work(sequence, min(wanted, budget)))
-            budget -= prompts[-1].count
+            if wanted:
+                prompts.append(Work(sequence, min(wanted, budget)))
+                budget -= prompts[-1].count
         return prompts
+
+    def _is_gathering(self, prompts: list[Sequence], budget: int) -> bool:
+        """Whether prompts of like length keep their last tokens back, to begin replying together.
+
+        Otherwise the first reply would have all the others read in small, slow chunks.
+        """
+        if len(prompts) > _LARGEST_BURST or any(each.first_token is not None for each in prompts):
+            return False
+        lengths = [each.uncached for each in prompts]
+        left = sum(each.gap for each in prompts)
+        # The rest of a burst arrives during its first step.
+        opening = left > len(prompts) and all(each.began is None for each in prompts)
+        slow = self._pace.prompt_seconds(left) > self._step_seconds
+        return max(lengths) <= 2 * min(lengths) and (left > budget or (opening and slow))
 
     def _tokens_until_wanted(self, sequence: Sequence) -> int:
         """Until its own first token, or until a sequence that waits for it can go on."""

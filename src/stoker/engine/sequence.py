@@ -52,6 +52,11 @@ class Sequence:
         return len(self.tokens) - self.computed
 
     @property
+    def uncached(self) -> int:
+        """The tokens that no cache supplied."""
+        return len(self.tokens) - (self.computed if self.began is None else self.cached)
+
+    @property
     def replying(self) -> bool:
         """Whether someone is receiving its tokens, and so would notice a slow step."""
         return self.first_token is not None and self.computed >= len(self.job.prompt)
