@@ -32,7 +32,7 @@ def shapes(rows):
         for at, (value, colour) in enumerate(zip(values, MODELS.values(), strict=False)):
             y, length = TOP + ROW * row + (BAR + 1) * at, value * unit
             yield f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{BAR}" fill="{colour}"/>'
-            yield text(LEFT + max(length, unit) + 5, y + 11, f"{value:g}", 'font-size="12"')
+            yield text(LEFT + max(length, unit) + 5, y + 11, f"{value:.1f}", 'font-size="12"')
 
 
 if __name__ == "__main__":

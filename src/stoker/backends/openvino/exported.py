@@ -5,7 +5,7 @@ from pathlib import Path
 import openvino as ov
 
 from stoker.backends.openvino.devices import choose_device, reason_of
-from stoker.backends.openvino.launch import WEIGHT_COPIES, Blueprint, launch
+from stoker.backends.openvino.launch import Blueprint, launch, weight_copies
 from stoker.backends.openvino.rewiring import EXPORTED_INPUTS, paged_graph, plain_graph
 from stoker.backends.openvino.rotary import rope_type
 from stoker.backends.sizing import CacheSize, size_cache
@@ -30,11 +30,14 @@ def load_exported(folder: Path, options: LoadOptions) -> Backend:
     xml, weights = (require_file(folder / f"openvino_model.{kind}") for kind in ("xml", "bin"))
     device = choose_device(options.device)
     context = _context(config, options.context)
+    width = _first_number(config, _WIDTH_KEYS) or 1
     graph = _read(xml, weights)  # This only maps the weights.
     _require_stateful_decoder(graph, xml)
+    # Floats take double: 16 bits are widened to 32, and 32 are held beside their source.
+    copies = weight_copies(width) if _is_quantised(graph) else 2
 
     def size(token_bytes: int) -> CacheSize:
-        weight_bytes = weights.stat().st_size * WEIGHT_COPIES
+        weight_bytes = weights.stat().st_size * copies
         return size_cache(
             options, model_context=context, weight_bytes=weight_bytes, token_bytes=token_bytes
         )
@@ -44,10 +47,16 @@ def load_exported(folder: Path, options: LoadOptions) -> Backend:
         paged=lambda: paged_graph(graph),
         plain=lambda: plain_graph(graph),
         size=size,
-        width=_first_number(config, _WIDTH_KEYS) or 1,
+        width=width,
         identity=fingerprint_files([xml, weights]),
     )
     return launch(blueprint, device, options)
+
+
+def _is_quantised(graph: ov.Model) -> bool:
+    constants = (node for node in graph.get_ops() if node.get_type_name() == "Constant")
+    largest = max(constants, key=lambda node: node.get_byte_size())
+    return bool(largest.get_element_type().is_integral())
 
 
 def _read(xml: Path, weights: Path) -> ov.Model:

@@ -17,11 +17,7 @@ from stoker.core.models import LoadOptions
 
 log = logging.getLogger(__name__)
 
-WEIGHT_COPIES = 2
-"""OpenVINO keeps a quantised matrix in two layouts, one for a few tokens at once and one for many.
-
-Floats take as much: 16 bits are widened to 32, and 32 are held beside their source.
-"""
+_PACKED_ONCE_FROM_WIDTH = 2048
 _MANY_TOKENS = 16
 _STATE_VERSION = 1
 # Other devices default to float16, in which some models overflow.
@@ -38,6 +34,11 @@ class Blueprint:
     width: int
     identity: object
     """Its `repr` differs whenever the weights or the graph do."""
+
+
+def weight_copies(width: int) -> int:
+    """OpenVINO keeps a narrow quantised matrix in two layouts, for different numbers of tokens."""
+    return 1 if width >= _PACKED_ONCE_FROM_WIDTH else 2
 
 
 def launch(blueprint: Blueprint, device: str, options: LoadOptions) -> Backend:

@@ -9,7 +9,7 @@ from stoker.backends.openvino.architectures import describe
 from stoker.backends.openvino.checkpoint import Checkpoint
 from stoker.backends.openvino.devices import CPU, choose_device
 from stoker.backends.openvino.graph import build_graph
-from stoker.backends.openvino.launch import WEIGHT_COPIES, Blueprint, launch
+from stoker.backends.openvino.launch import Blueprint, launch, weight_copies
 from stoker.backends.openvino.paged_attention import PagedAttention
 from stoker.backends.openvino.plain_attention import PlainAttention
 from stoker.backends.openvino.weights import FORMAT_VERSION, Encoding, Weights
@@ -24,7 +24,8 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     device = choose_device(options.device)
     checkpoint = Checkpoint(folder)
     encoding = _encoding(checkpoint, device, options)
-    parameter_bytes = {"full": 4 * WEIGHT_COPIES, "int8": WEIGHT_COPIES, "rotated": 1}[encoding]
+    # Full precision has no file to fall back on, so it holds float32 weights and their repacking.
+    parameter_bytes = {"full": 8, "int8": weight_copies(architecture.width), "rotated": 1}[encoding]
 
     def size(token_bytes: int) -> CacheSize:
         return size_cache(
