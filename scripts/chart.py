@@ -29,7 +29,7 @@ def shapes(rows):
     yield f'<path d="M{LEFT + unit:.0f} {TOP - 10}v{ROW * len(rows) + 8}" stroke="#bbb"/>'
     for row, (name, values) in enumerate(rows):
         yield text(LEFT - 10, TOP + ROW * row + 18, name, 'text-anchor="end"')
-        for at, (value, colour) in enumerate(zip(values, MODELS.values(), strict=False)):
+        for at, (value, colour) in enumerate(zip(values, MODELS.values(), strict=True)):
             y, length = TOP + ROW * row + (BAR + 1) * at, value * unit
             yield f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{BAR}" fill="{colour}"/>'
             yield text(LEFT + max(length, unit) + 5, y + 11, f"{value:.1f}", 'font-size="12"')
