@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from stoker.core.backend import Backend, Logits
+from stoker.core.backend import Backend, Chunk, Logits
 from stoker.core.jobs import EngineStats, Job, Update
 from stoker.core.models import EngineOptions
 from stoker.core.tokenizer import Tokenizer
@@ -72,10 +72,9 @@ class Engine:
         self._save()
         self.seated = self._residents.admit()
         self._restore()
-        plan = self._plan()
-        if not plan.work:
+        plan, chunks = self._plan()
+        if not chunks:
             return []
-        chunks = [work.chunk() for work in plan.work]
         started = self._clock()
         logits = self._backend.forward(chunks)
         self._scheduler.observe(plan, self._clock() - started)
@@ -115,16 +114,16 @@ class Engine:
                 if self._clock() > deadline:
                     return
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> tuple[Plan, list[Chunk]]:
         while True:
             plan = self._scheduler.plan()
-            if self._make_room(plan):
-                return plan
+            chunks = [work.chunk() for work in plan.work]
+            if self._make_room(chunks):
+                return plan, chunks
             self._residents.park_youngest()
 
-    def _make_room(self, plan: Plan) -> bool:
+    def _make_room(self, chunks: list[Chunk]) -> bool:
         # Evicting can make a shared page private, so the cost is asked again each time.
-        chunks = [work.chunk() for work in plan.work]
         while (
             sum(self._backend.cost(c.handle, len(c.tokens)) for c in chunks) > self._backend.room()
         ):
