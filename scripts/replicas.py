@@ -8,7 +8,6 @@ usage: python scripts/replicas.py [--model MODEL] [--seconds 25] [--turns 4]
 import argparse
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,17 +20,13 @@ import httpx2
 
 from stoker.bench.client import Client, Exchange, first_model
 from stoker.bench.prose import Prose
+from stoker.bench.target import free_port
 
 USERS_FOR_EACH_REPLICA = 8
 CONVERSATIONS = 16
 HIT = 0.9
 """A turn hits if it reuses this share of the last turn's prompt."""
 PATIENCE_SECONDS = 300
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        return trial.getsockname()[1]
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from stoker.bench.target import free_port
 from tests.support.models import SMOL
 from tests.support.server import PATIENCE_SECONDS, STOKER, Server, clean_environment, wait_until
 
@@ -29,11 +29,6 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        return trial.getsockname()[1]
 
 
 @contextmanager

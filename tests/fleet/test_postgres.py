@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.bench.target import free_port
 from stoker.core.errors import SettingsError
 from stoker.server.store import ResponseStore, Stored, StoreError
 from stoker.server.store.database import Database
 from stoker.server.store.postgres import postgres_engine, read_url
-from tests.fleet.rig import PASSWORD, free_port
+from tests.fleet.rig import PASSWORD
 
 DAY = 86400
 TEXTS = st.lists(st.sampled_from(["a", "'; %s é\0"]), max_size=3)

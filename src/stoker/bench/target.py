@@ -29,7 +29,7 @@ class Target:
         has_label = labelled and " -" not in labelled[1]  # `serve --port={port}` has none.
         self.label, what = labelled.groups() if labelled and has_label else (description,) * 2
         self._command = _split(what) if _PORT in what else None
-        self._url = _base_url(f"http://127.0.0.1:{_free_port()}" if self._command else what)
+        self._url = _base_url(f"http://127.0.0.1:{free_port()}" if self._command else what)
         self._model = model
         self._process: subprocess.Popen[bytes] | None = None
         self._peak_bytes = 0
@@ -129,7 +129,7 @@ def _base_url(text: str) -> httpx2.URL:
     raise BenchError(f"{text!r} is neither a URL nor a command with {_PORT} in it.")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
