@@ -13,8 +13,6 @@ from stoker.backends.openvino.products import Matrix, Node, Products
 from stoker.backends.openvino.rotary import Rotary
 from stoker.core.errors import ModelError, UnsupportedModelError
 
-__all__ = ["Attention", "Node", "build_graph", "parameter"]
-
 Tensors = Mapping[str, NDArray[Any]]
 
 

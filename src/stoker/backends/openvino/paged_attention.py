@@ -6,7 +6,8 @@ import openvino.opset14 as op
 from openvino._offline_transformations import paged_attention_transformation
 
 from stoker.backends.openvino.architectures import Architecture
-from stoker.backends.openvino.graph import Node, parameter
+from stoker.backends.openvino.graph import parameter
+from stoker.backends.openvino.products import Node
 
 _PAGE_TABLE = ("past_lens", "subsequence_begins", "block_indices", "block_indices_begins")
 

@@ -5,7 +5,8 @@ import openvino as ov
 import openvino.opset14 as op
 
 from stoker.backends.openvino.architectures import Architecture
-from stoker.backends.openvino.graph import Node, parameter
+from stoker.backends.openvino.graph import parameter
+from stoker.backends.openvino.products import Node
 
 _HEADS_FIRST = [0, 2, 1, 3]
 

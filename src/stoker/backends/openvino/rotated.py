@@ -1,4 +1,4 @@
-"""Int8 arithmetic for x86 processors without VNNI, where it nearly doubles the speed of prompts.
+"""Int8 arithmetic for x86 processors without VNNI, where it reads prompts 1.5 times as fast.
 
 There OpenVINO multiplies matrices in float32 only, but its 1x1 convolution has an integer kernel.
 That kernel takes one scale for a whole token, which a language model's few huge channels would
