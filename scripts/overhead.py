@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from stoker.backends.openvino.pages import PageTable
+from stoker.backends.pages import PageTable
 from stoker.core.backend import Limits
 from stoker.core.jobs import Job
 from stoker.core.models import EngineOptions

@@ -3,12 +3,9 @@ import sys
 from pydoc_data.topics import topics
 
 import numpy as np
-import openvino as ov
 import pytest
 
-from stoker.backends.openvino import load_safetensors, rotated
-from stoker.backends.openvino.graph import parameter
-from stoker.backends.openvino.products import Matrix
+from stoker.backends.openvino import load_safetensors
 from stoker.core.errors import ModelError
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
 from tests.support.models import reference_logits, smol_folder, write_tiny_model
@@ -28,20 +25,12 @@ class TestFullPrecision(BackendContract):
         return lambda: load_safetensors(folder, load_options(folder / "cache", precision="full"))
 
 
-@pytest.fixture(scope="class", params=["direct", "rotated"])
-def each_arithmetic(request):
-    """A processor would choose one of the two."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rotated, "is_faster", lambda _: request.param == "rotated")
-        yield
-
-
 class TestInt8(BackendContract):
     tolerance = 2e-3
 
     @pytest.fixture(scope="class")
     @classmethod
-    def load(cls, folder, each_arithmetic):
+    def load(cls, folder):
         return lambda: load_safetensors(folder, load_options(folder / "cache"))
 
 
@@ -55,32 +44,10 @@ def prose_and_its_logits():
     return tokens, reference_logits(model, tokens)
 
 
-def test_int8_stays_close_to_float32_on_a_real_model(
-    each_arithmetic, prose_and_its_logits, tmp_path
-):
+def test_int8_stays_close_to_float32_on_a_real_model(prose_and_its_logits, tmp_path):
     tokens, expected = prose_and_its_logits
     backend = load_safetensors(smol_folder(), load_options(tmp_path))
     assert mean_kl(expected, alone(backend, tokens)) < 0.03
-
-
-def test_rotated_products_survive_outliers_and_zeros():
-    random = np.random.default_rng(0)
-    weights = random.standard_normal((64, 128), np.float32)
-    weights[:, 0] *= 100  # Rotated, these are runs of equal values, which could saturate the sums.
-    x = random.standard_normal((8, 128), np.float32)
-    x[:, 0], x[-1] = 50, 0
-    turned = rotated.rotate(weights)
-    scales = rotated.reach(turned).max(axis=1, keepdims=True) / 127
-    matrix = Matrix(np.rint(turned / scales).astype(np.int8), scales)
-    given = parameter("x", [-1, 128], ov.Type.f32)
-    graph = ov.Model([rotated.RotatedProducts().multiply(given, matrix)], [given])
-    actual = ov.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
-    expected = x @ weights.T
-    np.testing.assert_allclose(actual, expected, atol=0.02 * np.abs(expected).max())
-
-
-def test_widths_that_blocks_do_not_divide_are_not_rotated():
-    assert not rotated.is_faster([(64,), (64, 64), (64, 96)])
 
 
 def logits_of(folder, cache):

@@ -79,7 +79,7 @@ def test_an_architecture_that_openvino_lacks_goes_to_pytorch(folder, assert_runs
     with caplog.at_level(logging.INFO, "stoker"):
         assert_runs(load(folder))
     assert "It runs on PyTorch instead." in caplog.text
-    with pytest.raises(ModelError, match="'gpt2' is not one that the OpenVINO graph"):
+    with pytest.raises(ModelError, match="'gpt2' is not one that Stoker implements"):
         load(folder, backend="openvino")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stoker.backends.openvino.pages import PageTable
+from stoker.backends.pages import PageTable
 from stoker.core.backend import SEGMENT_TOKENS, Limits
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine

@@ -52,6 +52,10 @@ class UnsupportedModelError(ModelError):
     """The model is sound, but uses something that this back end does not implement."""
 
 
+class BackendUnavailableError(ModelError):
+    """This back end is not installed, or does not work on this machine."""
+
+
 class NoSuchModelError(ModelError):
     """What the operator named does not exist, or cannot be downloaded."""
 

@@ -6,7 +6,7 @@ import json
 import shlex
 import sys
 
-from stoker.core.errors import ModelError
+from stoker.core.errors import BackendUnavailableError
 
 
 def has_module(module: str) -> bool:
@@ -15,7 +15,9 @@ def has_module(module: str) -> bool:
 
 def require_extra(extra: str, module: str) -> None:
     if not has_module(module):
-        raise ModelError(f"It needs the {extra!r} extra. Install it with: {install_command(extra)}")
+        raise BackendUnavailableError(
+            f"It needs the {extra!r} extra. Install it with: {install_command(extra)}"
+        )
 
 
 def install_command(extra: str) -> str:

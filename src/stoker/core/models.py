@@ -50,8 +50,8 @@ class ModelCard:
     max_tokens: int | None = None
 
 
-def _grant(_: int) -> None:
-    """Outside a pool, nothing else wants the memory."""
+def _ignore(_: float) -> None:
+    """Outside a pool, nothing else wants the memory and nobody watches the progress."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +74,10 @@ class LoadOptions:
     """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
     spare_memory: int | None = None
     """The part of `memory` that can be had without pushing out another model. None means all."""
-    claim_memory: Callable[[int], None] = _grant
+    claim_memory: Callable[[int], None] = _ignore
     """Returns once this many bytes in all are free for the model, or raises."""
+    report_progress: Callable[[float], None] = _ignore
+    """Told what part of the weights has been converted, from 0 to 1, if any have to be."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The default back end: OpenVINO's CPU kernels under a graph and a page table of our own."""
+"""OpenVINO's CPU kernels under a graph and a page table of our own."""
 
 import sys
 

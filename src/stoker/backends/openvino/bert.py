@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from stoker.backends.openvino.graph import parameter
-from stoker.backends.openvino.products import Node
+from stoker.backends.openvino.graph import Node, parameter
 from stoker.core.encoder_card import BERT_TYPES, first_position
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.files import read_json, require_file, safetensors_files

@@ -7,7 +7,7 @@ import openvino as ov
 import openvino.opset14 as op
 
 from stoker.backends.openvino.bert import Tensors
-from stoker.backends.openvino.products import Node
+from stoker.backends.openvino.graph import Node
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.files import read_json
 

@@ -7,13 +7,13 @@ import openvino as ov
 from stoker.backends.openvino.devices import choose_device, reason_of
 from stoker.backends.openvino.launch import Blueprint, launch, weight_copies
 from stoker.backends.openvino.rewiring import EXPORTED_INPUTS, paged_graph, plain_graph
-from stoker.backends.openvino.rotary import rope_type
 from stoker.backends.sizing import CacheSize, size_cache
 from stoker.core.backend import Backend
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.files import fingerprint_files, read_json, require_file
 from stoker.core.models import LoadOptions
 from stoker.core.requests import Json
+from stoker.models.rotary import rope_type
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _UNSTATED_CONTEXT = 2048

@@ -8,11 +8,12 @@ import openvino as ov
 import openvino.opset14 as op
 from numpy.typing import NDArray
 
-from stoker.backends.openvino.architectures import Architecture
-from stoker.backends.openvino.products import Matrix, Node, Products
-from stoker.backends.openvino.rotary import Rotary
-from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.models.architectures import Architecture
+from stoker.models.rotary import Rotary
+from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD
 
+Node = Any
+"""An OpenVINO node or one of its outputs."""
 Tensors = Mapping[str, NDArray[Any]]
 
 
@@ -32,22 +33,16 @@ class Attention(Protocol):
         """All are `[tokens, heads * head_size]`, and so is the result."""
 
 
-def build_graph(
-    architecture: Architecture, tensors: Tensors, products: Products, attention: Attention
-) -> ov.Model:
+def build_graph(architecture: Architecture, tensors: Tensors, attention: Attention) -> ov.Model:
     """Takes `input_ids`, `position_ids` and `rows`, the tokens whose logits it returns."""
-    return _Decoder(architecture, tensors, products, attention).build()
+    return _Decoder(architecture, tensors, attention).build()
 
 
 class _Decoder:
-    def __init__(
-        self, architecture: Architecture, tensors: Tensors, products: Products, attention: Attention
-    ) -> None:
+    def __init__(self, architecture: Architecture, tensors: Tensors, attention: Attention) -> None:
         self._shape = architecture
         self._tensors = tensors
-        self._products = products
         self._attention = attention
-        self._used: set[str] = set()
         self._tokens = parameter("input_ids", [-1], ov.Type.i32)
         self._positions = parameter("position_ids", [-1], ov.Type.i32)
         self._rows = parameter("rows", [-1], ov.Type.i32)
@@ -55,13 +50,12 @@ class _Decoder:
 
     def build(self) -> ov.Model:
         shape = self._shape
-        embedding = self._matrix("model.embed_tokens")
-        x = _scaled(self._products.look_up(self._tokens, embedding), shape.embedding_scale)
+        embedding = self._matrix(EMBEDDING)
+        x = _scaled(op.gather(embedding, self._tokens, 0), shape.embedding_scale)
         for index in range(len(shape.layers)):
             x = self._layer(x, index)
-        head = embedding if shape.tied_head else self._matrix("lm_head")
-        logits = self._products.multiply(self._norm(x, "model.norm"), head)
-        self._refuse_unused_tensors()
+        head = embedding if shape.tied_head else self._matrix(HEAD)
+        logits = op.matmul(self._norm(x, FINAL_NORM), head, False, True)
         inputs = [self._tokens, self._positions, self._rows, *self._attention.inputs]
         return ov.Model([_scaled(logits, shape.logit_scale), *self._attention.outputs], inputs)
 
@@ -130,32 +124,21 @@ class _Decoder:
     def _norm(self, x: Node, name: str) -> Node:
         mean_square = op.reduce_mean(op.power(x, np.float32(2)), [-1], True)
         root = op.sqrt(op.add(mean_square, np.float32(self._shape.epsilon)))
-        gain = self._tensor(f"{name}.weight") + np.float32(self._shape.norm_offset)
+        gain = self._tensors[f"{name}.weight"] + np.float32(self._shape.norm_offset)
         return op.multiply(op.multiply(x, op.divide(np.float32(1), root)), gain)
 
     def _linear(self, x: Node, name: str) -> Node:
-        product = self._products.multiply(x, self._matrix(name))
+        product = op.matmul(x, self._matrix(name), False, True)
         if f"{name}.bias" in self._tensors:
-            return op.add(product, self._tensor(f"{name}.bias"))
+            return op.add(product, self._tensors[f"{name}.bias"])
         return product
 
-    def _matrix(self, name: str) -> Matrix:
-        scales = self._tensor(f"{name}.scale") if f"{name}.scale" in self._tensors else None
-        return Matrix(self._tensor(f"{name}.weight"), scales)
-
-    def _tensor(self, name: str) -> NDArray[Any]:
-        if name not in self._tensors:
-            raise ModelError(
-                f"The weights lack {name}, which config.json implies. Download them again."
-            )
-        self._used.add(name)
-        return self._tensors[name]
-
-    def _refuse_unused_tensors(self) -> None:
-        redundant = ("lm_head.weight", "lm_head.scale", "rotary_emb.inv_freq")
-        for name in sorted(self._tensors.keys() - self._used):
-            if not name.endswith(redundant):
-                raise UnsupportedModelError(f"The weights hold {name}, which is not implemented.")
+    def _matrix(self, name: str) -> Node:
+        """OpenVINO widens int8 weights as it reads them, or with VNNI quantises the activations."""
+        values = op.constant(self._tensors[f"{name}.weight"], shared_memory=True)
+        if (scales := self._tensors.get(f"{name}.scale")) is None:
+            return values
+        return op.multiply(op.convert(values, "f32"), scales)
 
 
 def _scaled(x: Node, factor: float) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from stoker.backends.openvino.pages import PageTable
+from stoker.backends.pages import PageTable
 from stoker.backends.sizing import CacheSize
 from stoker.core.backend import Chunk, Handle, Limits, Logits
 

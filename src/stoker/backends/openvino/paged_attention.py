@@ -5,9 +5,8 @@ import openvino as ov
 import openvino.opset14 as op
 from openvino._offline_transformations import paged_attention_transformation
 
-from stoker.backends.openvino.architectures import Architecture
-from stoker.backends.openvino.graph import parameter
-from stoker.backends.openvino.products import Node
+from stoker.backends.openvino.graph import Node, parameter
+from stoker.models.architectures import Architecture
 
 _PAGE_TABLE = ("past_lens", "subsequence_begins", "block_indices", "block_indices_begins")
 

@@ -4,9 +4,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset14 as op
 
-from stoker.backends.openvino.architectures import Architecture
-from stoker.backends.openvino.graph import parameter
-from stoker.backends.openvino.products import Node
+from stoker.backends.openvino.graph import Node, parameter
+from stoker.models.architectures import Architecture
 
 _HEADS_FIRST = [0, 2, 1, 3]
 

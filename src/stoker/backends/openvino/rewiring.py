@@ -7,9 +7,8 @@ of `rows` alone, as `[rows, vocabulary]`.
 import openvino as ov
 import openvino.opset14 as op
 
-from stoker.backends.openvino.graph import parameter
+from stoker.backends.openvino.graph import Node, parameter
 from stoker.backends.openvino.paged_attention import page_attention
-from stoker.backends.openvino.products import Node
 
 EXPORTED_INPUTS = frozenset({"input_ids", "position_ids", "attention_mask", "beam_idx"})
 _BY_TOKEN = ("input_ids", "position_ids")

@@ -9,13 +9,15 @@ import math
 import mmap
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from stoker.core.memory import prefer_huge_pages
 
 _ALIGNMENT = 64
 _RELEASE_SECONDS = 0.02
@@ -44,14 +46,18 @@ def write_tensors(file: IO[bytes], tensors: Iterable[tuple[str, NDArray[Any]]]) 
 
 
 class TensorFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, resident: bool) -> None:
+        """`resident` tensors are computed with in place. Others are only read to be repacked."""
         if path.stat().st_size < _LENGTH_BYTES + _CHECKSUM_BYTES:
             raise DamagedFileError(path)
         with path.open("rb") as file:
             # OpenVINO shares only writable arrays. It never writes, so nothing is really copied.
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            access = mmap.ACCESS_READ if resident else mmap.ACCESS_COPY
+            self._map = mmap.mmap(file.fileno(), 0, access=access)
+        if resident:
+            prefer_huge_pages(self._map)
         body = memoryview(self._map)[:-_CHECKSUM_BYTES]
-        with self.releasing():
+        with nullcontext() if resident else self.releasing():
             if xxhash.xxh3_128_digest(body) != self._map[-_CHECKSUM_BYTES:]:
                 raise DamagedFileError(path)
         length = int.from_bytes(body[-_LENGTH_BYTES:], "little")

@@ -1,6 +1,5 @@
 """A folder of safetensors, whole or sharded, read one tensor at a time."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,10 +24,6 @@ class Checkpoint:
         self._homes: dict[str, Path] = {}
         for path in files:
             self._list(path)
-
-    @property
-    def parameters(self) -> int:
-        return sum(math.prod(shape) for shape in self.shapes.values())
 
     def read(self, name: str) -> NDArray[np.floating[Any]]:
         """In the type it is stored in. The file is opened each time, so none of it stays mapped."""

@@ -1,12 +1,12 @@
-"""Each architecture, as a small description over the shared layers of `graph`."""
+"""Each architecture, as a small description from which any back end can build it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from stoker.backends.openvino.rotary import Rotary, describe_rotary, rope_type
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.models.rotary import Rotary, describe_rotary, rope_type
 
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 _ACTIVATIONS: dict[str, Activation] = {
@@ -35,7 +35,9 @@ class Layer:
 @dataclass(frozen=True, slots=True)
 class Architecture:
     layers: tuple[Layer, ...]
+    vocabulary: int
     width: int
+    mlp_width: int
     heads: int
     kv_heads: int
     head_size: int
@@ -55,11 +57,11 @@ class Architecture:
 
 
 def describe(config: Json, context: int | None) -> Architecture:
-    """Reads a config.json of transformers 4 or 5. Refuses by name what the graph cannot do."""
+    """Reads a config.json of transformers 4 or 5. Refuses by name what is not implemented."""
     family = _FAMILIES.get(config.get("model_type", ""))
     if family is None:
         raise UnsupportedModelError(
-            f"The architecture {config.get('model_type')!r} is not one that the OpenVINO graph "
+            f"The architecture {config.get('model_type')!r} is not one that Stoker "
             f"implements ({', '.join(_FAMILIES)})."
         )
     for key in _UNIMPLEMENTED:
@@ -90,7 +92,9 @@ def _decoder(config: Json, context: int | None, slides: Callable[[int], bool]) -
         raise UnsupportedModelError(f"The activation {activation!r} is not implemented.")
     return Architecture(
         layers=tuple(Layer(rotaries[kind], window if kind == _SLIDING else None) for kind in kinds),
+        vocabulary=config["vocab_size"],
         width=config["hidden_size"],
+        mlp_width=config["intermediate_size"],
         heads=heads,
         kv_heads=config.get("num_key_value_heads") or heads,
         head_size=head_size,
@@ -193,7 +197,7 @@ _FAMILIES: dict[str, Callable[[Json, int | None], Architecture]] = {
     "qwen2": _qwen2,
     "qwen3": _qwen3,
     "gemma3_text": _gemma3,
-    "phi3": _mistral,  # Only the grouping of its tensors differs, which `weights` evens out.
+    "phi3": _mistral,  # Only the grouping of its tensors differs, which `tensors` evens out.
     "granite": _granite,
     "smollm3": _smollm3,
 }

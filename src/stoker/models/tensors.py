@@ -1,0 +1,117 @@
+"""A decoder's tensors: which ones an architecture has, under what names and in what shapes."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.core.files import read_json
+from stoker.formats.checkpoint import Checkpoint
+from stoker.models.architectures import Architecture, describe
+
+Shape = tuple[int, ...]
+
+EMBEDDING, HEAD, FINAL_NORM = "model.embed_tokens", "lm_head", "model.norm"
+_FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+_REDUNDANT = (f"{HEAD}.weight", "rotary_emb.inv_freq")
+
+
+class DecoderTensors:
+    """A checkpoint that is known to hold just what its config implies, under Llama's names.
+
+    Projections that a family stores fused are offered one by one.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
+        self.fingerprint = checkpoint.fingerprint
+        self.shapes: dict[str, Shape] = {}
+        self._checkpoint = checkpoint
+        self._homes: dict[str, tuple[str, slice]] = {}
+        expected = dict(_expected(architecture))
+        for stored, shape in checkpoint.shapes.items():
+            parts = _parts_of(stored)
+            if all(part in expected for part in parts):
+                self._add(stored, shape, {part: expected[part] for part in parts})
+            elif not stored.endswith(_REDUNDANT):
+                raise UnsupportedModelError(f"The weights hold {stored}, which is not implemented.")
+        for name in expected:
+            if name not in self.shapes and not self._may_lack(name):
+                raise ModelError(
+                    f"The weights lack {name}, which config.json implies. Download them again."
+                )
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def read(self, name: str) -> NDArray[np.floating[Any]]:
+        """In the type it is stored in."""
+        stored, rows = self._homes[name]
+        return self._checkpoint.read(stored)[rows]
+
+    def _may_lack(self, name: str) -> bool:
+        """Biases are optional, but projections that can be fused have all of theirs or none."""
+        fused = name
+        for whole, parts in _FUSED.items():
+            for part in parts:
+                fused = fused.replace(f".{part}.", f".{whole}.")
+        return name.endswith(".bias") and self.shapes.keys().isdisjoint(_parts_of(fused))
+
+    def _add(self, stored: str, shape: Shape, parts: dict[str, Shape]) -> None:
+        start = 0
+        for name, part in parts.items():
+            self.shapes[name] = part
+            self._homes[name] = stored, slice(start, start + part[0])
+            start += part[0]
+        if shape != (implied := (start, *part[1:])):
+            raise ModelError(
+                f"The tensor {stored} has the shape {list(shape)}, but config.json implies "
+                f"{list(implied)}. Use the config that belongs to these weights."
+            )
+
+
+def open_decoder(folder: Path, context: int | None) -> tuple[Architecture, DecoderTensors]:
+    """Reads the config and the tensors' headers, and no weights."""
+    architecture = describe(read_json(folder / "config.json"), context)
+    return architecture, DecoderTensors(Checkpoint(folder), architecture)
+
+
+def _parts_of(stored: str) -> list[str]:
+    for fused, parts in _FUSED.items():
+        if f".{fused}." in stored:
+            return [stored.replace(fused, part) for part in parts]
+    return [stored]
+
+
+def _expected(model: Architecture) -> Iterator[tuple[str, Shape]]:
+    """Every weight, and every bias that may go with one."""
+    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+    projections = {
+        "self_attn.q_proj": (queries, model.width),
+        "self_attn.k_proj": (keys, model.width),
+        "self_attn.v_proj": (keys, model.width),
+        "self_attn.o_proj": (model.width, queries),
+        "mlp.gate_proj": (model.mlp_width, model.width),
+        "mlp.up_proj": (model.mlp_width, model.width),
+        "mlp.down_proj": (model.width, model.mlp_width),
+    }
+    norms = dict.fromkeys(("input_layernorm", "post_attention_layernorm"), model.width)
+    if model.output_norms:
+        norms["pre_feedforward_layernorm"] = norms["post_feedforward_layernorm"] = model.width
+    if model.head_norms:
+        norms["self_attn.q_norm"] = norms["self_attn.k_norm"] = model.head_size
+
+    yield f"{EMBEDDING}.weight", (model.vocabulary, model.width)
+    for index in range(len(model.layers)):
+        for name, shape in projections.items():
+            yield f"model.layers.{index}.{name}.weight", shape
+            yield f"model.layers.{index}.{name}.bias", shape[:1]
+        for name, size in norms.items():
+            yield f"model.layers.{index}.{name}.weight", (size,)
+    yield f"{FINAL_NORM}.weight", (model.width,)
+    if not model.tied_head:
+        yield f"{HEAD}.weight", (model.vocabulary, model.width)
