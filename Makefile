@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KERNELS := src/stoker/backends/native/kernels
+C_FILES := $(wildcard $(KERNELS)/*.[ch] $(KERNELS)/isa/*.[ch])
+# Installing compiles the kernels.
+RECIPE := pyproject.toml constraints.txt hatch_build.py $(KERNELS)/build.py $(C_FILES)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
 .PHONY: run test check setup
@@ -13,6 +17,7 @@ test: check
 check: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(wildcard tests/kernels/*.[ch])
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -22,10 +27,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stoker needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: $(RECIPE) | $(BIN)/pip
 	$(INSTALL) .
 	@touch $@
 
-.venv/installed-for-tests: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-for-tests: $(RECIPE) | $(BIN)/pip
 	$(INSTALL) '.[cluster,dev,gguf,otel,postgres,torch]'
 	@touch $@ .venv/installed

@@ -1,7 +1,7 @@
 # Untested. Build from the repository's root: docker build -f deploy/Dockerfile -t stoker .
 FROM python:3.11-slim
 
-COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY pyproject.toml constraints.txt hatch_build.py README.md LICENSE /source/
 COPY src /source/src
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[cluster,otel,postgres]' \
     && useradd --uid 10001 --create-home --home-dir /data stoker

@@ -17,6 +17,7 @@ declare -A commands=(
   [stoker]="$stoker HuggingFaceTB/$model"
   [stoker-no-drafting]="$stoker HuggingFaceTB/$model --no-drafting"
   [stoker-no-disk]="$stoker HuggingFaceTB/$model --no-disk-cache"
+  [stoker-openvino]="$stoker HuggingFaceTB/$model --backend openvino"
   [stoker-gguf]="$stoker $q8"
   [llama]="$llama $q8"
   [llama-one]="$llama $q8 -np 1"

@@ -197,7 +197,7 @@ def faults(tally, readings):
 @contextmanager
 def running_server(options, folder):
     log = folder / "log"
-    flags = "--port 0 --precision full --max-queue 16 --disk-cache-size 20MB"
+    flags = "--port 0 --max-queue 16 --disk-cache-size 20MB"
     command = [sys.executable, "-m", "stoker", "serve", options.model, options.embedding_model]
     command += [*flags.split(), "--cache-dir", folder / "cache", "--data-dir", folder / "data"]
     command += ["--api-key", ",".join(KEYS)]

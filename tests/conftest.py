@@ -28,8 +28,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def smol(tmp_path_factory):
-    """SmolLM2-135M at full precision, where an answer depends on neither cache nor batch."""
-    with Server(tmp_path_factory.mktemp("smol"), SMOL, "--precision", "full") as server:
+    """SmolLM2-135M. Its answers depend on neither cache nor batch."""
+    with Server(tmp_path_factory.mktemp("smol"), SMOL) as server:
         yield server
 
 
@@ -44,5 +44,5 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, tiny_folder):
     """Serves `tiny_folder`. Far quicker than `smol`, so use it wherever sense is not needed."""
-    with Server(tmp_path_factory.mktemp("tiny"), tiny_folder, "--precision", "full") as server:
+    with Server(tmp_path_factory.mktemp("tiny"), tiny_folder) as server:
         yield server

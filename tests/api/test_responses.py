@@ -182,14 +182,14 @@ def test_a_long_prompt_is_refused_before_the_stream_starts(tiny):
 
 
 def test_a_response_is_acknowledged_if_and_only_if_it_is_on_disk(tmp_path, tiny_folder):
-    with Server(tmp_path, tiny_folder, "--precision", "full") as server:
+    with Server(tmp_path, tiny_folder) as server:
         unstored = create(server, input="Hi", store=False)
         assert server.http.get(f"{RESPONSES}/{unstored.id}").status_code == 404
         assert not (tmp_path / "data").exists()
         kept = [create(server, input="Hi"), create(server, input="Hi", stream=True)]
         server.stop(signal.SIGKILL)
 
-    with Server(tmp_path, tiny_folder, "--precision", "full") as server:
+    with Server(tmp_path, tiny_folder) as server:
         for response in kept:
             assert server.openai.responses.retrieve(response.id).output_text == response.output_text
         with closing(sqlite3.connect(tmp_path / "data" / "responses.sqlite3")) as database:

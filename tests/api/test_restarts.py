@@ -13,7 +13,7 @@ SEGMENT_TOKENS = 64
 
 @pytest.fixture
 def serve(tmp_path, tiny_folder):
-    return lambda *flags: Server(tmp_path, tiny_folder, "--precision", "full", *flags)
+    return lambda *flags: Server(tmp_path, tiny_folder, *flags)
 
 
 def ask(server, **fields):

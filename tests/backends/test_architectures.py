@@ -1,14 +1,14 @@
-"""At full precision, our graph gives transformers' logits."""
+"""Both back ends that build a model from its description give transformers' logits."""
 
 import json
 
 import numpy as np
 import pytest
 
-from stoker.backends.openvino import load_safetensors
+from stoker.backends import native, openvino
 from stoker.core.backend import Chunk
-from stoker.core.errors import UnsupportedModelError
-from tests.support.contract import alone, load_options, random_tokens
+from stoker.core.errors import ModelError, UnsupportedModelError
+from tests.support.contract import alone, load_options, mean_kl, random_tokens
 from tests.support.models import reference_logits, write_tiny_model
 
 LLAMA3 = {
@@ -68,8 +68,19 @@ CASES = {
 }
 
 
-def load(folder):
-    return load_safetensors(folder, load_options(folder / "cache", precision="full"))
+# No size is a multiple of anything. OpenVINO's paged attention does not take such heads.
+ODD = {"vocab_size": 301, "hidden_size": 90, "intermediate_size": 77, "num_attention_heads": 3}
+ODD |= {"num_key_value_heads": 1, "head_dim": 22}
+PADDED_CASES = {
+    "odd-llama": ("llama", ODD | {"attention_bias": True, "mlp_bias": True}),
+    "odd-gemma3": ("gemma3_text", CASES["gemma3"][1] | ODD | {"head_dim": 80}),
+    "odd-qwen3": ("qwen3", ODD | {"hidden_act": "gelu", "num_attention_heads": 7}),
+}
+NATIVE_CASES = CASES | PADDED_CASES
+
+
+def load(folder, package=native, precision="full"):
+    return package.load_safetensors(folder, load_options(folder / "cache", precision=precision))
 
 
 def edit_config(folder, drop=(), **changes):
@@ -79,11 +90,25 @@ def edit_config(folder, drop=(), **changes):
     )
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_logits_match_transformers_through_chunks_and_batches(tmp_path, case):
-    model_type, config = CASES[case]
+@pytest.mark.parametrize("case", NATIVE_CASES)
+def test_int8_stays_close_to_transformers(tmp_path, case):
+    model_type, config = NATIVE_CASES[case]
+    tokens = random_tokens(250, seed=1)
+    expected = reference_logits(write_tiny_model(tmp_path, model_type, **config), tokens)
+    logits = alone(load(tmp_path, precision="int8"), tokens)
+    assert mean_kl(expected, logits) < 2e-3
+    # KL says little where logits are flat. Nine products, each off by 2%, come to 6%.
+    assert np.linalg.norm(logits - expected) < 0.08 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("package", "case"),
+    [*((native, case) for case in NATIVE_CASES), *((openvino, case) for case in CASES)],
+)
+def test_logits_match_transformers_through_chunks_and_batches(tmp_path, package, case):
+    model_type, config = NATIVE_CASES[case]
     model = write_tiny_model(tmp_path, model_type, **config)
-    backend = load(tmp_path)
+    backend = load(tmp_path, package)
     texts = {backend.create(): random_tokens(150, seed) for seed in (1, 2)}
     expected = {handle: reference_logits(model, tokens) for handle, tokens in texts.items()}
     done = dict.fromkeys(texts, 0)
@@ -148,4 +173,20 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, changes, named):
     write_tiny_model(tmp_path, "llama")
     edit_config(tmp_path, **changes)
     with pytest.raises(UnsupportedModelError, match=named):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"num_hidden_layers": 3}, "lack model.layers.2"),
+        ({"vocab_size": 600}, r"\[512, 64\], but config.json implies \[600, 64\]"),
+        ({"num_key_value_heads": 4}, "k_proj.weight has the shape"),
+        ({"intermediate_size": 64}, "mlp.* has the shape"),
+    ],
+)
+def test_a_config_that_does_not_fit_its_weights_is_refused(tmp_path, changes, named):
+    write_tiny_model(tmp_path, "llama")
+    edit_config(tmp_path, **changes)
+    with pytest.raises(ModelError, match=named):
         load(tmp_path)

@@ -1,14 +1,12 @@
 import subprocess
 import sys
-from pydoc_data.topics import topics
 
-import numpy as np
 import pytest
 
 from stoker.backends.openvino import load_safetensors
 from stoker.core.errors import ModelError
-from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
-from tests.support.models import reference_logits, smol_folder, write_tiny_model
+from tests.support.contract import BackendContract, load_options
+from tests.support.models import write_tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -32,61 +30,6 @@ class TestInt8(BackendContract):
     @classmethod
     def load(cls, folder):
         return lambda: load_safetensors(folder, load_options(folder / "cache"))
-
-
-@pytest.fixture(scope="module")
-def prose_and_its_logits():
-    import transformers
-
-    text = " ".join(topics["objects"].split())
-    tokens = transformers.AutoTokenizer.from_pretrained(smol_folder()).encode(text)[:256]
-    model = transformers.AutoModelForCausalLM.from_pretrained(smol_folder(), dtype="float32")
-    return tokens, reference_logits(model, tokens)
-
-
-def test_int8_stays_close_to_float32_on_a_real_model(prose_and_its_logits, tmp_path):
-    tokens, expected = prose_and_its_logits
-    backend = load_safetensors(smol_folder(), load_options(tmp_path))
-    assert mean_kl(expected, alone(backend, tokens)) < 0.03
-
-
-def logits_of(folder, cache):
-    return alone(load_safetensors(folder, load_options(cache)), random_tokens(10, seed=0))
-
-
-def test_quantised_weights_are_cached_once(folder, tmp_path):
-    first = logits_of(folder, tmp_path)
-    [cached] = tmp_path.rglob("*.*")
-    written = cached.stat().st_mtime_ns
-    np.testing.assert_array_equal(logits_of(folder, tmp_path), first)
-    assert cached.stat().st_mtime_ns == written
-
-
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:100], lambda _: b"", lambda data: bytes(999) + data[999:]]
-)
-def test_damaged_cached_weights_are_made_again(folder, tmp_path, damage):
-    first = logits_of(folder, tmp_path)
-    [cached] = tmp_path.rglob("*.*")
-    whole = cached.read_bytes()
-    cached.unlink()
-    cached.write_bytes(damage(whole))
-    np.testing.assert_array_equal(logits_of(folder, tmp_path), first)
-    assert cached.read_bytes() == whole
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(folder, tmp_path, caplog):
-    (tmp_path / "file").touch()
-    np.testing.assert_array_equal(logits_of(folder, tmp_path / "file"), logits_of(folder, tmp_path))
-    assert "--cache-dir" in caplog.text
-
-
-def test_truncated_weights_are_named(tmp_path):
-    write_tiny_model(tmp_path, "llama")
-    weights = tmp_path / "model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-1000])
-    with pytest.raises(ModelError, match=r"model\.safetensors is damaged or cut short"):
-        logits_of(tmp_path, tmp_path)
 
 
 def test_the_context_shrinks_to_fit_memory_unless_it_was_asked_for(folder):

@@ -41,7 +41,7 @@ def team(tmp_path_factory, tiny_folder, collector):
     folder = tmp_path_factory.mktemp("team")
     (folder / "keys").write_bytes(f"# The team\r\n\r\n {BOB} # Bob\r\n".encode("utf-8-sig"))
     flags = (
-        "--threads 1 --precision full --api-key-file keys --log-format json --max-body-size 12MB "
+        "--threads 1 --api-key-file keys --log-format json --max-body-size 12MB "
         "--cors-origin HTTPS://Chat.Example.com:443/ --allowed-host llm.example.com:8443 "
         "--max-queue 3 --queue-timeout 2"
     )

@@ -156,9 +156,7 @@ def test_a_schema_is_checked_and_obeyed_and_copied_code_makes_the_same_request(v
 
 
 def test_it_asks_for_the_key_until_it_is_right(visit, tiny_folder, tmp_path):
-    with Server(
-        tmp_path, tiny_folder, "--precision", "full", "--api-key", "the-right-key"
-    ) as server:
+    with Server(tmp_path, tiny_folder, "--api-key", "the-right-key") as server:
         chat = visit(server)
         dialog, key = chat.page.get_by_role("dialog"), chat.page.get_by_label("API key")
         expect(dialog).to_be_visible()

@@ -12,14 +12,19 @@ from stoker.core.models import BackendName, LoadOptions, ModelSource
 
 def preferred_backend(source: ModelSource) -> str:
     """What a model would run on with no settings, or "none" if its files are at fault."""
-    if source.format == "plugin":
-        return "plug-in"
-    if source.task != "generation":
-        return _encoder_backend(source)
     try:
-        return first_willing(source, LoadOptions(Path(), threads=1, memory=0))[0].name
+        return _backend_name(source, LoadOptions(Path(), threads=1, memory=0))
     except ModelError:
         return "none"
+
+
+def describe_backend(source: ModelSource, options: LoadOptions) -> str:
+    """What a model that loads runs on, for the banner."""
+    if (name := _backend_name(source, options)) != "native":
+        return name
+    from stoker.backends.native.library import supported_instruction_sets
+
+    return f"{name}, {supported_instruction_sets()[0]}"
 
 
 def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
@@ -43,6 +48,14 @@ def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     from stoker.backends.openvino.encoder import load_openvino_encoder
 
     return load_openvino_encoder(source, options)
+
+
+def _backend_name(source: ModelSource, options: LoadOptions) -> str:
+    if source.format == "plugin":
+        return "plug-in"
+    if source.task != "generation":
+        return _encoder_backend(source)
+    return first_willing(source, options)[0].name
 
 
 def _encoder_backend(source: ModelSource) -> BackendName:

@@ -45,6 +45,15 @@ def _check_decoder(source: ModelSource, options: LoadOptions) -> None:
     open_decoder(source.path, options.context)
 
 
+def _check_native(source: ModelSource, options: LoadOptions) -> None:
+    from stoker.backends.native.library import supported_instruction_sets
+
+    _check_decoder(source, options)
+    if (options.device or "cpu").lower() != "cpu":
+        raise UnsupportedModelError(f"The native back end has no device {options.device!r}.")
+    supported_instruction_sets()
+
+
 def _check_openvino(source: ModelSource, options: LoadOptions) -> None:
     if source.format == "safetensors":
         _check_decoder(source, options)
@@ -61,6 +70,7 @@ def _check_torch(source: ModelSource, options: LoadOptions) -> None:
 
 
 CANDIDATES = (
+    Candidate("native", "Stoker's kernels", {"safetensors": "load_safetensors"}, _check_native),
     Candidate(
         "openvino",
         "OpenVINO",

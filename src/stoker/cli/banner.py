@@ -42,4 +42,5 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
 def _describe(model: Model) -> str:
     state = f"context {model.context:,} tokens" if model.worker else "loads on first use"
     purpose = {"embedding": "embeddings, ", "rerank": "reranking, "}.get(model.source.task, "")
-    return f"{model.source.id} ({purpose}{state})"
+    backend = f" on {model.worker.backend}" if model.worker else ""
+    return f"{model.source.id} ({purpose}{state}){backend}"

@@ -124,7 +124,8 @@ class Settings(CacheSettings, FolderSettings):
         "int8", description="int8, or full to quantise nothing."
     )
     backend: Annotated[BackendName, AnyCase] | None = Field(
-        None, description="openvino, llamacpp or torch. Default: chosen by looking at the model."
+        None,
+        description="native, openvino, llamacpp or torch. Default: chosen by looking at the model.",
     )
     device: str | None = Field(None, description="Such as cpu or gpu, in the back end's own words.")
     trust_model_code: bool = Field(

@@ -1,4 +1,4 @@
-"""The seam between the engine loop and other people's kernels: tokens in, logits out."""
+"""The seam between the engine loop and the kernels: tokens in, logits out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from stoker.core.sampling import Sampling
 
 Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx", "plugin"]
-BackendName: TypeAlias = Literal["openvino", "llamacpp", "torch"]
+BackendName: TypeAlias = Literal["native", "openvino", "llamacpp", "torch"]
 Task: TypeAlias = Literal["generation", "embedding", "rerank"]
 Precision: TypeAlias = Literal["int8", "full"]
 Pooling: TypeAlias = Literal["mean", "cls", "last"]

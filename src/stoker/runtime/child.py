@@ -14,6 +14,7 @@ from stoker.runtime.messages import (
     HEADER_BYTES,
     Claim,
     Command,
+    Converted,
     Logged,
     Pause,
     Paused,
@@ -65,6 +66,9 @@ class Pipe(logging.Handler):
     def claim_memory(self, count: int) -> None:
         self.send(Claim(count))
         self._commands.get()  # If it cannot be granted, this process is killed instead.
+
+    def report_progress(self, fraction: float) -> None:
+        self.send(Converted(fraction))
 
     def send(self, report: Report) -> None:
         with self._sending:

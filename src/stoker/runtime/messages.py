@@ -64,6 +64,13 @@ class Claim:
 
 
 @dataclass(frozen=True, slots=True)
+class Converted:
+    """A loading worker has converted this part of its weights."""
+
+    fraction: float
+
+
+@dataclass(frozen=True, slots=True)
 class Refused:
     job: int
     error: StokerError
@@ -72,6 +79,7 @@ class Refused:
 @dataclass(frozen=True, slots=True)
 class Ready:
     limits: Limits | EncoderLimits
+    backend: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +112,9 @@ class GaveUp:
 
 
 Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Stop
-Report: TypeAlias = Claim | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
+Report: TypeAlias = (
+    Claim | Converted | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
+)
 
 
 def frame(message: Command | Report) -> bytes:

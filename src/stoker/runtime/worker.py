@@ -33,6 +33,7 @@ from stoker.runtime.messages import (
     Cancel,
     Claim,
     Command,
+    Converted,
     Encode,
     Encoded,
     GaveUp,
@@ -50,6 +51,7 @@ from stoker.runtime.messages import (
     Submit,
     frame,
 )
+from stoker.runtime.progress import LoadProgress
 from stoker.runtime.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -69,6 +71,7 @@ _ENVIRONMENT = {
 
 class Worker:
     limits: Limits | EncoderLimits
+    backend: str
 
     def __init__(
         self,
@@ -87,6 +90,7 @@ class Worker:
         self._ready = asyncio.Event()
         self._failure: StokerError | None = None
         self._owes_report = True
+        self._progress = LoadProgress(model_id)
         self._watchdog = Watchdog(stall_seconds)
         self._watching = asyncio.create_task(self._watch())
         self._listening = asyncio.gather(self._read_reports(), self._read_chatter())
@@ -232,6 +236,7 @@ class Worker:
                 await self._handle(pickle.loads(await pipe.readexactly(length)))
         code = await self._process.wait()
         self._watching.cancel()
+        self._progress.close()
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
         self._fail_all(self._lost)
@@ -264,8 +269,10 @@ class Worker:
                 self._note_paused()
             case Claim(memory):
                 await self._grant(memory)
-            case Ready(limits):
-                self.limits, self._owes_report = limits, False
+            case Converted(fraction):
+                self._progress.show(fraction)
+            case Ready(limits, backend):
+                self.limits, self.backend, self._owes_report = limits, backend, False
                 self._ready.set()
             case Logged(level, text):
                 log.log(level, "%s: %s", self._model_id, text)

@@ -6,7 +6,7 @@ import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from stoker.backends import load_backend, load_encoder
+from stoker.backends import describe_backend, load_backend, load_encoder
 from stoker.core.errors import ModelError, StokerError
 from stoker.core.jobs import Job
 from stoker.core.models import PREFIXES_FOLDER
@@ -39,7 +39,10 @@ def main() -> None:
     pipe = Pipe()
     load = next(pipe.commands(wait=True))
     assert isinstance(load, Load)
-    load = replace(load, options=replace(load.options, claim_memory=pipe.claim_memory))
+    options = replace(
+        load.options, claim_memory=pipe.claim_memory, report_progress=pipe.report_progress
+    )
+    load = replace(load, options=options)
     try:
         if load.source.task == "generation":
             _Generator(pipe, load).run()
@@ -59,7 +62,7 @@ def main() -> None:
 def _run_encoder(pipe: Pipe, load: Load) -> None:
     encoder = load_encoder(load.source, load.options)
     batcher = Batcher(encoder)
-    pipe.send(Ready(encoder.limits))
+    pipe.send(Ready(encoder.limits, describe_backend(load.source, load.options)))
     while True:
         for command in pipe.commands(wait=batcher.idle):
             match command:
@@ -89,7 +92,7 @@ class _Generator:
         self._compiler = ThreadPoolExecutor(_COMPILING_THREADS, "grammar")
         self._compiling: dict[int, Future[Constraint]] = {}
         self._compiled: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        pipe.send(Ready(backend.limits))
+        pipe.send(Ready(backend.limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
         while True:

@@ -24,7 +24,7 @@ def cache_bytes_per_token(compiled: ov.CompiledModel) -> int:
     )
 
 
-class PagedBackend:
+class PagedBackend(PageTable):
     def __init__(
         self, compiled: ov.CompiledModel, size: CacheSize, batch_tokens: int, fingerprint: str
     ) -> None:
@@ -42,31 +42,13 @@ class PagedBackend:
         self._request = compiled.create_infer_request()
         self._ports = {port.any_name: port for port in compiled.inputs}
         self._caches = [self._allocate(port, pages) for port in _cache_ports(compiled)]
-        self._table = PageTable(pages, PAGE_TOKENS, self._copy_page)
-
-    def create(self) -> Handle:
-        return self._table.create()
-
-    def fork(self, source: Handle, length: int) -> Handle:
-        return self._table.fork(source, length)
-
-    def truncate(self, handle: Handle, length: int) -> None:
-        self._table.truncate(handle, length)
-
-    def free(self, handle: Handle) -> None:
-        self._table.free(handle)
-
-    def room(self) -> int:
-        return self._table.room()
-
-    def cost(self, handle: Handle, count: int) -> int:
-        return self._table.cost(handle, count)
+        super().__init__(pages, PAGE_TOKENS, self._copy_page)
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
-        spans = [self._table[chunk.handle] for chunk in chunks]
+        spans = [self[chunk.handle] for chunk in chunks]
         past = [span.length for span in spans]
         for chunk in chunks:
-            self._table.extend(chunk.handle, len(chunk.tokens))
+            self.extend(chunk.handle, len(chunk.tokens))
         ends = list(accumulate(len(chunk.tokens) for chunk in chunks))
         rows = [
             row
@@ -89,16 +71,16 @@ class PagedBackend:
         return logits[: len(rows)]
 
     def export(self, handle: Handle, start: int, end: int) -> bytes:
-        pages = self._table[handle].pages[start // PAGE_TOKENS : end // PAGE_TOKENS]
+        pages = self[handle].pages[start // PAGE_TOKENS : end // PAGE_TOKENS]
         return b"".join(cache[page].data for page in pages for cache in self._caches)
 
     def restore(self, handle: Handle, end: int, state: bytes) -> bool:
-        span = self._table[handle]
+        span = self[handle]
         count = (end - span.length) // PAGE_TOKENS
         widths = [cache.shape[1] for cache in self._caches]
         if len(state) != count * sum(widths):
             return False
-        self._table.extend(handle, end - span.length)
+        self.extend(handle, end - span.length)
         saved = np.frombuffer(state, np.uint8).reshape(count, -1)
         for cache, part in zip(
             self._caches, np.split(saved, np.cumsum(widths)[:-1], 1), strict=True

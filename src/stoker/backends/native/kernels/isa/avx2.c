@@ -1,0 +1,34 @@
+// x86-64 with AVX2 and FMA: Intel since Haswell, AMD since Zen.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "target.h"
+
+#define LANES 8
+enum { TILE_ROWS = 6, TILE_COLUMNS = 16, SHORT_SUMS = 1, WEIGHT_OFFSET = 128 };
+
+BEGIN_TARGET("avx2,fma")
+#include "ymm.h"
+
+// A tile takes all 16 registers. Given intrinsics, compilers reorder them until sums spill.
+#define MULTIPLY_ADD(multiply, add, sums, a, b)               \
+  Words products;                                             \
+  __asm__ volatile(multiply " %3, %2, %1\n" add " %1, %0, %0" \
+                   : "+x"(sums), "=&x"(products)              \
+                   : "x"(a), "x"(b))
+
+INLINE Words dot_shorts(Words sums, Words a, Words b) {
+  MULTIPLY_ADD("vpmaddwd", "vpaddd", sums, a, b);
+  return sums;
+}
+
+INLINE Words dot_bytes(Words sums, Words weights, Words inputs) {
+  MULTIPLY_ADD("vpmaddubsw", "vpaddw", sums, weights, inputs);
+  return sums;
+}
+
+#include "../kernels.h"
+END_TARGET
+
+const Kernels avx2_kernels = {plan_stage, run_tasks};
+#endif

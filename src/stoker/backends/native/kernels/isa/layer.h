@@ -1,0 +1,46 @@
+// What an instruction set supplies, so that ../kernels.h can be compiled for it.
+//
+// Before this file, it defines:
+//   LANES            32-bit lanes in a vector: 4, 8 or 16
+//   TILE_ROWS        rows, up to 6, and
+//   TILE_COLUMNS     columns, 16 or 64, whose sums fit its registers
+//   SHORT_SUMS       whether `dot_bytes` sums in 16 bits
+//   WEIGHT_OFFSET    what `dot_bytes` leaves on each weight: 128, or 0 if it takes that off
+// After this file, it defines the functions below. Each has exactly one right result.
+#pragma once
+
+#include <string.h>
+
+#include "../ops.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));  // Arithmetic on these wraps.
+
+// a * b + c, rounded once.
+INLINE Floats multiply_add(Floats a, Floats b, Floats c);
+
+// a > b ? a : b, so a NaN in `b` comes through.
+INLINE Floats max_floats(Floats a, Floats b);
+INLINE Ints max_ints(Ints a, Ints b);
+
+// Lane i takes lane i ^ distance. The distance is a constant power of two, less than LANES.
+INLINE Floats swap_lanes(Floats v, int distance);
+
+// These store each lane's low bits.
+INLINE void store_bytes(int8_t *target, Ints v);
+INLINE void store_shorts(int16_t *target, Ints v);
+
+// Two signed bytes for each lane, widened to two 16-bit halves.
+INLINE Words load_byte_pairs(const uint8_t *source);
+
+// Adds to each lane the products of its two signed 16-bit halves of `a` and `b`.
+INLINE Words dot_shorts(Words sums, Words a, Words b);
+
+// Adds to each lane the products of its four unsigned `weights` and signed `inputs`. With
+// SHORT_SUMS, each 16-bit half of a lane takes the two products that lie in it.
+INLINE Words dot_bytes(Words sums, Words weights, Words inputs);

@@ -1,0 +1,145 @@
+// Rows of activations times a matrix of weights.
+#pragma once
+
+#include "tile.h"
+
+enum {
+  BAND_BYTES = 256 * 1024,  // Of activations, which stay in the L2 cache while the weights pass.
+  PREFETCH_BYTES = 1024,
+  TILE_PANELS = TILE_COLUMNS / PANEL,
+  BLOCK_WORDS = RUN / 4,
+  BLOCK_BYTES = BLOCK_WORDS * PANEL * 4,
+};
+
+INLINE ptrdiff_t panel_bytes(const Matrix *matrix) {
+  return (ptrdiff_t)matrix->inputs * PANEL * (matrix->quantised ? 1 : 4);
+}
+
+INLINE const QuantisedRow *quantised_row(const Matmul *op, int row) {
+  return (const QuantisedRow *)(op->x + row * op->x_stride);
+}
+
+// Weights are asked for ahead of their use, at an even pace, so that reading overlaps computing.
+typedef struct {
+  ptrdiff_t offset;  // From the start of each panel.
+  int pace;          // In bytes for each block of words.
+} Prefetcher;
+
+// The only tile of a band fetches just ahead of itself. Several share the next task's weights.
+INLINE Prefetcher plan_prefetch(const Matrix *matrix, int tile, int tiles) {
+  if (tiles == 1) return (Prefetcher){PREFETCH_BYTES, BLOCK_BYTES};
+  const ptrdiff_t panel = panel_bytes(matrix);
+  const int pace = round_up(divide_up(BLOCK_BYTES, tiles), CACHE_LINE);
+  const ptrdiff_t start = tile * (panel / BLOCK_BYTES) * pace;
+  return (Prefetcher){TILE_PANELS * panel + start, start < panel ? pace : 0};
+}
+
+// The short sums of a large tile need all the registers.
+INLINE void leave_in_memory(Shape shape, Sums sums) {
+  if (shape.rows > 2) __asm__ volatile("" : "+m"(*(Sums *)sums) : : "memory");
+}
+
+// Where the processor has no instruction that sums bytes' products in 32 bits, summing a whole run
+// in 16 bits saves one of two multiplications. quantise.h sees to it that nothing overflows.
+INLINE void multiply_run(Shape shape, Sums sums, Operands at) {
+  const uint8_t *starts = at.rows + offsetof(Run, start);
+  at.rows += offsetof(Run, values);
+  if (!SHORT_SUMS) {
+    multiply_tile(shape, sums, at, BLOCK_WORDS);
+    return;
+  }
+  Sums shorts;
+  UNROLLED (r, shape.rows)
+    UNROLLED (v, shape.vectors) shorts[r][v] = splat_word(starts + r * at.row_stride);
+  leave_in_memory(shape, sums);
+  multiply_tile(shape, shorts, at, BLOCK_WORDS);
+  leave_in_memory(shape, sums);
+  UNROLLED (r, shape.rows)
+    UNROLLED (v, shape.vectors)
+      sums[r][v] = dot_shorts(sums[r][v], shorts[r][v], 0x00010001 + (Words){0});
+  leave_in_memory(shape, sums);
+}
+
+INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int column,
+                        Prefetcher prefetcher) {
+  const Shape shape = {format, rows, TILE_VECTORS, .prefetches = 0};
+  const ptrdiff_t stride = panel_bytes(&op->matrix);
+  const uint8_t *const panels = op->matrix.panels + column / PANEL * stride;
+  Operands at = {op->x + row * op->x_stride, panels, op->x_stride, stride, {0}};
+  Sums sums;
+  clear_tile(shape, sums);
+  if (format == FOUR_BYTES) {
+    at.rows += offsetof(QuantisedRow, runs);
+    if (!SHORT_SUMS)
+      UNROLLED (r, rows)
+        UNROLLED (v, TILE_VECTORS)
+          sums[r][v] -= WEIGHT_OFFSET * (uint32_t)quantised_row(op, row + r)->sum;
+  }
+  for (; at.panels < panels + stride; at.panels += BLOCK_BYTES) {
+    UNROLLED (p, TILE_PANELS) prefetch(panels, p * stride + prefetcher.offset, prefetcher.pace);
+    prefetcher.offset += prefetcher.pace;
+    if (format == FOUR_BYTES) {
+      multiply_run(shape, sums, at);
+      at.rows += sizeof(Run);
+    } else {
+      multiply_tile(shape, sums, at, BLOCK_WORDS);
+      at.rows += BLOCK_WORDS * sizeof(float);
+    }
+  }
+
+  const Rows y = op->y;
+  const float *scales = op->matrix.scales, *bias = op->bias;
+  const bool accumulate = op->accumulate;
+  UNROLLED (r, rows)
+    UNROLLED (v, TILE_VECTORS) {
+      int output = column + v * LANES;
+      float *target = row_of(y, row + r) + output;
+      Floats value = (Floats)sums[r][v];
+      if (format == FOUR_BYTES) value = to_floats(sums[r][v]) * quantised_row(op, row + r)->scale;
+      value *= load(scales + output);
+      if (bias) value += load(bias + output);
+      store(target, accumulate ? value + load(target) : value);
+    }
+}
+
+INLINE int count_bands(const Matmul *op, int rows) {
+  int tiles_in_band = max((int)(BAND_BYTES / TILE_ROWS / op->x_stride), 1);
+  return divide_up(divide_up(rows, TILE_ROWS), tiles_in_band);
+}
+
+// A task is TILE_COLUMNS outputs for one band of rows.
+static int count_matmul_tasks(const Matmul *op, const Batch *batch) {
+  return count_bands(op, batch->rows) * (op->matrix.outputs / TILE_COLUMNS);
+}
+
+static void matmul(const Matmul *op, const Batch *batch, int task) {
+  const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
+  const int band = task / strips, bands = count_bands(op, batch->rows);
+  const int tiles = divide_up(batch->rows, TILE_ROWS);
+  const int first = band * tiles / bands, end = (band + 1) * tiles / bands;
+  for (int tile = first; tile < end; tile++) {
+    // Tiles are of nearly equal size, since a small one makes poor use of the registers.
+    int row = tile * batch->rows / tiles, rows = (tile + 1) * batch->rows / tiles - row;
+    Prefetcher ahead = plan_prefetch(&op->matrix, tile - first, end - first);
+    if (op->matrix.quantised)
+      WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, FOUR_BYTES, op, row, column, ahead);
+    else
+      WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, ONE_FLOAT, op, row, column, ahead);
+  }
+}
+
+// One output's weights, as floats.
+static void embed(const Embed *op, const Batch *batch, int row) {
+  const int token = batch->indices[row];
+  const uint8_t *words = op->table.panels + token / PANEL * panel_bytes(&op->table);
+  words += token % PANEL * 4;
+  float *y = row_of(op->y, row);
+  for (int i = 0; i < op->table.inputs; i++) {
+    float weight;
+    if (op->table.quantised)
+      weight = (float)(words[i / 4 * PANEL * 4 + i % 4] - 128);
+    else
+      memcpy(&weight, words + i * PANEL * 4, sizeof weight);
+    y[i] = weight * op->table.scales[token];
+  }
+}

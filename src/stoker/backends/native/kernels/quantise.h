@@ -1,0 +1,71 @@
+// Floats to bytes, with one scale for a whole row, such that no sum in a product can overflow.
+//
+// The 32 values that share a 16-bit sum have a length of at most 181, in activations and weights
+// alike. By Cauchy-Schwarz, their dot product is then at most 32,761. On the way there the sum may
+// wrap, which does no harm. But AVX2 saturates as it adds two neighbours' products, with weights of
+// up to 255, so neighbouring activations also add up to at most 128.
+#pragma once
+
+#include "vector.h"
+
+// Both limits leave room for rounding each value by a half.
+#define LONGEST_LANE (181 - 2.84f)
+#define LARGEST_BYTE 127.f
+// Below this, squares lose their precision.
+#define SMALLEST_PEAK 1e-15f
+
+// NaN if any value is, so that a fault shows in the logits instead of being rounded away.
+INLINE float peak_of(const float *x, int count) {
+  Ints peak = magnitude(splat(SMALLEST_PEAK));
+  for (int i = 0; i < count; i += LANES) peak = max_ints(peak, magnitude(load(x + i)));
+  return largest_magnitude(peak);
+}
+
+// Lanes 0 and 1 hold the sum over the group's even pairs, and lanes 2 and 3 that over its odd ones.
+INLINE Floats fold_to_pairs(Floats group[GROUP_VECTORS]) {
+  Floats v = fold_to_four(group);
+  return v + swap_lanes(v, 1);
+}
+
+INLINE float row_scale(const float *x, int width, bool as_weights) {
+  Ints peak = magnitude(splat(SMALLEST_PEAK)), pair_peak = peak, longest = {0};
+  for (int run = 0; run < width; run += RUN) {
+    Floats squares[GROUP_VECTORS] = {0};
+    UNROLLED (i, RUN / LANES) {
+      Floats v = load(x + run + i * LANES);
+      peak = max_ints(peak, magnitude(v));
+      pair_peak = max_ints(pair_peak, magnitude(v + swap_lanes(v, 1)));
+      squares[i % GROUP_VECTORS] = multiply_add(v, v, squares[i % GROUP_VECTORS]);
+    }
+    longest = max_ints(longest, magnitude(fold_to_pairs(squares)));
+  }
+  float by_peak = largest_magnitude(as_weights ? peak : max_ints(peak, pair_peak)) / LARGEST_BYTE;
+  float by_length = __builtin_sqrtf(largest_magnitude(longest)) / LONGEST_LANE;
+  return by_peak > by_length ? by_peak : by_length;
+}
+
+static void quantise(const Quantise *op, int row) {
+  const int width = op->x.width;
+  const float *x = row_of(op->x, row);
+  const size_t stride = sizeof(QuantisedRow) + (size_t)width / RUN * sizeof(Run);
+  QuantisedRow *y = (QuantisedRow *)(op->y + (size_t)row * stride);
+  y->scale = row_scale(x, width, op->as_weights);
+  const float factor = 1 / y->scale;
+  int32_t sum = 0;
+  for (Run *run = y->runs; run < y->runs + width / RUN; run++, x += RUN) {
+    Words sums = {0};
+    UNROLLED (i, RUN / LANES) {
+      Ints rounded = round_scaled(load(x + i * LANES), factor);
+      store_bytes(run->values + i * LANES, rounded);
+      sums += (Words)rounded;
+    }
+    UNROLLED (i, __builtin_ctz(LANES))
+      if (i != 1) sums += (Words)swap_lanes((Floats)sums, 1 << i);
+    UNROLLED (half, 2) {
+      int16_t lane_sum = (int16_t)sums[2 * half];
+      run->start[half] = (int16_t)(-128 * lane_sum);
+      sum += lane_sum;
+    }
+  }
+  y->sum = sum;
+}

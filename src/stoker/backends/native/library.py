@@ -1,0 +1,55 @@
+"""The shared library of kernels: loading it, choosing an instruction set, and its threads."""
+
+import ctypes
+import weakref
+from functools import cache
+
+from stoker.backends.native import ops
+from stoker.backends.native.kernels.build import FOLDER, library_name
+from stoker.core.errors import BackendUnavailableError, ModelError
+
+INSTRUCTION_SETS = ("AVX-512 VNNI", "AVX-VNNI", "AVX2", "Arm dot product", "portable C")
+"""The fastest first. They all give the same bits."""
+
+
+class Runner:
+    """Runs lists of operations on `threads` threads, the caller's among them, without the GIL."""
+
+    def __init__(self, threads: int, instruction_set: str | None = None) -> None:
+        self.threads = threads
+        self.instruction_set = instruction_set or supported_instruction_sets()[0]
+        self._library = _library()
+        self._kernels = self._library.stoker_kernels(self.instruction_set.encode())
+        if not self._kernels:
+            raise BackendUnavailableError(f"This processor lacks {self.instruction_set}.")
+        self._pool = self._library.stoker_start_pool(threads) if 0 < threads < 2**16 else None
+        if not self._pool:
+            raise ModelError(f"The system does not start {threads} threads. Lower --threads.")
+        weakref.finalize(self, self._library.stoker_stop_pool, self._pool)
+
+    def run(self, listed: "ctypes.Array[ops.Op]") -> None:
+        self._library.stoker_run(self._pool, self._kernels, listed, len(listed))
+
+
+def supported_instruction_sets() -> list[str]:
+    """Raises if the library does not load."""
+    return [name for name in INSTRUCTION_SETS if _library().stoker_kernels(name.encode())]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    pointer, integer = ctypes.c_void_p, ctypes.c_int
+    try:
+        library = ctypes.CDLL(str(FOLDER / library_name()))
+        for function, arguments, result in (
+            (library.stoker_kernels, [ctypes.c_char_p], pointer),
+            (library.stoker_start_pool, [integer], pointer),
+            (library.stoker_stop_pool, [pointer], None),
+            (library.stoker_run, [pointer, pointer, pointer, integer], None),
+        ):
+            function.argtypes, function.restype = arguments, result
+    except (OSError, AttributeError) as error:
+        raise BackendUnavailableError(
+            f"Stoker's own kernels do not load ({error}). Installing Stoker again rebuilds them."
+        ) from None
+    return library

@@ -1,0 +1,74 @@
+"""From a folder of safetensors to a running back end."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from numpy.typing import NDArray
+
+from stoker.backends.native.arrays import padded
+from stoker.backends.native.backend import NativeBackend
+from stoker.backends.native.decoder import Decoder
+from stoker.backends.native.kv_cache import KvCache, KvShape
+from stoker.backends.native.library import Runner
+from stoker.backends.native.ops import PAGE_TOKENS
+from stoker.backends.native.weights import Converter, padded_head
+from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache
+from stoker.backends.weight_cache import FORMAT_VERSION, NamedTensors, cached_weights
+from stoker.core.backend import Limits
+from stoker.core.memory import lock_in_memory
+from stoker.core.models import LoadOptions
+from stoker.models.architectures import Architecture
+from stoker.models.tensors import DecoderTensors, open_decoder
+
+_STATE_VERSION = 1
+"""Goes up whenever the kernels would put other bytes in the KV cache."""
+_SEQUENCES = 4096
+
+
+def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
+    model, source = open_decoder(folder, options.context)
+    runner = Runner(options.threads)
+    quantised = options.precision == "int8"
+    shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
+    batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
+    row_bytes = 4 * (model.vocabulary + 3 * model.mlp_width + 12 * model.width)
+    size = size_cache(
+        options,
+        model_context=model.context,
+        weight_bytes=source.parameters * (1 if quantised else 4) + batch_tokens * row_bytes,
+        token_bytes=shape.token_bytes,
+    )
+    identity = xxhash.xxh3_128_hexdigest(repr((source.fingerprint, model)).encode())
+    tensors = _tensors(model, source, f"{identity}.native", runner, options)
+    if options.mlock:
+        lock_in_memory(tensors.values())
+    capacity = padded(size.capacity, PAGE_TOKENS)
+    cache = KvCache(shape, capacity // PAGE_TOKENS, size.context)
+    limits = Limits(
+        context=size.context,
+        vocabulary=model.vocabulary,
+        capacity=capacity,
+        sequences=_SEQUENCES,
+        batch_tokens=batch_tokens,
+        memory=size.memory,
+        rewinds=True,
+    )
+    decoder = Decoder(model, tensors, cache, batch_tokens, options.threads)
+    fingerprint = f"native {_STATE_VERSION} {FORMAT_VERSION} {options.precision} {identity}"
+    return NativeBackend(decoder, cache, runner, limits, fingerprint)
+
+
+def _tensors(
+    model: Architecture, source: DecoderTensors, name: str, runner: Runner, options: LoadOptions
+) -> Mapping[str, NDArray[Any]]:
+    quantised = options.precision == "int8"
+
+    def convert() -> NamedTensors:
+        return Converter(
+            model, source, runner if quantised else None, options.report_progress
+        ).convert()
+
+    file = cached_weights(options.cache_dir, name, convert, resident=True) if quantised else None
+    return file.tensors if file else dict(convert())

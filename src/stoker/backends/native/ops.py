@@ -1,0 +1,139 @@
+"""The constants and structs of kernels/ops.h, which explains them. A test compares the two."""
+
+from ctypes import Structure, c_float, c_int32, c_int64, c_void_p
+from typing import Any
+
+import numpy as np
+
+ALIGNMENT = 64
+PANEL = 16
+RUN = 64
+PAGE_TOKENS = 32
+SPAN_TOKENS = 256
+TILE_QUERIES = 6
+PARTIAL_HEADER = 16
+
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Chunk(Structure):
+    _fields_ = _fields(
+        c_int32, "first_row rows position first_page first_task pieces first_partial"
+    )
+
+
+class Batch(Structure):
+    _fields_ = (
+        *_fields(c_int32, "rows chunk_count attention_tasks"),
+        *_fields(c_void_p, "indices chunks pages partials"),
+    )
+
+
+class Rows(Structure):
+    _fields_ = (("data", c_void_p), ("stride", c_int64), ("width", c_int32))
+
+
+class Matrix(Structure):
+    _fields_ = (*_fields(c_void_p, "panels scales"), *_fields(c_int32, "inputs outputs quantised"))
+
+
+class KvCache(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *_fields(c_int64, "page_stride head_stride"),
+        ("key_centres", c_void_p),
+        *_fields(c_int32, "heads kv_heads head_size quantised window"),
+    )
+
+
+class Embed(Structure):
+    _fields_ = (("y", Rows), ("table", Matrix))
+
+
+class Gather(Structure):
+    _fields_ = _fields(Rows, "x y")
+
+
+class Add(Structure):
+    _fields_ = _fields(Rows, "x y")
+
+
+class Scale(Structure):
+    _fields_ = (*_fields(Rows, "x y"), ("factors", c_void_p))
+
+
+class RmsNorm(Structure):
+    _fields_ = (
+        *_fields(Rows, "x y"),
+        ("gains", c_void_p),
+        *_fields(c_int32, "group unpadded"),
+        ("epsilon", c_float),
+    )
+
+
+class Gate(Structure):
+    _fields_ = (*_fields(Rows, "x up"), ("activation", c_int32))
+
+
+class Hadamard(Structure):
+    _fields_ = (("x", Rows), ("block", c_int32))
+
+
+class Quantise(Structure):
+    _fields_ = (("x", Rows), ("y", c_void_p), ("as_weights", c_int32))
+
+
+class Rope(Structure):
+    _fields_ = (("x", Rows), ("angles", c_void_p), *_fields(c_int32, "head_size pairs"))
+
+
+class StoreKv(Structure):
+    _fields_ = (*_fields(Rows, "keys values"), ("cache", KvCache))
+
+
+class MergeAttention(Structure):
+    _fields_ = (("y", Rows), ("cache", KvCache))
+
+
+class Attention(Structure):
+    _fields_ = (("queries", Rows), ("cache", KvCache), ("scale", c_float))
+
+
+class Matmul(Structure):
+    _fields_ = (
+        ("x", c_void_p),
+        ("x_stride", c_int64),
+        ("y", Rows),
+        ("matrix", Matrix),
+        ("bias", c_void_p),
+        ("accumulate", c_int32),
+    )
+
+
+class Op(Structure):
+    _fields_ = (*_fields(c_int32, "kind stage_length"), *_fields(c_void_p, "batch arguments"))
+
+
+ROW_WISE: tuple[type[Structure], ...] = (
+    Embed,
+    Gather,
+    Add,
+    Scale,
+    RmsNorm,
+    Gate,
+    Hadamard,
+    Quantise,
+    Rope,
+    StoreKv,
+    MergeAttention,
+)
+KINDS: tuple[type[Structure], ...] = (*ROW_WISE, Attention, Matmul)
+
+
+def quantised_row(width: int) -> np.dtype[np.void]:
+    run = np.dtype([("start", np.int16, 2), ("values", np.int8, RUN)])
+    return np.dtype([("scale", np.float32), ("sum", np.int32), ("runs", run, (width // RUN,))])

@@ -1,0 +1,54 @@
+"""What depends on a token's position: rotary angles, and the centres of biased keys."""
+
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.backends.native.arrays import Floats, zeros
+from stoker.backends.native.ops import SPAN_TOKENS
+from stoker.backends.native.rotation import head_block
+from stoker.models.rotary import Rotary
+
+
+class Angles:
+    """Cosines and sines by position. The table is filled as far as sequences have reached."""
+
+    def __init__(self, rotary: Rotary, context: int) -> None:
+        self.table: Floats = zeros((context, 2, len(rotary.frequencies)))
+        self._rotary = rotary
+        self._filled = 0
+
+    def reach(self, length: int) -> None:
+        while self._filled < min(length, len(self.table)):
+            rows = self.table[self._filled : self._filled + SPAN_TOKENS]
+            positions = np.arange(self._filled, self._filled + len(rows), dtype=np.float32)
+            # Models were trained on angles that are rounded to float32.
+            angles = np.outer(positions, np.array(self._rotary.frequencies, np.float32))
+            rows[:, 0] = np.cos(angles, dtype=np.float64) * self._rotary.amplitude
+            rows[:, 1] = np.sin(angles, dtype=np.float64) * self._rotary.amplitude
+            self._filled += len(rows)
+
+
+def steadiness(rotary: Rotary) -> NDArray[np.float64]:
+    """For each pair of channels, how much of a constant is left once averaged over a span."""
+    return np.sinc(np.array(rotary.frequencies) * SPAN_TOKENS / (2 * np.pi))
+
+
+def key_centres(bias: Floats, rotary: Rotary | None, context: int) -> Floats:
+    """What a bias `[kv_heads, head_size]` adds to the cached keys of each span, on average.
+
+    Qwen2's is hundreds of times the size of the rest of a key, and would use up the 8 bits.
+    """
+    middles = np.arange(0, context, SPAN_TOKENS) + (SPAN_TOKENS - 1) / 2
+    centres = np.repeat(bias[None].astype(np.float64), len(middles), 0)
+    if rotary:
+        pairs = len(rotary.frequencies)
+        turns = np.exp(1j * np.outer(middles, rotary.frequencies)) * steadiness(rotary)
+        turned = (bias[:, :pairs] + 1j * bias[:, pairs : 2 * pairs]) * turns[:, None]
+        centres[..., : 2 * pairs] = np.concatenate([turned.real, turned.imag], -1)
+        centres[..., : 2 * pairs] *= rotary.amplitude
+    block = head_block(bias.shape[1])
+    hadamard = reduce(np.kron, [np.array([[1.0, 1.0], [1.0, -1.0]])] * (block.bit_length() - 1))
+    rotated: NDArray[np.float64] = centres.reshape(-1, block) @ hadamard
+    return rotated.reshape(centres.shape).astype(np.float32)

@@ -1,0 +1,214 @@
+"""A list of operations, built once and run at every step.
+
+An operation is listed only if every address that it can reach, on any rows that its batch admits,
+lies in arrays that the program keeps alive.
+"""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from stoker.backends.native import ops
+from stoker.backends.native.arrays import Floats, require
+from stoker.backends.native.batch import Batch
+from stoker.backends.native.kv_cache import KvCache
+from stoker.backends.native.library import Runner
+
+_WIDEST = 2**21
+"""Beyond this, a product's 32-bit sums could overflow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    panels: NDArray[Any]
+    """`[panel][word][output]`: 32-bit words of four bytes each, or floats."""
+    scales: Floats
+
+    @property
+    def quantised(self) -> bool:
+        return bool(self.panels.dtype == np.uint32)
+
+    @property
+    def inputs(self) -> int:
+        return int(self.panels.shape[1] * (4 if self.quantised else 1))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.panels) * ops.PANEL
+
+
+@dataclass(frozen=True, slots=True)
+class KvLayer:
+    index: int
+    window: int | None = None
+    key_centres: Floats | None = None
+
+
+class Program:
+    """Each method lists one operation on the rows of `batch`, which may be changed in between."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.steps: list[tuple[ctypes.Structure, Batch]] = []
+        self.arrays: list[NDArray[Any]] = []
+        self._listed: ctypes.Array[ops.Op] | None = None
+
+    @property
+    def listed(self) -> "ctypes.Array[ops.Op]":
+        if self._listed is None:
+            self._listed = _in_stages(self.steps)
+        return self._listed
+
+    def run(self, runner: Runner) -> None:
+        runner.run(self.listed)
+
+    def embed(self, table: Matrix, y: Floats) -> None:
+        require(self.batch.index_limit <= table.outputs, "the table has too few rows")
+        self._list(ops.Embed(self._rows(y, table.inputs), self._matrix(table)))
+
+    def gather(self, x: Floats, y: Floats) -> None:
+        require(self.batch.index_limit <= len(x), "the source has too few rows")
+        require(not np.may_share_memory(x, y), "rows cannot be gathered in place")
+        self._list(ops.Gather(self._rows(x), self._rows(y, x.shape[1])))
+
+    def add(self, x: Floats, y: Floats) -> None:
+        self._list(ops.Add(self._rows(x), self._rows(y, x.shape[1])))
+
+    def scale(self, x: Floats, factors: Floats, y: Floats | None = None) -> None:
+        rows = self._rows(x), self._rows(x if y is None else y, x.shape[1])
+        self._list(ops.Scale(*rows, self._address(factors, x.shape[1:])))
+
+    def rms_norm(
+        self, x: Floats, y: Floats, gains: Floats, *, group: int, unpadded: int, epsilon: float
+    ) -> None:
+        require(0 < unpadded <= group and _divides(group, x.shape[1]), "groups do not fit the row")
+        rows = self._rows(x), self._rows(y, x.shape[1])
+        self._list(ops.RmsNorm(*rows, self._address(gains, x.shape[1:]), group, unpadded, epsilon))
+
+    def gate(self, x: Floats, up: Floats, activation: str) -> None:
+        """x = activation(x) * up"""
+        rows = self._rows(x), self._rows(up, x.shape[1])
+        self._list(ops.Gate(*rows, ops.ACTIVATIONS.index(activation)))
+
+    def hadamard(self, x: Floats, block: int) -> None:
+        require(block.bit_count() == 1 and _divides(block, x.shape[1]), "blocks do not fit the row")
+        self._list(ops.Hadamard(self._rows(x), block))
+
+    def quantise(self, x: Floats, y: NDArray[np.void], *, as_weights: bool = False) -> None:
+        self._list(ops.Quantise(self._rows(x), self._quantised(y, x.shape[1]), as_weights))
+
+    def rope(self, x: Floats, angles: Floats) -> None:
+        cache, pairs = self._cache(), angles.shape[-1]
+        size = cache.shape.head_size
+        require(2 * pairs <= size and _divides(size, x.shape[1]), "angles do not fit the heads")
+        table = self._address(angles, (cache.context, 2, pairs))
+        self._list(ops.Rope(self._rows(x), table, size, pairs))
+
+    def store_kv(self, keys: Floats, values: Floats, layer: KvLayer) -> None:
+        cache = self._layer(layer)
+        width = cache.kv_heads * cache.head_size
+        self._list(ops.StoreKv(self._rows(keys, width), self._rows(values, width), cache))
+
+    def attention(self, queries: Floats, y: Floats, layer: KvLayer, scale: float) -> None:
+        cache = self._layer(layer)
+        width = cache.heads * cache.head_size
+        self._list(
+            ops.Attention(self._rows(queries, width), cache, scale),
+            ops.MergeAttention(self._rows(y, width), cache),
+        )
+
+    def matmul(
+        self,
+        x: NDArray[Any],
+        matrix: Matrix,
+        y: Floats,
+        *,
+        bias: Floats | None = None,
+        accumulate: bool = False,
+    ) -> None:
+        """`x` holds floats, or quantised rows if the matrix is quantised."""
+        require(not np.may_share_memory(x, y), "a product cannot overwrite its input")
+        width = matrix.inputs
+        inputs = self._quantised(x, width) if matrix.quantised else self._rows(x, width).data
+        outputs = self._rows(y, matrix.outputs)
+        biases = None if bias is None else self._address(bias, (matrix.outputs,))
+        self._list(
+            ops.Matmul(inputs, x.strides[0], outputs, self._matrix(matrix), biases, accumulate)
+        )
+
+    def _list(self, *arguments: ctypes.Structure) -> None:
+        self.steps += [(each, self.batch) for each in arguments]
+        self._listed = None
+
+    def _keep(self, array: NDArray[Any]) -> int:
+        require(array.ctypes.data % 4 == 0, "an array is not aligned")
+        self.arrays.append(array)
+        return array.ctypes.data
+
+    def _address(
+        self, array: NDArray[Any], shape: tuple[int, ...], kind: DTypeLike = np.float32
+    ) -> int:
+        require(array.shape == shape, f"an array has the shape {array.shape}, not {shape}")
+        require(array.dtype == kind and array.flags.c_contiguous, "an array has the wrong layout")
+        return self._keep(array)
+
+    def _rows(self, x: Floats, width: int | None = None) -> ops.Rows:
+        require(x.ndim == 2 and len(x) >= self.batch.capacity, "there are too few rows")
+        require(width in (None, x.shape[1]), f"rows are {x.shape[1]} wide, not {width}")
+        require(_divides(ops.PAGE_TOKENS, x.shape[1]), "rows are not padded")
+        apart = x.strides[1] == 4 and x.strides[0] >= 4 * x.shape[1] and x.flags.aligned
+        require(x.dtype == np.float32 and apart and x.flags.writeable, "rows have the wrong layout")
+        return ops.Rows(self._keep(x), x.strides[0] // 4, x.shape[1])
+
+    def _quantised(self, rows: NDArray[np.void], width: int) -> int:
+        require(width % ops.RUN == 0 and rows.flags.writeable, "these rows cannot be quantised")
+        return self._address(rows, (self.batch.capacity,), ops.quantised_row(width))
+
+    def _matrix(self, matrix: Matrix) -> ops.Matrix:
+        sizes = matrix.inputs, matrix.outputs
+        require(all(size and size % ops.ALIGNMENT == 0 for size in sizes), "a matrix is not padded")
+        require(matrix.inputs <= _WIDEST, "a matrix is too wide")
+        kind = np.uint32 if matrix.quantised else np.float32
+        panels = self._address(matrix.panels, (*matrix.panels.shape[:2], ops.PANEL), kind)
+        return ops.Matrix(panels, self._address(matrix.scales, sizes[1:]), *sizes, matrix.quantised)
+
+    def _cache(self) -> KvCache:
+        if self.batch.cache is None:
+            raise ValueError("the batch has no KV cache, and so no positions")
+        return self.batch.cache
+
+    def _layer(self, layer: KvLayer) -> ops.KvCache:
+        cache = self._cache()
+        shape, pages = cache.shape, cache.pages[:, layer.index]
+        window = cache.context if layer.window is None else min(layer.window, cache.context)
+        require(window > 0, "a window is empty")
+        centres = None
+        if layer.key_centres is not None:
+            spans = -(-cache.context // ops.SPAN_TOKENS)
+            centres = self._address(layer.key_centres, (spans, shape.kv_heads, shape.head_size))
+        heads = shape.heads, shape.kv_heads, shape.head_size
+        memory = self._keep(pages), *pages.strides[:2]
+        return ops.KvCache(*memory, centres, *heads, shape.quantised, window)
+
+
+def _divides(part: int, whole: int) -> bool:
+    """Whether `whole` is made of such parts, and they of whole vectors on any processor."""
+    return 0 < part <= whole and whole % part == 0 and part % ops.PAGE_TOKENS == 0
+
+
+def _in_stages(steps: list[tuple[ctypes.Structure, Batch]]) -> "ctypes.Array[ops.Op]":
+    """Row-wise operations on one batch share a stage, unless one reads other rows."""
+    listed = (ops.Op * len(steps))()
+    first = 0
+    for index, (arguments, batch) in enumerate(steps):
+        opener, opening_batch = steps[first]
+        row_wise = isinstance(opener, ops.ROW_WISE) and isinstance(arguments, ops.ROW_WISE)
+        if not (row_wise and batch is opening_batch) or isinstance(arguments, ops.Gather):
+            first = index
+        addresses = ctypes.addressof(batch.struct), ctypes.addressof(arguments)
+        listed[index] = ops.Op(ops.KINDS.index(type(arguments)), 0, *addresses)
+        listed[first].stage_length += 1
+    return listed

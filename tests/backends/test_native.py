@@ -1,0 +1,224 @@
+import gc
+import logging
+import sys
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stoker.backends import describe_backend, load_backend
+from stoker.backends.native import library, load_safetensors
+from stoker.catalog import find_model
+from stoker.core.backend import SEGMENT_TOKENS, Chunk
+from stoker.core.errors import ModelError
+from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
+from tests.support.models import reference_logits, write_tiny_model
+from tests.support.server import wait_until
+
+# It has biased keys, a layer with a window and one without, and nothing but padded sizes.
+QWEN2 = {"hidden_size": 120, "intermediate_size": 100, "num_attention_heads": 6}
+QWEN2 |= {"use_sliding_window": True, "sliding_window": 300, "max_window_layers": 1}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qwen2")
+    write_tiny_model(folder, "qwen2", **QWEN2)
+    return folder
+
+
+def load(folder, **options):
+    return load_safetensors(folder, load_options(folder / "cache", **options))
+
+
+class TestContract(BackendContract):
+    tolerance = 0
+
+    @pytest.fixture(scope="class", params=["int8", "full"])
+    @classmethod
+    def load(cls, folder, request):
+        return lambda: load(folder, precision=request.param)
+
+
+class Sequences:
+    """Random calls on a back end. Every logit must be that of its text read alone, to the bit."""
+
+    def __init__(self, backend, reference, random):
+        self.backend, self.reference, self.random = backend, reference, random
+        self.texts = {backend.create(): []}
+
+    def pick(self):
+        handle = list(self.texts)[self.random.integers(len(self.texts))]
+        return handle, self.texts[handle]
+
+    def forward(self):
+        chunks = []
+        for handle in self.random.permutation(list(self.texts))[:3].tolist():
+            count = int(self.random.choice([1, 1, 2, 7, 33, 85]))
+            tokens = self.random.integers(0, 512, count).tolist()
+            self.texts[handle] += tokens
+            chunks.append(Chunk(handle, tokens, int(self.random.integers(count + 1))))
+        whole = [alone(self.reference, self.texts[chunk.handle]) for chunk in chunks]
+        expected = [
+            rows[len(rows) - chunk.rows :] for rows, chunk in zip(whole, chunks, strict=True)
+        ]
+        np.testing.assert_array_equal(self.backend.forward(chunks), np.concatenate(expected))
+
+    def fork(self):
+        handle, text = self.pick()
+        length = max(len(text) - int(self.random.integers(50)), 0)
+        self.texts[self.backend.fork(handle, length)] = text[:length]
+
+    def truncate(self):
+        handle, text = self.pick()
+        del text[max(len(text) - int(self.random.integers(50)), 0) :]
+        self.backend.truncate(handle, len(text))
+
+    def restore(self):
+        """From the other instance, as after a restart."""
+        _, text = self.pick()
+        if length := len(text) // SEGMENT_TOKENS * SEGMENT_TOKENS:
+            source, handle = self.reference.create(), self.backend.create()
+            for start in range(0, length, SEGMENT_TOKENS):
+                end = start + SEGMENT_TOKENS
+                self.reference.forward([Chunk(source, text[start:end], 0)])
+                assert self.backend.restore(handle, end, self.reference.export(source, start, end))
+            self.reference.free(source)
+            self.texts[handle] = text[:length]
+
+
+@pytest.mark.parametrize("precision", ["int8", "full"])
+def test_logits_have_the_same_bits_however_they_are_reached(folder, precision):
+    reference = load(folder, precision=precision, threads=1)
+    backends = [load(folder, precision=precision, threads=threads) for threads in (2, 7)]
+    calls = st.sampled_from(["forward", "forward", "fork", "truncate", "restore"])
+
+    @settings(max_examples=25)
+    @given(
+        st.sampled_from(backends), st.integers(0, 2**32), st.lists(calls, min_size=8, max_size=14)
+    )
+    def check(backend, seed, names):
+        sequences = Sequences(backend, reference, np.random.default_rng(seed))
+        for name in ["forward"] * (seed % 3 * 8) + names + ["forward"]:
+            getattr(sequences, name)()
+        for handle in sequences.texts:
+            backend.free(handle)
+
+    check()
+
+
+def test_large_key_biases_cost_no_accuracy(tmp_path):
+    """Qwen2.5 has such biases, of some hundreds, in the channels that turn slowest."""
+    rope = {"rope_type": "default", "rope_theta": 1e6}
+    model = write_tiny_model(tmp_path, "qwen2", hidden_size=256, rope_parameters=rope)
+    tokens = random_tokens(1500, seed=0)
+
+    def divergence(name):
+        model.save_pretrained(tmp_path / name)
+        return mean_kl(reference_logits(model, tokens), alone(load(tmp_path / name), tokens))
+
+    ordinary = divergence("ordinary")
+    with torch.no_grad():
+        for layer in model.model.layers:
+            bias = layer.self_attn.k_proj.bias.view(2, 2, 32)[..., -6:]
+            bias += 300 * torch.randn_like(bias)
+    assert divergence("biased") < 1.5 * ordinary
+
+
+@pytest.mark.parametrize("precision", ["int8", "full"])
+def test_a_sequence_that_turns_to_nan_harms_no_other(tmp_path, precision):
+    model = write_tiny_model(
+        tmp_path, "llama", num_attention_heads=1, num_key_value_heads=1, head_dim=20
+    )
+    with torch.no_grad():
+        model.model.embed_tokens.weight[300, 5] = torch.nan
+    model.save_pretrained(tmp_path)
+    backend, tokens = load(tmp_path, precision=precision), random_tokens(20, seed=0)
+    expected = alone(backend, tokens)
+    assert np.isfinite(expected).all()
+    assert np.isnan(alone(backend, [300, *tokens, *tokens])).all()
+    np.testing.assert_array_equal(alone(backend, tokens), expected)
+
+
+@pytest.mark.parametrize("token", [-1, 512])
+def test_a_token_outside_the_vocabulary_is_refused(folder, token):
+    with pytest.raises(ValueError, match="token id"):
+        alone(load(folder), [token])
+
+
+def test_threads_sleep_when_idle_and_end_with_their_model(folder):
+    def thread_ids():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    load(folder)  # Any thread that a library starts for itself is there now.
+    before = thread_ids()
+    backend = load(folder, threads=4)
+    helpers = thread_ids() - before
+    assert len(helpers) == 3
+    alone(backend, random_tokens(100, seed=0))
+    wait_until(lambda: all(psutil.Process(each).status() == "sleeping" for each in helpers))
+    del backend
+    gc.collect()
+    wait_until(lambda: not helpers & thread_ids())
+
+
+def test_mlock_locks_the_weights_or_says_why_not(folder, caplog):
+    def locked():
+        with open("/proc/self/status") as status:  # noqa: PTH123
+            return next(int(line.split()[1]) for line in status if line.startswith("VmLck"))
+
+    before, backend = locked(), load(folder, mlock=True)
+    assert (locked() > before) != ("ulimit -l" in caplog.text)
+    del backend
+
+
+class TestChoosing:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def source(cls, tiny_folder):
+        return find_model(str(tiny_folder))
+
+    @pytest.fixture
+    def options(self, tmp_path):
+        return load_options(tmp_path)
+
+    @pytest.fixture
+    def broken_library(self, monkeypatch):
+        monkeypatch.setattr(library, "library_name", lambda: "ops.h")
+        library._library.cache_clear()
+        yield
+        library._library.cache_clear()
+
+    def test_it_is_the_default_and_needs_no_openvino(self, source, options, monkeypatch):
+        monkeypatch.setitem(sys.modules, "openvino", None)
+        assert load_backend(source, options).fingerprint.startswith("native")
+        assert (
+            describe_backend(source, options).removeprefix("native, ") in library.INSTRUCTION_SETS
+        )
+        with pytest.raises(ModelError, match="needs OpenVINO"):
+            load_backend(source, replace(options, backend="openvino"))
+
+    def test_openvino_can_be_asked_for(self, source, options):
+        backend = load_backend(source, replace(options, backend="openvino"))
+        assert backend.fingerprint.startswith("paged")
+
+    def test_another_device_is_left_to_openvino(self, source, options):
+        with pytest.raises(ModelError, match="OpenVINO finds no device 'abacus'"):
+            load_backend(source, replace(options, device="abacus"))
+        with pytest.raises(ModelError, match="native back end has no device 'gpu'"):
+            load_backend(source, replace(options, device="gpu", backend="native"))
+
+    def test_a_library_that_does_not_load_is_explained(
+        self, source, options, broken_library, caplog
+    ):
+        with caplog.at_level(logging.WARNING, "stoker"):
+            assert load_backend(source, options).fingerprint.startswith("paged")
+        assert "kernels do not load" in caplog.text
+        assert "ops.h" in caplog.text
+        assert "It runs on OpenVINO instead." in caplog.text
+        with pytest.raises(ModelError, match="kernels do not load"):
+            load_backend(source, replace(options, backend="native"))

@@ -1,0 +1,63 @@
+import os
+import platform
+import shutil
+import warnings
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from stoker.backends.native.kernels import build
+from stoker.backends.native.library import Runner, supported_instruction_sets
+from stoker.backends.native.program import Program
+from tests.kernels.machines import replayer, run_everywhere
+
+HERE = Path(__file__).parent
+SOURCES = [*build.SOURCES, HERE / "replay.c"]
+SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SIMULATION = ["-mavx2", "-mfma", "-Wno-psabi", "-include", str(HERE / "simulated.h")]
+
+
+def is_here(found, what):
+    """CI must have every tool. Elsewhere, the machines that need a missing one are left out."""
+    if not found:
+        assert not os.environ.get("CI"), f"{what} is missing"
+        with warnings.catch_warnings(action="always"):
+            warnings.warn(f"Some kernels go untested without {what}.", stacklevel=1)
+    return found
+
+
+def sanitized(folder):
+    names, flags = supported_instruction_sets(), SANITIZERS
+    if is_here("AVX2" in names and Path("/usr/include/simde").exists(), "SIMDe on AVX2"):
+        names, flags = ["portable C", "AVX2", "AVX-VNNI", "AVX-512 VNNI"], flags + SIMULATION
+    build.build(folder / "sanitized", SOURCES, ["cc"], flags)
+    return {f"{name}, sanitized": replayer([folder / "sanitized", name, "3"]) for name in names}
+
+
+def emulated(folder):
+    if platform.machine() in ("arm64", "aarch64"):
+        return {}
+    if not is_here(shutil.which("qemu-aarch64"), "qemu-user"):
+        return {}
+    build.build(folder / "arm", SOURCES, [*build.ZIG, "-target", "aarch64-linux-musl"], [])
+    processors = {"Arm dot product": "neoverse-n1", "portable C": "cortex-a72"}
+    return {
+        f"{name} on {cpu}": replayer(["qemu-aarch64", "-cpu", cpu, folder / "arm", name, "2"])
+        for name, cpu in processors.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def machines(tmp_path_factory):
+    """The first is the portable path on one thread."""
+    folder = tmp_path_factory.mktemp("kernels")
+    runners = {"reference": Runner(1, "portable C")}
+    runners |= {name: Runner(4, name) for name in supported_instruction_sets()}
+    here = {name: partial(Program.run, runner=runner) for name, runner in runners.items()}
+    return here | sanitized(folder) | emulated(folder)
+
+
+@pytest.fixture(scope="session")
+def run(machines):
+    return partial(run_everywhere, machines)

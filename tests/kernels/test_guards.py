@@ -1,0 +1,90 @@
+"""No bad input reaches C."""
+
+import numpy as np
+import pytest
+
+from stoker.backends.native import ops
+from stoker.backends.native.arrays import activations, zeros
+from stoker.backends.native.batch import Batch, Extent
+from stoker.backends.native.kv_cache import KvCache, KvShape
+from stoker.backends.native.packing import pack_floats
+from stoker.backends.native.program import KvLayer, Matrix, Program
+
+
+@pytest.fixture
+def batch():
+    return Batch(4, 100, KvCache(KvShape(2, 4, 2, 32, True), pages=3, context=70))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "extents", "message"),
+    [
+        ([100], [(0, 1, [0])], "token id"),
+        ([-1], [(0, 1, [0])], "token id"),
+        ([2**32], [(0, 1, [0])], "token id"),
+        ([0] * 5, [(0, 5, [0])], "too many rows"),
+        ([0] * 2, [(0, 1, [0])], "lack a sequence"),
+        ([0], [(0, 2, [0]), (5, -1, [1])], "position"),
+        ([0], [(0, 1, [0]), (0, 0, [1])], "position"),
+        ([0], [(-1, 1, [0])], "position"),
+        ([0], [(70, 1, [0, 1, 2])], "position"),
+        ([0], [(32, 1, [0])], "too short"),
+        ([0], [(0, 1, [3])], "page number"),
+        ([0], [(32, 1, [0, -1])], "page number"),
+    ],
+)
+def test_a_bad_step_is_refused_and_leaves_nothing_to_run(batch, tokens, extents, message):
+    batch.fill([99], [Extent(69, 1, [0, 1, 2])])
+    with pytest.raises(ValueError, match=message):
+        batch.fill(tokens, [Extent(*each) for each in extents])
+    assert (batch.struct.rows, batch.struct.attention_tasks) == (0, 0)
+
+
+def rows(width=64, count=4):
+    return activations(count, width)
+
+
+def matrix(outputs=64, inputs=64):
+    return pack_floats(np.zeros((outputs, inputs), np.float32))
+
+
+BAD_OPERATIONS = {
+    "too few rows": lambda p: p.add(rows(count=3), rows()),
+    "128 wide, not 64": lambda p: p.add(rows(), rows(128)),
+    "not padded": lambda p: p.add(rows(40), rows(40)),
+    "wrong layout": lambda p: p.add(rows(128)[:, ::2], rows()),
+    "rows have the wrong": lambda p: p.add(rows()[::-1], rows()),
+    "have the wrong layout": lambda p: p.add(zeros((4, 64), np.int32), rows()),
+    r"shape \(32,\)": lambda p: p.scale(rows(), zeros((32,))),
+    "array has the wrong layout": lambda p: p.scale(rows(), zeros((64,), np.float16)),
+    "table has too few": lambda p: p.embed(matrix(), rows()),
+    "source has too few": lambda p: p.gather(rows(count=99), rows()),
+    "blocks do not fit": lambda p: p.hadamard(rows(96), 96),
+    "groups do not": lambda p: p.rms_norm(
+        *[rows()] * 2, zeros((64,)), group=96, unpadded=9, epsilon=1
+    ),
+    r"shape \(3,\)": lambda p: p.quantise(rows(), zeros((3,), ops.quantised_row(64))),
+    "angles do not fit": lambda p: p.rope(rows(), zeros((70, 2, 17))),
+    r"not \(70, 2, 16\)": lambda p: p.rope(rows(), zeros((69, 2, 16))),
+    "64 wide, not 128": lambda p: p.attention(rows(), rows(128), KvLayer(0), 1),
+    "window is empty": lambda p: p.store_kv(rows(), rows(), KvLayer(0, window=0)),
+    r"not \(1, 2, 32\)": lambda p: p.store_kv(rows(), rows(), KvLayer(0, None, zeros((1, 1, 32)))),
+    "64 wide, not 192": lambda p: p.matmul(rows(), matrix(192), rows()),
+    "matrix is not padded": lambda p: p.matmul(rows(), matrix(32), rows(32)),
+    r"shape \(16,\)": lambda p: p.matmul(rows(), Matrix(matrix().panels, zeros((16,))), rows()),
+    "overwrite its input": lambda p: p.matmul(x := rows(), matrix(), x),
+}
+
+
+@pytest.mark.parametrize("message", BAD_OPERATIONS)
+def test_a_bad_operation_is_not_listed(batch, message):
+    program = Program(batch)
+    with pytest.raises(ValueError, match=message):
+        BAD_OPERATIONS[message](program)
+    assert len(program.listed) == 0
+
+
+@pytest.mark.parametrize("heads", [(3, 2, 32), (2, 0, 32), (2, 2, 40), (2, 2, 8192)])
+def test_heads_that_the_kernels_cannot_take_are_refused(heads):
+    with pytest.raises(ValueError, match="head"):
+        KvShape(1, *heads, quantised=True)
