@@ -14,7 +14,7 @@ from tests.kernels.machines import replayer, run_everywhere
 
 HERE = Path(__file__).parent
 SOURCES = [*build.SOURCES, HERE / "replay.c"]
-SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 SIMULATION = ["-mavx2", "-mfma", "-Wno-psabi", "-include", str(HERE / "simulated.h")]
 
 

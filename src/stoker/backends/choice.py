@@ -4,7 +4,6 @@ import importlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
@@ -26,9 +25,8 @@ class Candidate:
 
     def load(self, source: ModelSource, options: LoadOptions) -> Backend:
         package = importlib.import_module(f"stoker.backends.{self.name}")
-        loader: Callable[[Path, LoadOptions], Backend]
-        loader = getattr(package, self.loaders[source.format])
-        return loader(source.path, options)
+        backend: Backend = getattr(package, self.loaders[source.format])(source.path, options)
+        return backend
 
 
 def require_openvino() -> None:

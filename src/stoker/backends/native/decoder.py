@@ -137,7 +137,8 @@ class Decoder:
         self, x: Floats, name: str, *, factor: float = 1.0, onto: Floats | None = None
     ) -> Floats:
         """Overwrites `x`."""
-        matrix, inputs = self._matrix(name, factor), x
+        matrix = self._matrix(name, factor)
+        inputs: NDArray[Any] = x
         if matrix.quantised:
             inputs = self._quantised_buffer(matrix.inputs)
             rotate(self.program, x, 1 / self._tensors[f"{name}.smoothing"])

@@ -41,13 +41,11 @@ def _library() -> ctypes.CDLL:
     pointer, integer = ctypes.c_void_p, ctypes.c_int
     try:
         library = ctypes.CDLL(str(FOLDER / library_name()))
-        for function, arguments, result in (
-            (library.stoker_kernels, [ctypes.c_char_p], pointer),
-            (library.stoker_start_pool, [integer], pointer),
-            (library.stoker_stop_pool, [pointer], None),
-            (library.stoker_run, [pointer, pointer, pointer, integer], None),
-        ):
-            function.argtypes, function.restype = arguments, result
+        library.stoker_kernels.argtypes = [ctypes.c_char_p]
+        library.stoker_start_pool.argtypes = [integer]
+        library.stoker_stop_pool.argtypes = [pointer]
+        library.stoker_run.argtypes = [pointer, pointer, pointer, integer]
+        library.stoker_kernels.restype = library.stoker_start_pool.restype = pointer
     except (OSError, AttributeError) as error:
         raise BackendUnavailableError(
             f"Stoker's own kernels do not load ({error}). Installing Stoker again rebuilds them."

@@ -32,7 +32,9 @@ class Angles:
 
 def steadiness(rotary: Rotary) -> NDArray[np.float64]:
     """For each pair of channels, how much of a constant is left once averaged over a span."""
-    return np.sinc(np.array(rotary.frequencies) * SPAN_TOKENS / (2 * np.pi))
+    turns = np.array(rotary.frequencies, np.float64) * (SPAN_TOKENS / (2 * np.pi))
+    left: NDArray[np.float64] = np.sinc(turns)
+    return left
 
 
 def key_centres(bias: Floats, rotary: Rotary | None, context: int) -> Floats:

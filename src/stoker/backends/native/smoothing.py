@@ -16,6 +16,7 @@ from stoker.backends.native.arrays import Floats
 
 _FLOOR = 0.02
 """Of the mean size. An estimate near zero is not trusted."""
+_TINY = np.finfo(np.float32).tiny
 _ROWS_AT_ONCE = 256
 
 
@@ -44,5 +45,5 @@ def _in_parts(weights: NDArray[Any]) -> Iterator[Floats]:
 
 def relative(sizes: Floats) -> Floats:
     mean = sizes.mean(-1, keepdims=True)
-    shares: Floats = sizes / np.where(mean > 0, mean, 1) + np.float32(_FLOOR)
+    shares: Floats = sizes / np.maximum(mean, _TINY) + np.float32(_FLOOR)
     return shares

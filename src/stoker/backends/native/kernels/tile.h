@@ -3,7 +3,7 @@
 
 #include "vector.h"
 
-enum { CACHE_LINE = 64, UNROLL = 4, MOST_ROWS = 6, TILE_VECTORS = TILE_COLUMNS / LANES };
+enum { CACHE_LINE = 64, MOST_ROWS = 6, TILE_VECTORS = TILE_COLUMNS / LANES };
 
 // What a 32-bit word of a row holds, and what it meets in each column of a panel.
 typedef enum {

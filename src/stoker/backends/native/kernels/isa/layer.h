@@ -4,6 +4,7 @@
 //   LANES            32-bit lanes in a vector: 4, 8 or 16
 //   TILE_ROWS        rows, up to 6, and
 //   TILE_COLUMNS     columns, 16 or 64, whose sums fit its registers
+//   UNROLL           words that one turn of the inner loop takes: 1, 2, 4 or 8
 //   SHORT_SUMS       whether `dot_bytes` sums in 16 bits
 //   WEIGHT_OFFSET    what `dot_bytes` leaves on each weight: 128, or 0 if it takes that off
 // After this file, it defines the functions below. Each has exactly one right result.
@@ -13,7 +14,11 @@
 
 #include "../ops.h"
 
+#ifdef SIMULATED  // It would take minutes to compile.
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define NOINLINE __attribute__((noinline))
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 

@@ -1,6 +1,6 @@
 // Any little-endian processor. The compiler maps these vectors to whatever it has.
 #define LANES 4
-enum { TILE_ROWS = 2, TILE_COLUMNS = 16, SHORT_SUMS = 1, WEIGHT_OFFSET = 128 };
+enum { TILE_ROWS = 2, TILE_COLUMNS = 16, UNROLL = 1, SHORT_SUMS = 1, WEIGHT_OFFSET = 128 };
 
 #include "layer.h"
 
