@@ -5,12 +5,14 @@ STOKER_WHEEL_TARGET, which scripts/build_wheels.py sets, builds for another plat
 
 import os
 import runpy
+import sys
 import sysconfig
 import tempfile
 from functools import cached_property
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
 
 KERNELS = "stoker/backends/native/kernels"
 ZIGLANG = "ziglang>=0.15,<0.18"
@@ -29,6 +31,8 @@ class KernelsHook(BuildHookInterface):
     def initialize(self, version, build_data):
         compiler, name = self.system_compiler or tools["ZIG"], tools["library_name"]()
         tag = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        if sys.platform == "darwin":  # Python's own platform may be older, or have two processors.
+            tag = next(platform_tags())
         if target := os.environ.get("STOKER_WHEEL_TARGET"):
             system, triple, tag = target.split()
             compiler, name = [*compiler, "-target", triple], tools["library_name"](system)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.models import SMOL, smol_folder
 from tests.support.reference import validate_openai
+from tests.support.server import Server
 
 CHAT = "/v1/chat/completions"
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
@@ -18,7 +19,7 @@ def ask(server, **fields):
 
 @pytest.fixture(scope="module")
 def answer(smol):
-    return ask(smol, max_tokens=40, logprobs=True, top_logprobs=3)
+    return ask(smol, max_tokens=200, logprobs=True, top_logprobs=3)
 
 
 def test_it_answers_and_stops_by_itself(answer):
@@ -28,9 +29,11 @@ def test_it_answers_and_stops_by_itself(answer):
     validate_openai(answer.to_dict(), "CreateChatCompletionResponse")
 
 
-def test_prompt_and_answer_are_those_of_transformers(smol, answer):
+def test_prompt_and_answer_are_those_of_transformers(smol, tmp_path):
     import transformers
 
+    with Server(tmp_path, SMOL, "--precision", "full") as float32:
+        answer = ask(float32, max_tokens=40)
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol_folder())
     model = transformers.AutoModelForCausalLM.from_pretrained(smol_folder(), dtype="float32")
     inputs = tokenizer.apply_chat_template(FRANCE, add_generation_prompt=True, return_tensors="pt")
@@ -56,7 +59,7 @@ def test_logprobs_spell_the_answer(answer):
 
 
 def test_a_stream_is_the_same_answer_token_by_token(smol, answer):
-    *chunks, last = ask(smol, max_tokens=40, stream=True, stream_options={"include_usage": True})
+    *chunks, last = ask(smol, max_tokens=200, stream=True, stream_options={"include_usage": True})
 
     assert chunks[0].choices[0].delta.role == "assistant"
     texts = [text for chunk in chunks if (text := chunk.choices[0].delta.content)]

@@ -166,6 +166,15 @@ def test_threads_sleep_when_idle_and_end_with_their_model(folder):
     wait_until(lambda: not helpers & thread_ids())
 
 
+def test_the_context_does_not_multiply_cached_weights(tmp_path):
+    write_tiny_model(tmp_path, "llama")
+    fingerprint = load(tmp_path).fingerprint
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("2048", "4096"))
+    assert load(tmp_path).fingerprint == fingerprint
+    assert len(list(tmp_path.rglob("*.native"))) == 1
+
+
 def test_mlock_locks_the_weights_or_says_why_not(folder, caplog):
     def locked():
         with open("/proc/self/status") as status:  # noqa: PTH123
@@ -186,11 +195,13 @@ class TestChoosing:
     def options(self, tmp_path):
         return load_options(tmp_path)
 
-    @pytest.fixture
-    def broken_library(self, monkeypatch):
-        monkeypatch.setattr(library, "library_name", lambda: "ops.h")
+    @pytest.fixture(params=[("library_name", "ops.h"), ("sources_hash", "other sources")])
+    def broken_library(self, request, monkeypatch):
+        """What the reason must mention."""
+        function, reason = request.param
+        monkeypatch.setattr(library, function, lambda: reason)
         library._library.cache_clear()
-        yield
+        yield reason
         library._library.cache_clear()
 
     def test_it_is_the_default_and_needs_no_openvino(self, source, options, monkeypatch):
@@ -218,7 +229,7 @@ class TestChoosing:
         with caplog.at_level(logging.WARNING, "stoker"):
             assert load_backend(source, options).fingerprint.startswith("paged")
         assert "kernels do not load" in caplog.text
-        assert "ops.h" in caplog.text
+        assert broken_library in caplog.text
         assert "It runs on OpenVINO instead." in caplog.text
         with pytest.raises(ModelError, match="kernels do not load"):
             load_backend(source, replace(options, backend="native"))

@@ -96,3 +96,13 @@ def test_weights_of_an_earlier_format_are_deleted(logits_of, folder, tmp_path):
     old.write_bytes(bytes(100))
     logits_of(folder, tmp_path)
     assert [path.name for path in (tmp_path / "weights").iterdir()] == ["v2"]
+
+
+def test_untying_the_head_is_not_served_from_the_old_cache(logits_of, tmp_path):
+    write_tiny_model(tmp_path, "llama")
+    config = tmp_path / "config.json"
+    untied, expected = config.read_text(), logits_of(tmp_path, tmp_path / "fresh")
+    config.write_text(untied.replace('embeddings": false', 'embeddings": true'))
+    logits_of(tmp_path, tmp_path / "cache")
+    config.write_text(untied)
+    np.testing.assert_array_equal(logits_of(tmp_path, tmp_path / "cache"), expected)

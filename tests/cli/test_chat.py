@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from stoker.cli.terminal.screen import Screen
-from tests.support.server import STOKER, clean_environment, wait_until
+from tests.support.server import STOKER, Server, clean_environment, wait_until
 
 
 @pytest.fixture
@@ -122,7 +122,8 @@ def test_piped_it_starts_a_server_prints_only_the_answer_and_leaves_nothing_runn
     data = "Héllo\r\nthere\r\n".encode("utf-16")
     result = piped(data, "./other", "--system", "Be brief.", cwd=tmp_path, port=port_of(tiny))
     messages = [{"role": "system", "content": "Be brief."}, {"content": "Héllo\nthere"}]
-    reply = tiny.ask("/v1/chat/completions", messages=messages, temperature=0, max_tokens=6)
+    with Server(tmp_path / "alike", tiny_folder, "--precision", "full") as alike:
+        reply = alike.ask("/v1/chat/completions", messages=messages, temperature=0, max_tokens=6)
     assert result.stdout.decode() == reply["choices"][0]["message"]["content"] + "\n"
     assert result.stderr == b"The reply was cut off at the token limit.\n"
     assert not [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(tmp_path)]

@@ -1,6 +1,8 @@
 """Starting a server, and failing to."""
 
 import json
+import os
+import pty
 import re
 import shlex
 import socket
@@ -9,8 +11,9 @@ import sys
 
 import pytest
 
+from stoker.backends.native.library import supported_instruction_sets
 from tests.support.models import SMOL, smol_folder
-from tests.support.server import Server, run_stoker
+from tests.support.server import STOKER, Server, clean_environment, run_stoker
 
 
 def complaint(*arguments, cwd, **environment):
@@ -25,6 +28,26 @@ def test_the_banners_curl_command_works(tiny):
     command = shlex.split(re.search(r"curl .*", tiny.log)[0])
     printed = subprocess.run([*command, "--noproxy", "*"], capture_output=True, check=True).stdout
     assert json.loads(printed)["choices"][0]["message"]["role"] == "assistant"
+
+
+def test_the_banner_names_the_back_end_and_its_instruction_set(tiny):
+    assert f"tokens) on native, {supported_instruction_sets()[0]}\n" in tiny.log
+
+
+def test_a_first_start_on_a_terminal_shows_a_progress_bar(tmp_path, tiny_folder):
+    terminal, its_end = pty.openpty()
+    command = [*STOKER, "serve", tiny_folder, "--port", "0", "--cache-dir", tmp_path]
+    environment = clean_environment(TERM="xterm", STOKER_DATA_DIR=str(tmp_path))
+    with subprocess.Popen(command, stdout=its_end, stderr=its_end, env=environment) as server:
+        os.close(its_end)
+        shown = b""
+        try:
+            while b"is ready" not in shown:
+                shown += os.read(terminal, 4096)
+        finally:
+            server.terminate()
+    os.close(terminal)
+    assert re.search(r"tiny: Preparing the weights .*\d+%", shown.decode(errors="replace"))
 
 
 def test_a_port_in_use_is_one_line(tmp_path):

@@ -22,14 +22,12 @@ def test_the_machines_compiler_has_no_warning(tmp_path):
     assert ctypes.CDLL(tmp_path / build.library_name()).stoker_kernels(b"portable C")
 
 
-@pytest.mark.parametrize(
-    ("system", "target", "magic"),
-    [("darwin", "aarch64-macos", b"\xcf\xfa\xed\xfe"), ("win32", "x86_64-windows-gnu", b"MZ")],
-)
-def test_other_platforms_compile_with_no_warning(tmp_path, system, target, magic):
-    library = tmp_path / build.library_name(system)
-    build.build_library(library, [*build.ZIG, "-target", target], WARNINGS)
-    assert library.read_bytes().startswith(magic)
+@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-windows-gnu", "aarch64-windows-gnu"])
+def test_other_platforms_compile_with_no_warning(tmp_path, target):
+    """Linking would first build each platform's C library, which takes minutes."""
+    flags = ["-target", target, *build.FLAGS, *WARNINGS, "-O0", "-DSOURCES_HASH=0"]
+    for source in build.SOURCES:
+        subprocess.run([*build.ZIG, *flags, "-c", source, "-o", tmp_path / "object.o"], check=True)
 
 
 def test_python_mirrors_the_header(tmp_path):

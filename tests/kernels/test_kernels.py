@@ -122,6 +122,17 @@ def test_embedding_reads_a_packed_matrix_back(run, random, rows, width, int8):
     np.testing.assert_allclose(y, table[tokens], atol=0.08 if int8 else 0)
 
 
+def test_a_float_product_rounds_each_step_once(run):
+    """Rounded first to a double, these sums would lie halfway between two floats."""
+    x, weights = np.zeros((2, 64), np.float32), np.zeros((64, 64), np.float32)
+    x[:, :2] = [1 + 2**-23, 1 + 2**-20], [-1 - 2**-23, -1 - 2**-20]
+    weights[:, :2] = 1, 2**-24 * (1 - 2**-20)
+    program, y = start(2), activations(2, 64)
+    program.matmul(filled(x), pack_floats(weights), y)
+    run(program)
+    assert y[:, 0].tolist() == [1 + 2**-23, -1 - 2**-23]
+
+
 @pytest.mark.parametrize("levels", range(5, 12))
 def test_hadamard(run, levels):
     block = 2**levels

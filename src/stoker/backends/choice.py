@@ -22,6 +22,7 @@ class Candidate:
     check: Callable[[ModelSource, LoadOptions], None]
     """Raises if it cannot take the model. It reads no weights, and imports no heavy library."""
     extra: str | None = None
+    """What to suggest installing, for a model that the back ends before it refuse."""
 
     def load(self, source: ModelSource, options: LoadOptions) -> Backend:
         package = importlib.import_module(f"stoker.backends.{self.name}")
@@ -32,8 +33,8 @@ class Candidate:
 def require_openvino() -> None:
     if not has_module("openvino"):
         raise BackendUnavailableError(
-            "It needs OpenVINO, which is not installed. There is none for Intel Macs and Windows "
-            "on Arm: use a GGUF file of the model there."
+            "It needs OpenVINO, which is not installed. Try `pip install openvino`. Where there is "
+            "none, as for Intel Macs and Windows on Arm, use a GGUF file of the model."
         )
 
 
@@ -75,7 +76,7 @@ CANDIDATES = (
         {"safetensors": "load_safetensors", "openvino": "load_exported"},
         _check_openvino,
     ),
-    Candidate("llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp, extra="gguf"),
+    Candidate("llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp),
     Candidate(
         "torch",
         "PyTorch",

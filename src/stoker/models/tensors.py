@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from stoker.core.errors import ModelError, UnsupportedModelError
@@ -27,7 +28,6 @@ class DecoderTensors:
     """
 
     def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
-        self.fingerprint = checkpoint.fingerprint
         self.shapes: dict[str, Shape] = {}
         self._checkpoint = checkpoint
         self._homes: dict[str, tuple[str, slice]] = {}
@@ -43,6 +43,9 @@ class DecoderTensors:
                 raise ModelError(
                     f"The weights lack {name}, which config.json implies. Download them again."
                 )
+        identity = repr((checkpoint.fingerprint, self.shapes)).encode()
+        self.fingerprint = xxhash.xxh3_128_hexdigest(identity)
+        """Differs whenever the files do, or the tensors that the config takes from them."""
 
     @property
     def parameters(self) -> int:

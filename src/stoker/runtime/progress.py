@@ -18,13 +18,14 @@ class LoadProgress:
 
     def __init__(self, model_id: str) -> None:
         self._label = f"{model_id}: Preparing the weights"
+        self._draws = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self._bar: Progress | None = None
         self._last_line = time.monotonic()
 
     def show(self, fraction: float) -> None:
         if fraction >= 1:
             self.close()
-        elif sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        elif self._draws:
             self._bar = self._bar or self._open_bar()
             self._bar.update(self._bar.task_ids[0], completed=fraction)
         elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,7 +33,10 @@ def zeros(shape: tuple[int, ...], kind: DTypeLike = np.float32) -> NDArray[Any]:
     if size < _HUGE_PAGE:
         spacious = np.zeros(size + _CACHE_LINE, np.uint8)
         return np.ndarray(shape, kind, spacious, -spacious.ctypes.data % _CACHE_LINE)
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if sys.platform == "win32":
+        memory = mmap.mmap(-1, size)
+    else:  # Shared memory, the default, gets no huge pages.
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     prefer_huge_pages(memory)
     return np.ndarray(shape, kind, memory)
 

@@ -63,6 +63,7 @@ class Batch:
             rows += count
             tasks += tiles * pieces
             partials += count * shape.heads * pieces
+        require(max(tasks, partials) < 2**31, "the batch is too large")
         self._point("chunks", np.array(chunks, np.int32))
         self._point("pages", _below(len(cache.pages), pages, "a page number"))
         floats = partials * (ops.PARTIAL_HEADER + shape.head_size)

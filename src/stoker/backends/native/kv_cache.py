@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import require, zeros
-from stoker.backends.native.ops import PAGE_TOKENS
+from stoker.backends.native.ops import HEAD_ALIGNMENT, PAGE_TOKENS
 
 LARGEST_HEAD = 4096
 """The kernels keep a few heads on the stack."""
@@ -24,7 +24,7 @@ class KvShape:
         require(0 < self.kv_heads <= self.heads, "there must be no more KV heads than heads")
         require(self.heads % self.kv_heads == 0, "heads must share KV heads evenly")
         require(0 < self.head_size <= LARGEST_HEAD, "the head size is out of range")
-        require(self.head_size % PAGE_TOKENS == 0, "the head size is not padded")
+        require(self.head_size % HEAD_ALIGNMENT == 0, "the head size is not padded")
 
     @property
     def head_bytes(self) -> int:

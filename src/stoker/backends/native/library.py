@@ -5,7 +5,7 @@ import weakref
 from functools import cache
 
 from stoker.backends.native import ops
-from stoker.backends.native.kernels.build import FOLDER, library_name
+from stoker.backends.native.kernels.build import FOLDER, library_name, sources_hash
 from stoker.core.errors import BackendUnavailableError, ModelError
 
 INSTRUCTION_SETS = ("AVX-512 VNNI", "AVX-VNNI", "AVX2", "Arm dot product", "portable C")
@@ -46,6 +46,9 @@ def _library() -> ctypes.CDLL:
         library.stoker_stop_pool.argtypes = [pointer]
         library.stoker_run.argtypes = [pointer, pointer, pointer, integer]
         library.stoker_kernels.restype = library.stoker_start_pool.restype = pointer
+        library.stoker_sources.restype = ctypes.c_uint32
+        if library.stoker_sources() != sources_hash():  # As in a checkout after `git pull`.
+            raise OSError("they were built from other sources")
     except (OSError, AttributeError) as error:
         raise BackendUnavailableError(
             f"Stoker's own kernels do not load ({error}). Installing Stoker again rebuilds them."

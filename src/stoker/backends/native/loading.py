@@ -1,6 +1,7 @@
 """From a folder of safetensors to a running back end."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
         weight_bytes=source.parameters * (1 if quantised else 4) + batch_tokens * row_bytes,
         token_bytes=shape.token_bytes,
     )
-    identity = xxhash.xxh3_128_hexdigest(repr((source.fingerprint, model)).encode())
+    # The context changes nothing that is stored, unless through the rotary angles.
+    described = repr((source.fingerprint, replace(model, context=0)))
+    identity = xxhash.xxh3_128_hexdigest(described.encode())
     tensors = _tensors(model, source, f"{identity}.native", runner, options)
     if options.mlock:
         lock_in_memory(tensors.values())

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64
+HEAD_ALIGNMENT = 32
+WEIGHT_ZERO = 128
 PANEL = 16
 RUN = 64
 PAGE_TOKENS = 32

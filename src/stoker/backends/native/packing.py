@@ -46,7 +46,7 @@ def pack_bytes(weights: NDArray[Any], factors: Floats, runner: Runner) -> Matrix
 
 
 def to_panels(values: NDArray[np.int8]) -> NDArray[np.uint32]:
-    return _as_panels((values.view(np.uint8) ^ 128).view(np.uint32))
+    return _as_panels((values.view(np.uint8) + ops.WEIGHT_ZERO).view(np.uint32))
 
 
 def _as_panels(words: NDArray[Any]) -> NDArray[Any]:

@@ -158,7 +158,7 @@ class Program:
     def _rows(self, x: Floats, width: int | None = None) -> ops.Rows:
         require(x.ndim == 2 and len(x) >= self.batch.capacity, "there are too few rows")
         require(width in (None, x.shape[1]), f"rows are {x.shape[1]} wide, not {width}")
-        require(_divides(ops.PAGE_TOKENS, x.shape[1]), "rows are not padded")
+        require(_divides(ops.HEAD_ALIGNMENT, x.shape[1]), "rows are not padded")
         apart = x.strides[1] == 4 and x.strides[0] >= 4 * x.shape[1] and x.flags.aligned
         require(x.dtype == np.float32 and apart and x.flags.writeable, "rows have the wrong layout")
         return ops.Rows(self._keep(x), x.strides[0] // 4, x.shape[1])
@@ -196,7 +196,7 @@ class Program:
 
 def _divides(part: int, whole: int) -> bool:
     """Whether `whole` is made of such parts, and they of whole vectors on any processor."""
-    return 0 < part <= whole and whole % part == 0 and part % ops.PAGE_TOKENS == 0
+    return 0 < part <= whole and whole % part == 0 and part % ops.HEAD_ALIGNMENT == 0
 
 
 def _in_stages(steps: list[tuple[ctypes.Structure, Batch]]) -> "ctypes.Array[ops.Op]":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
 from stoker.backends.native.library import Runner
-from stoker.backends.native.ops import PAGE_TOKENS
+from stoker.backends.native.ops import HEAD_ALIGNMENT
 from stoker.backends.native.packing import pack_bytes, pack_floats
 from stoker.backends.native.positions import steadiness
 from stoker.backends.native.smoothing import column_sizes, output_sizes, relative, smoothing_factors
@@ -23,7 +23,7 @@ from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD, DecoderTensors
 
 
 def padded_head(model: Architecture) -> int:
-    return padded(model.head_size, PAGE_TOKENS)
+    return padded(model.head_size, HEAD_ALIGNMENT)
 
 
 class Converter:

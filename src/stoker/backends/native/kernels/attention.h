@@ -205,11 +205,10 @@ static void attention(const Attention *op, const Batch *batch, int task) {
   task -= chunk->first_task;
 
   const int group = cache->heads / cache->kv_heads, size = cache->head_size;
-  const int64_t queries = chunk->rows * group, tiles = divide_up((int)queries, TILE_QUERIES);
-  const int piece = task % chunk->pieces, head = (int)(task / chunk->pieces / tiles);
-  const int64_t index = task / chunk->pieces % tiles;
-  const int first = (int)(index * queries / tiles),
-            rows = (int)((index + 1) * queries / tiles) - first;
+  const int queries = chunk->rows * group, tiles = divide_up(queries, TILE_QUERIES);
+  const int piece = task % chunk->pieces, index = task / chunk->pieces % tiles;
+  const int head = task / chunk->pieces / tiles;
+  const int first = share(index, tiles, queries), rows = share(index + 1, tiles, queries) - first;
 
   _Alignas(64) uint8_t words[TILE_QUERIES][size * (int)sizeof(float)];
   Tile tile = {cache,

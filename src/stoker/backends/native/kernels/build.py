@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,10 +27,16 @@ def library_name(system: str = sys.platform) -> str:
     return "kernels." + {"win32": "dll", "darwin": "dylib"}.get(system, "so")
 
 
+def sources_hash() -> int:
+    return zlib.crc32(b"".join(sorted(path.read_bytes() for path in FOLDER.rglob("*.[ch]"))))
+
+
 def system_compiler() -> list[str] | None:
     """`$CC`, or else the first on the PATH. None unless it can build every kernel."""
     named = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
-    found = [[name] for name in ("cc", "gcc", "clang") if shutil.which(name)]
+    # GCC for Windows builds the kernels, but does not align the stack for their vectors.
+    names = () if sys.platform == "win32" else ("cc", "gcc", "clang")
+    found = [[name] for name in names if shutil.which(name)]
     for compiler in [named] if named else found:
         if sys.platform == "darwin":  # Under Rosetta, the compiler's default is not Python's.
             compiler += ["-arch", os.uname().machine]
@@ -55,7 +62,7 @@ def build(
     link_flags: Sequence[str] = (),
 ) -> None:
     """Raises `CompileError` with the compiler's own words."""
-    command = [*compiler, *FLAGS, *flags]
+    command = [*compiler, *FLAGS, f"-DSOURCES_HASH={sources_hash()}u", *flags]
     libraries = [] if target.suffix == ".dll" else ["-pthread", "-lm"]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = {source: Path(folder, f"{source.stem}.o") for source in sources}

@@ -74,6 +74,8 @@ static const Kernels *specialised(const char *name) {
 }
 #endif
 
+uint32_t stoker_sources(void) { return SOURCES_HASH; }
+
 const Kernels *stoker_kernels(const char *instruction_set) {
   return strcmp(instruction_set, "portable C") ? specialised(instruction_set) : &portable_kernels;
 }

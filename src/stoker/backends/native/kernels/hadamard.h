@@ -3,8 +3,6 @@
 
 #include "vector.h"
 
-enum { SMALLEST_BLOCK = 32 };
-
 INLINE Floats transform_lanes(Floats v) {
   UNROLLED (level, __builtin_ctz(LANES)) {
     Floats signs;
@@ -39,11 +37,11 @@ INLINE void transform_pass(float *x, int width, int distance, int levels, bool w
 static void hadamard(const Hadamard *op, int row) {
   float *x = row_of(op->x, row);
   const int width = op->x.width, block = op->block;
-  int done = block >= 8 * LANES ? 8 * LANES : SMALLEST_BLOCK;
+  int done = block >= 8 * LANES ? 8 * LANES : HEAD_ALIGNMENT;
   if (done == 8 * LANES)
     transform_pass(x, width, LANES, 3, true);
   else
-    transform_pass(x, width, LANES, __builtin_ctz(SMALLEST_BLOCK / LANES), true);
+    transform_pass(x, width, LANES, __builtin_ctz(HEAD_ALIGNMENT / LANES), true);
   for (; 8 * done <= block; done *= 8) transform_pass(x, width, done, 3, false);
   if (4 * done == block) transform_pass(x, width, done, 2, false);
   if (2 * done == block) transform_pass(x, width, done, 1, false);

@@ -11,6 +11,9 @@
 
 typedef struct Pool Pool;
 
+// A hash of the sources that it was built from.
+EXPORT uint32_t stoker_sources(void);
+
 // Null if the library was built without this instruction set, or the processor lacks it.
 EXPORT const Kernels *stoker_kernels(const char *instruction_set);
 

@@ -70,10 +70,10 @@ INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int 
   clear_tile(shape, sums);
   if (format == FOUR_BYTES) {
     at.rows += offsetof(QuantisedRow, runs);
-    if (!SHORT_SUMS)
+    if (!SHORT_SUMS && !SIGNED_WEIGHTS)
       UNROLLED (r, rows)
         UNROLLED (v, TILE_VECTORS)
-          sums[r][v] -= WEIGHT_OFFSET * (uint32_t)quantised_row(op, row + r)->sum;
+          sums[r][v] -= WEIGHT_ZERO * (uint32_t)quantised_row(op, row + r)->sum;
   }
   for (; at.panels < panels + stride; at.panels += BLOCK_BYTES) {
     UNROLLED (p, TILE_PANELS) prefetch(panels, p * stride + prefetcher.offset, prefetcher.pace);
@@ -116,10 +116,10 @@ static void matmul(const Matmul *op, const Batch *batch, int task) {
   const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
   const int band = task / strips, bands = count_bands(op, batch->rows);
   const int tiles = divide_up(batch->rows, TILE_ROWS);
-  const int first = band * tiles / bands, end = (band + 1) * tiles / bands;
+  const int first = share(band, bands, tiles), end = share(band + 1, bands, tiles);
   for (int tile = first; tile < end; tile++) {
     // Tiles are of nearly equal size, since a small one makes poor use of the registers.
-    int row = tile * batch->rows / tiles, rows = (tile + 1) * batch->rows / tiles - row;
+    int row = share(tile, tiles, batch->rows), rows = share(tile + 1, tiles, batch->rows) - row;
     Prefetcher ahead = plan_prefetch(&op->matrix, tile - first, end - first);
     if (op->matrix.quantised)
       WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, FOUR_BYTES, op, row, column, ahead);
@@ -137,7 +137,7 @@ static void embed(const Embed *op, const Batch *batch, int row) {
   for (int i = 0; i < op->table.inputs; i++) {
     float weight;
     if (op->table.quantised)
-      weight = (float)(words[i / 4 * PANEL * 4 + i % 4] - 128);
+      weight = (float)(words[i / 4 * PANEL * 4 + i % 4] - WEIGHT_ZERO);
     else
       memcpy(&weight, words + i * PANEL * 4, sizeof weight);
     y[i] = weight * op->table.scales[token];

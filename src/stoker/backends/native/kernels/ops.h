@@ -1,7 +1,7 @@
 // The operations that Python lists and the kernels run. ../ops.py mirrors these structs.
 //
-// Nothing here is checked: ../program.py and ../batch.py have done that. Every width is a multiple
-// of ALIGNMENT, and every head size a multiple of PAGE_TOKENS.
+// Nothing here is checked: ../program.py and ../batch.py have done that. A matrix's sizes are
+// multiples of ALIGNMENT. Head sizes, and the widths of all rows, are multiples of HEAD_ALIGNMENT.
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,8 @@
 
 enum {
   ALIGNMENT = 64,
+  HEAD_ALIGNMENT = 32,
+  WEIGHT_ZERO = 128,  // Weights are stored unsigned, and this byte stands for zero.
   PANEL = 16,         // Outputs whose weights are interleaved.
   RUN = 64,           // Inputs whose products are summed in 16 bits before they are widened.
   PAGE_TOKENS = 32,   // Of the KV cache.
@@ -56,7 +58,7 @@ typedef struct {
 } QuantisedRow;
 
 // Panels of [word][PANEL] 32-bit words. A word is one output's weights for four inputs, as bytes
-// offset by 128, or for one input, as a float.
+// offset by WEIGHT_ZERO, or for one input, as a float.
 typedef struct {
   const uint8_t *panels;
   const float *scales;  // One for each output.

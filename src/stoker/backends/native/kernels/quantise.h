@@ -63,7 +63,7 @@ static void quantise(const Quantise *op, int row) {
       if (i != 1) sums += (Words)swap_lanes((Floats)sums, 1 << i);
     UNROLLED (half, 2) {
       int16_t lane_sum = (int16_t)sums[2 * half];
-      run->start[half] = (int16_t)(-128 * lane_sum);
+      run->start[half] = (int16_t)(-WEIGHT_ZERO * lane_sum);
       sum += lane_sum;
     }
   }

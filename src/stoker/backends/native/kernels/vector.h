@@ -19,6 +19,9 @@ INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE int divide_up(int a, int b) { return (a + b - 1) / b; }
 INLINE int round_up(int a, int step) { return divide_up(a, step) * step; }
 
+// Where a part begins, if `count` things are cut into nearly equal `parts`.
+INLINE int share(int part, int parts, int count) { return (int)((int64_t)part * count / parts); }
+
 INLINE float *row_of(Rows rows, int row) { return rows.data + row * rows.stride; }
 
 INLINE Floats splat(float x) { return x - (Floats){0}; }

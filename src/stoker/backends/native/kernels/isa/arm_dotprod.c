@@ -5,7 +5,7 @@
 #include "target.h"
 
 #define LANES 4
-enum { TILE_ROWS = 6, TILE_COLUMNS = 16, UNROLL = 4, SHORT_SUMS = 0, WEIGHT_OFFSET = 0 };
+enum { TILE_ROWS = 6, TILE_COLUMNS = 16, UNROLL = 4, SHORT_SUMS = 0, SIGNED_WEIGHTS = 1 };
 
 #ifdef __clang__
 BEGIN_TARGET("dotprod")

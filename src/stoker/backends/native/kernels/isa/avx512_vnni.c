@@ -5,7 +5,7 @@
 #include "target.h"
 
 #define LANES 16
-enum { TILE_ROWS = 6, TILE_COLUMNS = 64, UNROLL = 4, SHORT_SUMS = 0, WEIGHT_OFFSET = 128 };
+enum { TILE_ROWS = 6, TILE_COLUMNS = 64, UNROLL = 4, SHORT_SUMS = 0, SIGNED_WEIGHTS = 0 };
 
 BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512vnni")
 #include "layer.h"

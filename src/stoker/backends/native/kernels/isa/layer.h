@@ -6,7 +6,7 @@
 //   TILE_COLUMNS     columns, 16 or 64, whose sums fit its registers
 //   UNROLL           words that one turn of the inner loop takes: 1, 2, 4 or 8
 //   SHORT_SUMS       whether `dot_bytes` sums in 16 bits
-//   WEIGHT_OFFSET    what `dot_bytes` leaves on each weight: 128, or 0 if it takes that off
+//   SIGNED_WEIGHTS   whether `dot_bytes` takes WEIGHT_ZERO off each weight itself
 // After this file, it defines the functions below. Each has exactly one right result.
 #pragma once
 

@@ -1,6 +1,6 @@
 // Any little-endian processor. The compiler maps these vectors to whatever it has.
 #define LANES 4
-enum { TILE_ROWS = 2, TILE_COLUMNS = 16, UNROLL = 1, SHORT_SUMS = 1, WEIGHT_OFFSET = 128 };
+enum { TILE_ROWS = 2, TILE_COLUMNS = 16, UNROLL = 1, SHORT_SUMS = 1, SIGNED_WEIGHTS = 0 };
 
 #include "layer.h"
 
@@ -9,10 +9,33 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bytes are addressed w
 typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
 
+#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   UNROLLED (i, LANES) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
   return c;
 }
+#else
+// Without the instruction, the C library's is slow, and not every one rounds correctly. In doubles
+// the product is exact. An inexact sum is made odd, so that rounding it again is like rounding once
+// (Boldo and Melquiond, 2008).
+static NOINLINE Floats emulate_multiply_add(Floats a, Floats b, Floats c) {
+  typedef double Doubles __attribute__((vector_size(16)));
+  typedef uint64_t Bits __attribute__((vector_size(16)));
+  UNROLLED (half, 2) {
+    const int i = 2 * half;
+    Doubles product = (Doubles){a[i], a[i + 1]} * (Doubles){b[i], b[i + 1]};
+    Doubles addend = {c[i], c[i + 1]}, sum = product + addend, added = sum - product;
+    Doubles error = (product - (sum - added)) + (addend - added);
+    Bits inexact = (Bits)((Doubles)((Bits)error & INT64_MAX) > 0) >> 63;
+    Bits overshot = ((Bits)error ^ (Bits)sum) >> 63 & inexact;
+    Doubles odd = (Doubles)(((Bits)sum - overshot) | inexact);
+    c[i] = (float)odd[0], c[i + 1] = (float)odd[1];
+  }
+  return c;
+}
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return emulate_multiply_add(a, b, c); }
+#endif
 
 INLINE Ints choose(Ints mask, Ints a, Ints b) { return (a & mask) | (b & ~mask); }
 INLINE Floats max_floats(Floats a, Floats b) { return (Floats)choose(a > b, (Ints)a, (Ints)b); }
