@@ -2,10 +2,11 @@
 
 usage: python scripts/roofline.py HUB_NAME
 The peaks are measured between the steps, on the same threads, since a shared machine's vary.
-It needs a C compiler, and has peaks only for AVX2.
+It needs Linux and a C compiler, and has peaks only for AVX2.
 """
 
 import ctypes
+import os
 import statistics
 import sys
 import tempfile
@@ -26,8 +27,9 @@ from stoker.core.backend import Chunk
 from stoker.core.models import LoadOptions
 from stoker.runtime.machine import usable_cores
 
-PROMPT_TOKENS, DECODE_STEPS, TURNS = 1500, 30, 100_000
-THREADS = usable_cores()
+PROMPT_TOKENS, DECODE_STEPS, TURNS = 1500, 30, 1_000_000
+CORES = sorted(os.sched_getaffinity(0))[: usable_cores()]
+THREADS = len(CORES)
 PEAKS = r"""
 #include <immintrin.h>
 
@@ -67,12 +69,13 @@ class Machine:
         return self._rate(size.value, lambda part: self.library.stream(part.ctypes, size))
 
     def _rate(self, amount, work):
-        def one(part):
+        def one(core, part):
+            os.sched_setaffinity(0, {core})  # Threads that wake together may share a core.
             began = time.perf_counter()
             work(part)
             return amount / (time.perf_counter() - began)
 
-        return sum(self.pool.map(one, self.memory))
+        return sum(self.pool.map(one, CORES, self.memory))
 
 
 class StageTimer:
@@ -137,5 +140,6 @@ if __name__ == "__main__":
     options = LoadOptions(platformdirs.user_cache_path("stoker"), THREADS, 12 * 2**30)
     loaded = load_safetensors(find_model(sys.argv[1]).path, options)
     with tempfile.TemporaryDirectory() as scratch:
-        for measure in prefill, decode:
-            measure(loaded, Runner(THREADS, "AVX2"), Machine(Path(tempfile.mkdtemp(dir=scratch))))
+        means = Runner(THREADS, "AVX2"), Machine(Path(scratch))
+        prefill(loaded, *means)
+        decode(loaded, *means)
