@@ -33,8 +33,8 @@ class Candidate:
 def require_openvino() -> None:
     if not has_module("openvino"):
         raise BackendUnavailableError(
-            "It needs OpenVINO, which is not installed. Try `pip install openvino`. Where there is "
-            "none, as for Intel Macs and Windows on Arm, use a GGUF file of the model."
+            "It needs OpenVINO, which is not installed. Try `pip install openvino~=2026.4.0`. "
+            "Where there is none, as for Intel Macs and Windows on Arm, use a GGUF of the model."
         )
 
 

@@ -16,12 +16,11 @@ class Runner:
     """Runs lists of operations on `threads` threads, the caller's among them, without the GIL."""
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:
-        self.threads = threads
-        self.instruction_set = instruction_set or supported_instruction_sets()[0]
+        instruction_set = instruction_set or supported_instruction_sets()[0]
         self._library = _library()
-        self._kernels = self._library.stoker_kernels(self.instruction_set.encode())
+        self._kernels = self._library.stoker_kernels(instruction_set.encode())
         if not self._kernels:
-            raise BackendUnavailableError(f"This processor lacks {self.instruction_set}.")
+            raise BackendUnavailableError(f"This processor lacks {instruction_set}.")
         self._pool = self._library.stoker_start_pool(threads) if 0 < threads < 2**16 else None
         if not self._pool:
             raise ModelError(f"The system does not start {threads} threads. Lower --threads.")
