@@ -84,6 +84,8 @@ class Options:
     max_tokens: int | None = None
     """None takes the default; a negative number means no limit but the context."""
     stop: tuple[str, ...] = ()
+    stop_tokens: tuple[int, ...] = ()
+    """Ids that end the reply, as the model's own end tokens do."""
     n: int = 1
     ignore_eos: bool = False
     logprobs: int | None = None

@@ -106,7 +106,7 @@ class Planner:
                 "none. Set eos_token_id in its generation_config.json.",
                 param="model",
             )
-        return replace(job, guide=guide, end_tokens=self.card.end_tokens)
+        return replace(job, guide=guide, end_tokens=job.end_tokens | self.card.end_tokens)
 
     def _raw_tokens(self, prompt: str | tuple[int, ...], context: int) -> tuple[int, ...]:
         if isinstance(prompt, str):
@@ -140,12 +140,14 @@ class Planner:
         sampling = self.card.sampling.overridden(options.sampling)
         self.check_tokens(prompt, param, limits.vocabulary)
         self.check_tokens(list(sampling.logit_bias), "logit_bias", limits.vocabulary)
+        self.check_tokens(options.stop_tokens, "stop_token_ids", limits.vocabulary)
+        own_ends = frozenset() if options.ignore_eos else self.card.end_tokens
         return Job(
             id=0,
             prompt=prompt,
             max_tokens=room if wanted is None or wanted < 0 else min(wanted, room),
             sampling=sampling,
-            end_tokens=frozenset() if options.ignore_eos else self.card.end_tokens,
+            end_tokens=own_ends.union(options.stop_tokens),
             stop=options.stop,
             logprobs=options.logprobs,
             cache_salt=options.owner + options.cache_salt,
