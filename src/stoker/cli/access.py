@@ -5,36 +5,27 @@ import ssl
 from collections.abc import Iterator
 from typing import NoReturn
 
-from stoker.cli.settings import Settings, read_text
+from stoker.cli.api_keys import listed_keys, refuse_lost_key
+from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError
 from stoker.server.access import host_name
 from stoker.server.keys import Keys
 from stoker.server.options import Certificate
 
-_KEY = re.compile(r"[!-~]+")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/\s*?#]*|\*|null")
 _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 _NAME = re.compile(r"[\w.:-]+")
 
 
-def listed_keys(settings: Settings) -> list[str]:
-    keys = [key for given in settings.api_key for key in _checked(given, "--api-key")]
-    if path := settings.api_key_file:
-        lines = [line.partition(" #")[0].strip() for line in read_text(path).splitlines()]
-        listed = [(at, line) for at, line in enumerate(lines, 1) if line[:1] not in ("", "#")]
-        if not listed:
-            raise SettingsError(f"{path} holds no key. Write one on each line.")
-        keys += [key for at, line in listed for key in _checked(line, f"{path}, line {at}")]
-    return keys
-
-
 def read_keys(settings: Settings, *, loopback: bool) -> Keys:
     keys = listed_keys(settings)
-    if not (keys or loopback or settings.open_access):
-        raise SettingsError(
-            f"On {settings.host}, anyone who can reach this machine could use the server. Set "
-            "--api-key, or add --open-access if something else guards it."
-        )
+    if not (keys or settings.open_access):
+        refuse_lost_key(settings)
+        if not loopback:
+            raise SettingsError(
+                f"On {settings.host}, anyone who can reach this machine could use the server. Set "
+                "--api-key, or add --open-access if something else guards it."
+            )
     return Keys(keys)
 
 
@@ -81,14 +72,6 @@ def read_certificate(settings: Settings) -> Certificate | None:
     except OSError as error:
         raise SettingsError(f"Cannot read {files}: {error.strerror}.") from None
     return Certificate(chain, key)
-
-
-def _checked(given: str, where: str) -> list[str]:
-    """An unset shell variable makes an empty key, which must not leave the server open."""
-    keys = [key.strip() for key in given.split(",")]
-    if not all(map(_KEY.fullmatch, keys)):
-        raise SettingsError(f"{where}: a key must be ASCII text with no spaces, and not empty.")
-    return keys
 
 
 def _each(lists: list[str]) -> Iterator[str]:

@@ -8,7 +8,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from stoker.cli.settings import AnyCase, read_text
+from stoker.cli.settings import AnyCase
+from stoker.cli.variables import read_text
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.openai import SamplingBody

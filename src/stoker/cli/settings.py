@@ -1,13 +1,21 @@
 """Every setting, declared once. Each is a flag, a `STOKER_*` variable and a line of `.env`."""
 
-import codecs
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+)
 
+from stoker.cli.variables import PREFIX, read_variables
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Precision
 
@@ -15,7 +23,6 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_CONFIG = Path("stoker.toml")
 _DEFAULT_MODELS_DIR = Path("models")
-_ENV_FILE = Path(".env")
 
 
 def _split_commas(value: Any) -> Any:
@@ -24,6 +31,11 @@ def _split_commas(value: Any) -> Any:
         if isinstance(value, str)
         else value
     )
+
+
+def _split_keys(value: Any) -> Any:
+    """Text that holds no key stays, to be refused as an empty key."""
+    return _split_commas(value) or ([""] if isinstance(value, str) else value)
 
 
 def _lower(value: Any) -> Any:
@@ -42,30 +54,39 @@ def _holds_a_request(size: ByteSize) -> ByteSize:
     return size
 
 
-Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Names = Annotated[list[str], BeforeValidator(_split_commas)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 AnyCase = BeforeValidator(_lower)
 
 
-class BaseStokerSettings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="STOKER_", env_file=_ENV_FILE, env_ignore_empty=True, extra="ignore"
-    )
+class BaseStokerSettings(BaseModel):
+    model_config = ConfigDict(validate_default=True)
+
+    _unused_variables: list[str] = PrivateAttr(default_factory=list)
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
-        """Flags win over the environment, and that over `.env`."""
+        """Flags override the environment, and that overrides `.env`."""
+        variables = read_variables()
+        given = {
+            name: value for name, value in variables.items() if value and name in cls.model_fields
+        }
         try:
-            return cls(**flags | {"_env_file_encoding": _encoding(_ENV_FILE)})
+            settings = cls.model_validate(given | flags)
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0])
-            origin = f"--{name.replace('_', '-')}" if name in flags else f"STOKER_{name.upper()}"
+            origin = f"--{name.replace('_', '-')}" if name in flags else PREFIX + name.upper()
             raise SettingsError(
                 f"{origin}: {problem['msg'].removeprefix('Value error, ')}."
             ) from None
-        except UnicodeError:
-            raise SettingsError(f"{_ENV_FILE} is not UTF-8 text. Save it as UTF-8.") from None
+        settings._unused_variables = sorted(variables.keys() - given.keys() - flags.keys())
+        return settings
+
+    @property
+    def unused_variables(self) -> list[str]:
+        """Those that were empty, or that name no setting. Each is given as a setting's name is."""
+        return self._unused_variables
 
 
 class FolderSettings(BaseStokerSettings):
@@ -97,7 +118,9 @@ class Settings(CacheSettings, FolderSettings):
     port: int = Field(
         8000, ge=0, le=65535, description="The port to listen on; 0 takes a free one."
     )
-    api_key: Names = Field([], repr=False, description="A key that clients must send. Repeatable.")
+    api_key: Annotated[list[str], BeforeValidator(_split_keys)] = Field(
+        [], repr=False, description="A key that clients must send. Repeatable."
+    )
     api_key_file: Folder | None = Field(None, description="A file of such keys, one on each line.")
     open_access: bool = Field(False, description="Listen beyond this machine with no key.")
     tls_cert: Folder | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
@@ -178,20 +201,3 @@ class Settings(CacheSettings, FolderSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
         "info", description="debug, info, warning or error."
     )
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding=_encoding(path))
-    except OSError as error:
-        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeError:
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _encoding(path: Path) -> str:
-    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
-    utf16 = path.is_file() and path.read_bytes().startswith(
-        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    )
-    return "utf-16" if utf16 else "utf-8-sig"

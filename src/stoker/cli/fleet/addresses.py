@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from stoker.cli.settings import read_text
+from stoker.cli.variables import read_text
 from stoker.core.errors import SettingsError
 
 _URL = re.compile(

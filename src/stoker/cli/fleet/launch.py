@@ -12,7 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from stoker.cli.access import listed_keys, read_keys
+from stoker.cli.access import read_keys
+from stoker.cli.api_keys import listed_keys
 from stoker.cli.fleet.addresses import read_replicas, replica_url
 from stoker.cli.fleet.roster import Orders
 from stoker.cli.settings import Settings

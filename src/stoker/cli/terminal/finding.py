@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from rich.console import Console
 from rich.text import Text
 
+from stoker.cli.api_keys import listed_keys
 from stoker.cli.logs import configure_logging
 from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.cli.terminal.client import Client, NoServerError
@@ -18,7 +19,7 @@ from stoker.launcher import serve
 def connect(model: str | None, url: str | None, key: str | None) -> Iterator[tuple[Client, str]]:
     """Yields a client, and the name by which its server knows the model."""
     settings = Settings.load()
-    key = key or _configured_key(settings)
+    key = key or next(iter(listed_keys(settings)), None)
     with ExitStack() as stack:
         client = stack.enter_context(closing(Client(url or _local_url(settings), key)))
         if not url and not _serves(client, model):
@@ -28,14 +29,6 @@ def connect(model: str | None, url: str | None, key: str | None) -> Iterator[tup
         if not (model or offered):
             raise StokerError("The server has no language model. Name one: stoker chat MODEL.")
         yield client, model or offered[0]
-
-
-def _configured_key(settings: Settings) -> str | None:
-    if not (settings.api_key or settings.api_key_file):
-        return None
-    from stoker.cli.access import listed_keys  # Late, as it brings in the whole server.
-
-    return listed_keys(settings)[0]
 
 
 def _local_url(settings: Settings) -> str:

@@ -1,0 +1,61 @@
+"""From settings to API keys. Whatever is unclear stops the start, and no message shows a key."""
+
+import re
+from pathlib import Path
+
+from stoker.cli.settings import Settings
+from stoker.cli.variables import PREFIX, read_text
+from stoker.core.errors import SettingsError
+
+_KEY_VARIABLE = re.compile(r"(api_?)?keys?(_?(file|path))?|api_?tokens?")
+_COMMENT = re.compile(r"(^|\s)#.*")
+_HEADING = re.compile(r"(api[-_]?)?(key|token|secret)s?|\[\w*\]|\w+:", re.IGNORECASE)
+_MISTAKES = {
+    r".*[^!-~].*|": "a key must be ASCII text with no spaces, and not empty",
+    r"[\"'].*|.*[\"']": "a key is in quotes. Remove them",
+    r"\$\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w+%|\{\{.*\}\}|<.*>": (
+        "a key is a placeholder or the name of a variable, which was not filled in"
+    ),
+    r"[\W_]+": "a key must have a letter or a digit",
+}
+"""Each would be a key that anyone could guess, or one that no client sends."""
+
+
+def listed_keys(settings: Settings) -> list[str]:
+    given = [key.strip() for each in settings.api_key for key in each.split(",")]
+    where = f"--api-key or {PREFIX}API_KEY"
+    keys = [_checked(key, where) for key in given if key or not settings.open_access]
+    return keys + (_read_file(settings.api_key_file) if settings.api_key_file else [])
+
+
+def refuse_lost_key(settings: Settings) -> None:
+    """For a server with no key. An unset shell variable or a typing slip must not leave it open."""
+    for name in filter(_KEY_VARIABLE.fullmatch, settings.unused_variables):
+        problem = "is empty" if name in Settings.model_fields else "is not a setting"
+        raise SettingsError(
+            f"{PREFIX}{name.upper()} {problem}, so the server would need no key. Give "
+            f"{PREFIX}API_KEY or {PREFIX}API_KEY_FILE a value, or add --open-access."
+        )
+
+
+def _read_file(path: Path) -> list[str]:
+    keys = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if key := _COMMENT.sub("", line).strip():
+            where = f"{path}, line {number}"
+            if "," in key or _HEADING.fullmatch(key):
+                raise SettingsError(
+                    f"{where}: write one key on a line, with no comma and no heading. A name can "
+                    "follow it as a comment: KEY # alice"
+                )
+            keys.append(_checked(key, where))
+    if not keys:
+        raise SettingsError(f"{path} holds no key. Write one on each line.")
+    return keys
+
+
+def _checked(key: str, where: str) -> str:
+    for mistake, cause in _MISTAKES.items():
+        if re.fullmatch(mistake, key, re.DOTALL):
+            raise SettingsError(f"{where}: {cause}.")
+    return key

@@ -1,0 +1,79 @@
+"""Where settings come from: the environment, `.env`, and text files as editors save them."""
+
+import codecs
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from dotenv.main import resolve_variables
+from dotenv.parser import Binding, parse_stream
+
+from stoker.core.errors import SettingsError
+
+PREFIX = "STOKER_"
+ENV_FILE = Path(".env")
+# Before a line's first `=`, or just before a later one. In a value, a name alone is a reference.
+_ASSIGNED = re.compile(
+    rf"^[^#=\n]*?\b({PREFIX}\w+)|^[^#\n]*?({PREFIX}\w+)=", re.IGNORECASE | re.MULTILINE
+)
+
+
+def read_variables() -> dict[str, str]:
+    """By the name of the setting. The environment overrides `.env`, unless its value is empty."""
+    variables = _ours(_read_env_file())
+    for name, value in _ours(os.environ).items():
+        variables[name] = value or variables.get(name, "")
+    return variables
+
+
+def read_text(path: Path) -> str:
+    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
+    try:
+        raw = path.read_bytes()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = io.TextIOWrapper(io.BytesIO(raw), "utf-16" if utf16 else "utf-8-sig").read()
+    except OSError as error:
+        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text:  # As when PowerShell appends to a UTF-8 file.
+        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def _ours(variables: Mapping[str, str | None]) -> dict[str, str]:
+    return {
+        name[len(PREFIX) :].lower(): value or ""
+        for name, value in variables.items()
+        if name.upper().startswith(PREFIX)
+    }
+
+
+def _read_env_file() -> Mapping[str, str | None]:
+    """Other programs share the file, so only our own lines have to be sound."""
+    if not os.path.lexists(ENV_FILE) or ENV_FILE.is_dir():  # A folder is a virtual environment.
+        return {}
+    bindings = list(parse_stream(io.StringIO(read_text(ENV_FILE))))
+    for binding in bindings:
+        _refuse_lost_setting(binding)
+    pairs = [(each.key, each.value) for each in bindings if each.key]
+    return resolve_variables(pairs, override=True)
+
+
+def _refuse_lost_setting(binding: Binding) -> None:
+    """The parser skips a line that it cannot read, and an open quote swallows those after it."""
+    text, first_line = binding.original
+    for found in _ASSIGNED.finditer(text):
+        name = found[1] or found[2]
+        if (binding.key or "").upper() != name.upper() and not _is_another_name(binding, name):
+            line = first_line + text.count("\n", 0, found.end())
+            raise SettingsError(
+                f"{ENV_FILE}, line {line}: {name} cannot be read. Write it as NAME=value on a "
+                "line of its own, and close every quote there and above."
+            )
+
+
+def _is_another_name(binding: Binding, name: str) -> bool:
+    return (binding.key or "").endswith(f"_{name}")
