@@ -45,7 +45,7 @@ def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Para
         else str
     )
     text = field.description or ""
-    if field.default_factory is None and field.default not in (None, [], False):
+    if field.default_factory is None and field.default not in (None, [], False, ""):
         text += f" Default: {'on' if field.default is True else field.default}."
     if positional:
         flag = typer.Argument(

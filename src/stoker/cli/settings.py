@@ -1,5 +1,6 @@
 """Every setting, declared once. Each is a flag, a `STOKER_*` variable and a line of `.env`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -40,6 +41,12 @@ def _split_keys(value: Any) -> Any:
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _path_prefix(text: str) -> str:
+    if not re.fullmatch(r"[\w.~/-]*", text, re.ASCII):
+        raise ValueError("give a path alone, such as /llm")
+    return "".join(f"/{part}" for part in text.split("/") if part)
 
 
 def _plausible(size: ByteSize) -> ByteSize:
@@ -130,6 +137,9 @@ class Settings(CacheSettings, FolderSettings):
     )
     allowed_host: Names = Field(
         [], description="A name that the server answers to besides localhost, or '*'. Repeatable."
+    )
+    root_path: Annotated[str, AfterValidator(_path_prefix)] = Field(
+        "", description="The path that a proxy leaves in front of each route, such as /llm."
     )
     threads: int | None = Field(
         None, ge=1, le=1024, description="Compute threads. Default: the usable cores."

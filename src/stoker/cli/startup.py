@@ -31,6 +31,7 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
         origins=read_origins(settings),
         hosts=read_hosts(settings, loopback=loopback),
         certificate=read_certificate(settings),
+        root_path=settings.root_path,
         max_body_bytes=settings.max_body_size,
         grace_seconds=settings.grace_seconds,
         log_content=settings.log_content,

@@ -126,5 +126,5 @@ def _check_key(request: Request, keys: Keys) -> None:
 
 def _is_public(request: Request) -> bool:
     path = request.scope["path"]
-    for_page = path.startswith("/page/") or (path == "/" and page.is_wanted(request))
+    for_page = path.startswith("/page/") or (path in ("/", "/docs") and page.is_wanted(request))
     return request.method in ("GET", "HEAD") and (for_page or path == "/health")

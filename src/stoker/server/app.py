@@ -16,6 +16,7 @@ from stoker.server.observing import Observer
 from stoker.server.observing.metrics import Metrics
 from stoker.server.openapi import describe_bodies
 from stoker.server.options import ServerOptions
+from stoker.server.paths import with_plain_paths
 from stoker.server.record import Record
 from stoker.server.routes import (
     embeddings,
@@ -47,16 +48,19 @@ def create_app(
     app.state.options = options
     app.state.metrics = metrics
     inner = guarded(lifecycle.around(app), options)
-    return with_model_addresses(Observer(inner, metrics, reporters, content=options.log_content))
+    observed = Observer(inner, metrics, reporters, content=options.log_content)
+    return with_model_addresses(with_plain_paths(observed, options.root_path))
 
 
 def _routes() -> FastAPI:
-    # The OpenAPI page comes from a package, so opening it asks nothing of any other host.
+    # Swagger UI comes from a package, so opening /docs asks nothing of any other host.
     app = FastAPIOffline(
         title="Stoker",
         version=__version__,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
+        static_url="/page/swagger",
+        redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.include_router(health.router)

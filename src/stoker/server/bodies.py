@@ -19,9 +19,21 @@ _SMALL_BYTES = 64 * 1024
 _MOST_VALUES = 1_000_000
 _MOST_CONTAINERS = 200_000
 _MOST_DEPTH = 128
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
 _BRACKET = re.compile(r"[][{}]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_FROM_A_FILE = "Save the body in a file, and send it with: curl -d @body.json"
+_CAUSES = {
+    r"$": "It is empty.",
+    r"'?\{\s*\w+\s*:": (
+        f"Its quotes are missing. The shell may have removed them, as Windows' do. {_FROM_A_FILE}"
+    ),
+    r"'\s*\{|'?\{\s*\\": f"The shell has left its own quoting in it. {_FROM_A_FILE}",
+    r"\{\s*['\u2018\u201c\u201d]": 'JSON takes only straight double quotes (").',
+    r"--|\w+=": "It is a form. Send JSON instead.",
+}
+"""By how a body that is not JSON begins."""
 
 
 class BodyTooLargeError(StokerError):
@@ -39,6 +51,8 @@ async def read_json(request: Request) -> Json:
 
 async def _read(request: Request, parse: Callable[[bytes], _Result]) -> _Result:
     most: int = request.app.state.options.max_body_bytes
+    if (packing := request.headers.get("content-encoding", "").lower()) in _COMPRESSIONS:
+        raise InvalidRequestError(f"The body is compressed with {packing}. Send it as it is.")
     chunks, size = [], 0
     _check_bytes(int(request.headers.get("content-length", 0)), most)
     async for chunk in request.stream():
@@ -89,13 +103,18 @@ def decode_json(raw: bytes) -> Json:
     except json.JSONDecodeError as error:
         raise InvalidRequestError(
             f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno} "
-            f"(position {error.pos})."
+            f"(position {error.pos}).{_likely_cause(error.doc)}"
         ) from None
     except ValueError:
         raise InvalidRequestError("The body holds a number that is too long.") from None
     if not isinstance(value, dict):
         raise InvalidRequestError("The body should be a JSON object.")
     return value
+
+
+def _likely_cause(text: str) -> str:
+    start = text[:1000].strip()
+    return next((f" {cause}" for sign, cause in _CAUSES.items() if re.match(sign, start)), "")
 
 
 def _without_half_pairs(value: Any) -> Any:

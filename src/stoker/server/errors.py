@@ -18,9 +18,10 @@ _DIALECT = re.compile(r"(?:/api|/v1)*/([^/]*)")
 class RouteError(StokerError):
     def __init__(self, request: Request, status: int) -> None:
         problem = "does not take that method" if status == 405 else "is not a route here"
-        super().__init__(
-            f"{request.method} {request.scope['path'][:200]}: the path {problem}. See /docs."
-        )
+        path = request.scope["path"][:200]
+        prefix = path.partition("/v1/")[0] if "/v1/" in path and status == 404 else ""
+        cure = f"If a proxy adds {prefix}, start Stoker with --root-path." if prefix else "See /docs."
+        super().__init__(f"{request.method} {path}: the path {problem}. {cure}")
         self.status = status
         self.code = "method_not_allowed" if status == 405 else "not_found"
 

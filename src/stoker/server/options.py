@@ -23,6 +23,8 @@ class ServerOptions:
     hosts: tuple[str, ...] | None
     """The names that it answers to, besides the loopback's own. None takes any."""
     certificate: Certificate | None
+    root_path: str
+    """The prefix under which a proxy passes requests on, such as `/llm`, or else empty."""
     max_body_bytes: int
     grace_seconds: float
     log_content: bool

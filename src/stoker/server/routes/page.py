@@ -1,4 +1,4 @@
-"""The chat page's files."""
+"""The files of the chat page and of the API's own."""
 
 from pathlib import Path
 
@@ -21,6 +21,12 @@ _POLICY = (
     "require-trusted-types-for 'script'",
     "trusted-types dompurify",
 )
+_DOCS_POLICY = (
+    "default-src 'self'",
+    "style-src 'self' 'unsafe-inline'",
+    "img-src 'self' data:",
+    "frame-ancestors 'none'",
+)
 _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
     "x-content-type-options": "nosniff",
@@ -34,6 +40,13 @@ _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css
 
 def is_wanted(request: Request) -> bool:
     return any("text/html" in accepted.lower() for accepted in request.headers.getlist("accept"))
+
+
+@router.get("/docs")
+async def docs(request: Request) -> Response:
+    response = await send_file(request, "docs.html")
+    response.headers["content-security-policy"] = "; ".join(_DOCS_POLICY)
+    return response
 
 
 @router.get("/page/{path:path}")
