@@ -104,6 +104,20 @@ def test_a_lost_connection_is_replaced_and_no_file_is_made(url, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_reads_pass_a_write_that_waits_for_another_replica(url, tmp_path):
+    async def work(store):
+        await store.save("", stored("one", ["Hi"], ["Hello"]))
+        with opened(url) as other, other._transaction():
+            waiting = asyncio.create_task(store.save("", stored("two", ["Hi"], [])))
+            await asyncio.sleep(0)
+            await store.check()
+            assert await store.load("", "one", with_input=True) == stored("one", ["Hi"], ["Hello"])
+            assert not waiting.done()
+        await waiting
+
+    run(tmp_path, url, work)
+
+
 def test_a_database_that_refuses_is_explained_without_the_password(url, tmp_path, caplog):
     for wrong, reason in (
         (url.replace(PASSWORD, f"not-{PASSWORD}"), "authentication failed"),

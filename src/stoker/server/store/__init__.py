@@ -7,9 +7,10 @@ is no such file, and SQLAlchemy is not imported.
 import asyncio
 import logging
 import os
+import threading
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 _DAY_SECONDS = 86400
 _SWEEP_SECONDS = 600
+_READERS = 2
 
 
 class ResponseStore:
@@ -40,25 +42,29 @@ class ResponseStore:
 
             self._url = read_url(url)
         self._retention_seconds = retention_days * _DAY_SECONDS
-        # Transactions take turns anyway. Only this thread touches the database.
-        self._thread = ThreadPoolExecutor(1, "response-store")
+        # Writes take turns anyway. One that waits for another server's must not hold up reads.
+        self._writer = ThreadPoolExecutor(1, "store-writer")
+        self._readers = ThreadPoolExecutor(_READERS, "store-reader")
+        self._opening = threading.Lock()
         self._database: Database | None = None
 
     async def check(self) -> None:
         """Raises now if nothing could be stored later, before a reply is made in vain."""
-        await self._run(lambda _: None, create=True)
+        await self._run(self._readers, lambda _: None, create=True)
 
     async def save(self, owner: str, stored: Stored) -> None:
         """Once this returns, the response survives a crash."""
-        await self._run(lambda database: database.save(owner, stored), create=True)
+        await self._run(self._writer, lambda database: database.save(owner, stored), create=True)
 
     async def load(self, owner: str, response_id: str, *, with_input: bool) -> Stored | None:
         return await self._run(
-            lambda database: database.load(owner, response_id, with_input=with_input)
+            self._readers, lambda database: database.load(owner, response_id, with_input=with_input)
         )
 
     async def delete(self, owner: str, response_id: str) -> bool:
-        return bool(await self._run(lambda database: database.delete(owner, response_id)))
+        return bool(
+            await self._run(self._writer, lambda database: database.delete(owner, response_id))
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -68,8 +74,8 @@ class ResponseStore:
             yield
         finally:
             sweeping.cancel()
-            await asyncio.wrap_future(self._thread.submit(self._close))
-            self._thread.shutdown()
+            for finish in (self._readers.shutdown, self._writer.shutdown, self._close):
+                await asyncio.to_thread(finish)
 
     async def _sweep(self) -> None:
         if self._url:
@@ -78,24 +84,25 @@ class ResponseStore:
         while True:
             await asyncio.sleep(min(max(self._retention_seconds, 1), _SWEEP_SECONDS))
             with suppress(StoreError):
-                while await self._run(lambda database: database.sweep()):
+                while await self._run(self._writer, lambda database: database.sweep()):
                     pass
 
     async def _run(
-        self, work: "Callable[[Database], _Result]", *, create: bool = False
+        self, threads: Executor, work: "Callable[[Database], _Result]", *, create: bool = False
     ) -> _Result | None:
         """None if there is no file, and `create` does not ask for one."""
 
         def run() -> _Result | None:
             try:
-                database = self._database or self._open(create=create)
+                with self._opening:
+                    database = self._database or self._open(create=create)
                 return work(database) if database else None
             except StoreError as error:
                 log.warning("%s: %s", "--store-url" if self._url else self._path, error)
                 self._close()  # The next call starts afresh, in case the fault has been mended.
                 raise
 
-        return await asyncio.wrap_future(self._thread.submit(run))
+        return await asyncio.wrap_future(threads.submit(run))
 
     def _open(self, *, create: bool) -> "Database | None":
         if not (create or self._url or os.path.exists(self._path)):  # noqa: PTH110  # Never raises.
@@ -104,12 +111,16 @@ class ResponseStore:
         from stoker.server.store.postgres import postgres_engine
 
         engine = postgres_engine(self._url) if self._url else sqlite_engine(self._path)
-        self._database = Database(engine, self._retention_seconds)
-        self._database.prepare()
-        self._database.sweep()
-        return self._database
+        with ExitStack() as failing:
+            database = failing.enter_context(closing(Database(engine, self._retention_seconds)))
+            database.prepare()
+            database.sweep()
+            failing.pop_all()
+        self._database = database
+        return database
 
     def _close(self) -> None:
-        if self._database:
-            self._database.close()
-            self._database = None
+        with self._opening:
+            if self._database:
+                self._database.close()
+                self._database = None

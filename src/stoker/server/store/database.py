@@ -22,6 +22,11 @@ _LOCK_PATIENCE_SECONDS = 30
 _SWEEP_BATCH = 200
 
 
+def only_reads(connection: sql.Connection) -> bool:
+    """Whether the transaction that is beginning needs a steady view, and no lock."""
+    return bool(connection.get_execution_options().get("only_reads"))
+
+
 def sqlite_engine(path: Path) -> sql.Engine:
     """With SQLite's default journal, a commit is on disk and a deletion leaves no copy behind."""
     try:
@@ -41,9 +46,9 @@ def sqlite_engine(path: Path) -> sql.Engine:
         connection.execute("PRAGMA secure_delete = ON")
 
     @sql.event.listens_for(engine, "begin")
-    def lock_at_once(connection: sql.Connection) -> None:
+    def begin(connection: sql.Connection) -> None:
         # Servers may share the file, and a reader that turns into a writer would not wait.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        connection.exec_driver_sql("BEGIN" if only_reads(connection) else "BEGIN IMMEDIATE")
 
     return engine
 
@@ -82,7 +87,7 @@ class Database:
             connection.execute(responses.insert(), row)
 
     def load(self, owner: str, response_id: str, *, with_input: bool) -> Stored | None:
-        with self._transaction() as connection:
+        with self._transaction(only_reads=True) as connection:
             row = connection.execute(self._select(owner, response_id)).first()
             if row is None:
                 return None
@@ -121,10 +126,12 @@ class Database:
         return time.time() - self._retention_seconds
 
     @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
+    def _transaction(self, *, only_reads: bool = False) -> Iterator[sql.Connection]:
         try:
-            with self._engine.begin() as connection:
-                yield connection
+            with self._engine.connect() as connection:
+                connection.execution_options(only_reads=only_reads)
+                with connection.begin():
+                    yield connection
         except DBAPIError as error:
             raise self._error(str(error.orig).partition("\n")[0]) from None
 

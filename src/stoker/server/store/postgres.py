@@ -7,8 +7,11 @@ import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError
 
 from stoker.core.errors import SettingsError
+from stoker.core.extras import install_command
+from stoker.server.store.database import only_reads
 
 _LOCK = int.from_bytes(b"stoker")
+_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 _CONNECTION_DEFAULTS = {
     "application_name": "stoker",
     "client_encoding": "utf8",
@@ -30,7 +33,7 @@ def read_url(text: str) -> sql.URL:
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise SettingsError(f"--store-url: write it as {_FORM}. For SQLite, use --data-dir.")
     if not importlib.util.find_spec("psycopg"):
-        raise SettingsError("--store-url needs a driver: pip install 'stoker[postgres]'.")
+        raise SettingsError(f"--store-url needs a driver: {install_command('postgres')}")
     return url.set(drivername="postgresql+psycopg")
 
 
@@ -42,12 +45,10 @@ def postgres_engine(url: sql.URL) -> sql.Engine:
     )
 
     @sql.event.listens_for(engine, "begin")
-    def take_turns(connection: sql.Connection) -> None:
+    def begin(connection: sql.Connection) -> None:
         # Responses share items, so one replica could insert or release what another is about to.
         # The time-out frees the lock if the replica that holds it freezes.
-        connection.exec_driver_sql(
-            "SET LOCAL idle_in_transaction_session_timeout = '30s';"
-            f"SELECT pg_advisory_xact_lock({_LOCK})"
-        )
+        start = _SNAPSHOT if only_reads(connection) else f"SELECT pg_advisory_xact_lock({_LOCK})"
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '30s';{start}")
 
     return engine
