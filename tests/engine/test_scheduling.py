@@ -46,6 +46,13 @@ def test_with_nobody_receiving_chunks_are_as_large_as_is_fastest():
     assert rig.results[0].outcome
 
 
+def test_a_prompt_that_is_scored_is_read_in_smaller_chunks():
+    rig = Rig(Rewindable(batch_tokens=256))
+    rig.engine.submit(Job(0, noise(1024, seed=0), 1, logprobs=1, score_prompt=True))
+    rig.step()
+    assert rig.engine.stats.prompt_tokens_computed == 64
+
+
 def test_a_short_request_does_not_wait_behind_a_long_prompt():
     rig = Rig(Rewindable(capacity=8192, batch_tokens=256))
     rig.engine.submit(Job(0, noise(6000, seed=0), 1))

@@ -71,6 +71,14 @@ class WorkerLostError(StokerError):
     retry_after = 1
 
 
+class CrashedInRequestError(WorkerLostError):
+    """The worker held this request when it was lost, so the request may be the cause."""
+
+
+class NonFiniteLogitsError(StokerError):
+    code = "non_finite_logits"
+
+
 class ShuttingDownError(StokerError):
     status = 503
     code = "shutting_down"

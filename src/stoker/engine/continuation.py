@@ -1,9 +1,10 @@
 """The reply of one job as it grows: choosing tokens, turning them to text, and knowing the end."""
 
+import math
 from typing import Literal
 
 from stoker.core.backend import Logits
-from stoker.core.errors import StokerError
+from stoker.core.errors import NonFiniteLogitsError, StokerError
 from stoker.core.events import TokenLogprob
 from stoker.core.jobs import Job, Piece
 from stoker.core.tokenizer import Tokenizer
@@ -38,6 +39,8 @@ class Continuation:
 
     def score_prompt(self, logits: Logits) -> None:
         """Takes the row that predicts the first prompt token not yet scored."""
+        if not self._is_usable(logits, position=len(self.prompt_logprobs)):
+            return
         token = self.tokens[len(self.prompt_logprobs)]
         alternatives = self._job.logprobs or 0
         self.prompt_logprobs.append(
@@ -49,11 +52,12 @@ class Continuation:
         if not self._job.max_tokens:
             self._finish("length")
             return
-        try:
-            self._extend(logits[: self._tokenizer.size])
-        except StokerError as error:
-            self.failure = error
-            self._finish("length")
+        logits = logits[: self._tokenizer.size]
+        if self._is_usable(logits, position=len(self.tokens)):
+            try:
+                self._extend(logits)
+            except StokerError as error:
+                self._fail(error)
 
     def likely(self) -> list[int]:
         return self._constraint.likely() if self._constraint else []
@@ -61,6 +65,22 @@ class Continuation:
     def take_pieces(self) -> tuple[Piece, ...]:
         pieces, self._settled = self._settled, []
         return tuple(pieces)
+
+    def _is_usable(self, logits: Logits, position: int) -> bool:
+        """One NaN makes the largest value NaN. Minus infinity only rules a token out."""
+        if not (self.failure or math.isfinite(logits.max())):
+            self._fail(
+                NonFiniteLogitsError(
+                    f"The model computed NaN or infinity after token {position}. Its weights hold "
+                    "such a value, or overflow. Convert or merge them again, in bfloat16 if it "
+                    "was float16, or try another copy of the model."
+                )
+            )
+        return not self.failure
+
+    def _fail(self, error: StokerError) -> None:
+        self.failure = error
+        self._finish("length")
 
     def _extend(self, logits: Logits) -> None:
         job = self._job

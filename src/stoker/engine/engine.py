@@ -143,7 +143,7 @@ class Engine:
         for row in rows[:prompt_rows]:
             reply.score_prompt(row)
         self._residents.checkpoint(sequence)
-        if sequence.gap:
+        if sequence.gap and not reply.failure:
             return None
         before = reply.generated
         self._sample(work, rows[prompt_rows:])

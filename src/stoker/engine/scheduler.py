@@ -15,6 +15,8 @@ _OLDEST_EVERY = 4
 """Short prompts go first, but every so many steps the oldest does, so that none starves."""
 _LARGEST_BURST = 8
 """How many prompts may wait for each other, which bounds the wait of the first."""
+_SCORING_PRICE = 4
+"""A prompt token whose logprobs are wanted needs a row of logits, and so counts as this many."""
 _DRAFT_MARGIN = 1.15
 """A draft must be expected to beat its cost by this much, since both are estimates."""
 
@@ -128,12 +130,13 @@ class Scheduler:
         for sequence in order:
             stop = min(self._residents.next_stop(sequence), len(sequence.tokens) - gathering)
             wanted = stop - sequence.computed
+            price = _SCORING_PRICE if sequence.job.score_prompt else 1
             # Part of a long prompt would only hold up the short ones that end in this step.
-            if budget <= 0 or (prompts and wanted > budget and not (paced or gathering)):
+            if budget <= 0 or (prompts and wanted * price > budget and not (paced or gathering)):
                 break
             if wanted:
-                prompts.append(Work(sequence, min(wanted, budget)))
-                budget -= prompts[-1].count
+                prompts.append(Work(sequence, min(wanted, max(budget // price, 1))))
+                budget -= prompts[-1].count * price
         return prompts
 
     def _is_gathering(self, prompts: list[Sequence], budget: int) -> bool:
