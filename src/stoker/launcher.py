@@ -54,10 +54,9 @@ def _announced_url(output: IO[str]) -> str:
 
 
 def _stop(process: subprocess.Popen[str]) -> None:
-    """Gives it time to save its cache."""
-    process.terminate()
+    """Gives it time to save its cache, which a signal would not on Windows."""
     try:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_STOP_SECONDS)
+            process.communicate("\n", _STOP_SECONDS)
     finally:
         process.kill()

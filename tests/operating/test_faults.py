@@ -10,6 +10,7 @@ import pytest
 
 from stoker.runtime.history import History
 from stoker.runtime.watchdog import Watchdog
+from stoker.server.gateway import model_address
 from tests.operating.rig import (
     COMPLETE,
     CRASH,
@@ -29,8 +30,8 @@ from tests.support.server import Server, wait_until
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    write_puppets(folder, "steady", "hanging", "crashing")
-    models = ("./steady", "./hanging", "./crashing")
+    write_puppets(folder, "steady", "hanging", "crashing", "fatal")
+    models = ("./steady", "./hanging", "./crashing", "./fatal")
     command = patched("stoker.server.connections", PATIENCE_SECONDS=0.5)
     with serve_puppets(folder, *models, "--stall-seconds", 1.5, command=command) as server:
         yield server
@@ -82,6 +83,12 @@ def test_a_crash_fails_its_own_request_and_restarts_until_it_works(server):
     assert ask(server, "steady").status_code == 200
     (server.folder / "crashing" / "broken").unlink()
     wait_until(lambda: health(server)["models"]["crashing"] == "ready")
+
+
+def test_the_gateway_is_not_told_to_send_on_a_request_that_crashed_a_worker(server):
+    address = model_address("", "fatal")
+    response = server.post(address + COMPLETE, model="fatal", prompt=CRASH)
+    assert refusal(response) == (500, "worker_lost")
 
 
 def test_the_wait_doubles_up_to_a_minute_and_a_long_life_ends_it():

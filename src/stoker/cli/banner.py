@@ -1,10 +1,10 @@
 """What a user sees once the server is ready."""
 
 import json
-import shlex
 
 from stoker import __version__
 from stoker.cli.settings import Settings
+from stoker.core.console import command_line
 from stoker.core.models import PREFIXES_FOLDER
 from stoker.runtime.model import Model
 from stoker.runtime.pool import Pool
@@ -22,7 +22,7 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     }
     chats = [model.source.id for model in pool.models if model.source.task == "generation"]
     chat = (
-        f"{url}/chat/completions -d {shlex.quote(json.dumps({'model': chats[0], **body}))}"
+        f"{url}/chat/completions -d {command_line([json.dumps({'model': chats[0], **body})])}"
         if chats
         else None
     )

@@ -3,9 +3,9 @@
 import importlib.metadata
 import importlib.util
 import json
-import shlex
 import sys
 
+from stoker.core.console import command_line
 from stoker.core.errors import BackendUnavailableError
 
 
@@ -32,4 +32,4 @@ def install_command(extra: str) -> str:
         arguments = ["--editable", f"{url}[{extra}]"]
     else:
         arguments = [f"{requirement} @ {url}" if url else requirement]
-    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
+    return command_line([sys.executable, "-m", "pip", "install", *arguments])

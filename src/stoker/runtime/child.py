@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from stoker.core.console import take_standard_input
 from stoker.runtime.messages import (
     HEADER_BYTES,
     Claim,
@@ -20,6 +21,7 @@ from stoker.runtime.messages import (
     Paused,
     Report,
     Resume,
+    Spawned,
     frame,
 )
 
@@ -32,12 +34,13 @@ class Pipe(logging.Handler):
         if sys.platform == "linux":
             # A worker that is frozen, or stuck holding the GIL, would never see the pipe close.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        self._incoming = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+        self._incoming = take_standard_input()
         self._outgoing = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
         # What libraries print must not land in the pipe.
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
+        self.send(Spawned(os.getpid()))
         threading.Thread(target=self._listen, daemon=True).start()
         logger = logging.getLogger("stoker")
         logger.setLevel(logging.DEBUG)

@@ -57,6 +57,13 @@ class Granted:
 
 
 @dataclass(frozen=True, slots=True)
+class Spawned:
+    """In a virtual environment on Windows, the process that was started is only a launcher."""
+
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
 class Claim:
     """A loading worker is about to take this many bytes in all, and waits until they are free."""
 
@@ -113,7 +120,7 @@ class GaveUp:
 
 Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Stop
 Report: TypeAlias = (
-    Claim | Converted | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
+    Spawned | Claim | Converted | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
 )
 
 

@@ -21,6 +21,7 @@ from stoker.core.backend import Limits
 from stoker.core.encoder import EncoderLimits, Rows, Text, Vectors
 from stoker.core.errors import (
     ClientTooSlowError,
+    CrashedInRequestError,
     ModelError,
     ShuttingDownError,
     StokerError,
@@ -46,6 +47,7 @@ from stoker.runtime.messages import (
     Refused,
     Report,
     Resume,
+    Spawned,
     Stepped,
     Stop,
     Submit,
@@ -94,6 +96,7 @@ class Worker:
         self._watchdog = Watchdog(stall_seconds)
         self._watching = asyncio.create_task(self._watch())
         self._listening = asyncio.gather(self._read_reports(), self._read_chatter())
+        self.pid = process.pid
         self.stats = EngineStats()
         self.on_activity: Callable[[], None] = lambda: None
         """Called when it becomes busy, and when it becomes idle."""
@@ -127,10 +130,6 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self._failure is None and not self._stopping
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     @property
     def busy(self) -> bool:
@@ -239,7 +238,7 @@ class Worker:
         self._progress.close()
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
-        self._fail_all(self._lost)
+        self._fail_all(lambda: self._lost(CrashedInRequestError))
         self._note_paused()
         self.on_activity()
         if not self._stopping:
@@ -248,12 +247,11 @@ class Worker:
     async def _watch(self) -> None:
         """A report is owed even if its client has given up, or impatience would hide a stall."""
         with suppress(psutil.Error, ProcessLookupError):
-            process = psutil.Process(self.pid)
             while True:
                 await asyncio.sleep(self._watchdog.interval)
                 if not self._owes_report or (self._paused and self._paused.is_set()):
                     continue
-                cpu_seconds = sum(process.cpu_times()[:4])
+                cpu_seconds = sum(psutil.Process(self.pid).cpu_times()[:4])
                 if reason := self._watchdog.tick(cpu_seconds, loading=not self._ready.is_set()):
                     self._failure = self._failure or StokerError(reason)
                     self._process.kill()
@@ -267,6 +265,8 @@ class Worker:
                 self._owes_report = self.busy
             case Paused():
                 self._note_paused()
+            case Spawned(pid):
+                self.pid = pid
             case Claim(memory):
                 await self._grant(memory)
             case Converted(fraction):
@@ -323,10 +323,8 @@ class Worker:
         while text := await self._process.stderr.read(65536):
             log.debug("%s: %s", self._model_id, text.decode(errors="replace").rstrip())
 
-    def _lost(self) -> WorkerLostError:
-        return WorkerLostError(
-            f"The worker of {self._model_id} stopped. {self._failure} Try again."
-        )
+    def _lost(self, kind: type[WorkerLostError] = WorkerLostError) -> WorkerLostError:
+        return kind(f"The worker of {self._model_id} stopped. {self._failure} Try again.")
 
 
 def _explain_exit(code: int) -> str:

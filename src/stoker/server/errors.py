@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
 from stoker.dialects import messages, openai, responses
+from stoker.server.gateway import status_for
 from stoker.server.record import record_of
 from stoker.server.replies import json_response
 
@@ -20,7 +21,9 @@ class RouteError(StokerError):
         problem = "does not take that method" if status == 405 else "is not a route here"
         path = request.scope["path"][:200]
         prefix = path.partition("/v1/")[0] if "/v1/" in path and status == 404 else ""
-        cure = f"If a proxy adds {prefix}, start Stoker with --root-path." if prefix else "See /docs."
+        cure = (
+            f"If a proxy adds {prefix}, start Stoker with --root-path." if prefix else "See /docs."
+        )
         super().__init__(f"{request.method} {path}: the path {problem}. {cure}")
         self.status = status
         self.code = "method_not_allowed" if status == 405 else "not_found"
@@ -54,7 +57,7 @@ def error_response(request: Request, error: StokerError) -> Response:
     headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
     if error.retry_after:
         headers["retry-after"] = str(error.retry_after)
-    return json_response(_envelope(request, error), error.status, headers)
+    return json_response(_envelope(request, error), status_for(request.scope, error), headers)
 
 
 def _envelope(request: Request, error: StokerError) -> Json:

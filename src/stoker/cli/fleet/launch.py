@@ -18,6 +18,7 @@ from stoker.cli.fleet.addresses import read_replicas, replica_url
 from stoker.cli.fleet.roster import Orders
 from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError
+from stoker.core.extras import install_command
 from stoker.server.access import is_loopback
 from stoker.server.serving import listen
 
@@ -47,7 +48,7 @@ def run_gateway(settings: Settings, urls: list[str], file: Path | None, flags: l
     try:
         from smg.launch_router import launch_router, parse_router_args
     except ImportError:
-        raise SettingsError("The gateway is an extra: pip install 'stoker[cluster]'.") from None
+        raise SettingsError(f"The gateway is an extra: {install_command('cluster')}") from None
 
     replicas = list(map(replica_url, urls))
     if file:

@@ -7,15 +7,16 @@ import asyncio
 import json
 import logging
 import signal
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import httpx2
 
 from stoker.cli.fleet.addresses import read_replicas
 from stoker.cli.logs import configure_logging
+from stoker.core.console import take_standard_input
 from stoker.core.errors import SettingsError
 from stoker.core.requests import Json
 from stoker.server.gateway import model_address
@@ -24,7 +25,7 @@ log = logging.getLogger("stoker.gateway")
 
 _ROUND_SECONDS = 1
 _LABELS = {"listed_by": "stoker"}
-# A replica answers 503 before it starts on a request. After a 500, a retry would repeat work.
+# A replica answers the gateway 503 only if the request is safe to send elsewhere.
 # The gateway retries a 429 or a lost connection whatever this says.
 _RETRIES = {"retryable_status_codes": [503]}
 
@@ -143,7 +144,8 @@ def _bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-async def _run(orders: Orders) -> None:
+async def _run(pipe: BinaryIO) -> None:
+    orders = Orders(**json.loads(pipe.readline()))
     # Its certificate, if it has one, is for its public name and not for this machine's address.
     gateway = httpx2.AsyncClient(
         base_url=orders.gateway, headers=_bearer(orders.admin_key), verify=False
@@ -151,11 +153,11 @@ async def _run(orders: Orders) -> None:
     async with gateway, httpx2.AsyncClient(headers=_bearer(orders.api_key)) as fleet:
         keeping = asyncio.create_task(_Roster(orders, gateway, fleet).keep())
         keeping.add_done_callback(lambda task: task.cancelled() or task.result())  # Logs a bug.
-        await asyncio.to_thread(sys.stdin.read)
+        await asyncio.to_thread(pipe.read)
         keeping.cancel()
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     configure_logging("info", "text")
-    asyncio.run(_run(Orders(**json.loads(sys.stdin.readline()))))
+    asyncio.run(_run(take_standard_input()))
