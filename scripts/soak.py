@@ -2,7 +2,8 @@
 
 Each answer must equal the one given to the same request alone, or be a known error. The run is ten
 rounds, and memory and file descriptors are read between them. Workers are killed in the first five,
-so that the rest would show a leak in one. The exit status is 1 if anything is amiss.
+so that the rest would show a leak. After each of those five come some of `mishaps.py`, while one
+more client times short requests. The exit status is 1 if anything is amiss.
 """
 
 import argparse
@@ -21,6 +22,9 @@ from pathlib import Path
 
 import httpx2
 import psutil
+from mishaps import Mishaps
+
+from stoker.catalog import find_model
 
 KEYS = [secrets.token_hex(16) for _ in range(4)]
 ROUNDS = 10
@@ -28,7 +32,10 @@ TOKENS = 8
 CLEAR_ERRORS = {"worker_lost", "queue_full", "queue_timeout"}
 MOST_GROWTH = 1.05
 CHAT = "/v1/chat/completions"
-ACTIONS = ["whole", "streamed", "messages", "responses", "completion", "hang_up", "embedding"]
+ACTIONS = [
+    *("whole", "streamed", "messages", "responses", "completion", "hang_up", "embedding"),
+    *("foreign_constraint", "tool_call", "mistake"),
+]
 VECTORS = {}
 
 
@@ -100,6 +107,28 @@ class Client:
         body = {"prompt": prompt, "echo": True, "structured_outputs": {"choice": [word]}}
         expect((await self.post("/v1/completions", body))["choices"][0]["text"], prompt + word)
 
+    async def foreign_constraint(self, question, _):
+        """In the fields of llama-server and of vLLM."""
+        word = secrets.token_hex(2)
+        field = random.choice(
+            [{"grammar": f'root ::= "{word}"'}, {"guided_regex": word}, {"guided_choice": [word]}]
+        )
+        reply = await self.post(CHAT, chat(question, seed=-1, temperature=1, **field))
+        expect(reply["choices"][0]["message"]["content"], word)
+
+    async def tool_call(self, question, _):
+        """One of its schemas is sloppy, as an MCP server's may be."""
+        schema = {"properties": {"word": {"const": question[:9]}}, "required": ["word"]}
+        functions = [
+            {"name": "say", "parameters": schema | {"type": "object"}},
+            {"name": "other", "parameters": {"properties": {"meta": {"$ref": "#/nothing"}}}},
+        ]
+        tools = [{"type": "function", "function": each} for each in functions]
+        choice = {"type": "function", "function": {"name": "say"}}
+        body = chat("Go.", tools=tools, tool_choice=choice, max_tokens=64)
+        call = (await self.post(CHAT, body))["choices"][0]["message"]["tool_calls"][0]
+        expect(json.loads(call["function"]["arguments"]), {"word": question[:9]})
+
     async def hang_up(self, question, _):
         with suppress(TimeoutError):
             async with asyncio.timeout(random.random() / 2):
@@ -142,7 +171,7 @@ async def keep_asking(client, answers, until, pause, tally):
     async with client.http:
         while time.monotonic() < until:
             await asyncio.sleep(random.uniform(0, 2 * pause))
-            action = random.choice([*ACTIONS, "mistake"])
+            action = random.choice(ACTIONS)
             try:
                 await getattr(client, action)(*random.choice(answers))
                 tally["hung up" if action == "hang_up" else "right"] += 1
@@ -160,7 +189,7 @@ async def kill_a_worker(server, after, tally):
         tally["workers killed"] += 1
 
 
-async def soak(url, server, options):
+async def soak(url, server, options, mishaps):
     answers, tally, readings = await reference_answers(url), Counter(), []
     seconds = options.minutes * 60 / ROUNDS
     print(f"{len(answers)} questions\nround  server MB  workers MB  descriptors  requests")
@@ -171,6 +200,8 @@ async def soak(url, server, options):
         if number < ROUNDS // 2:
             work += [kill_a_worker(server, seconds * share, tally) for share in (0.1, 0.7)]
         await asyncio.gather(*work)
+        if number < ROUNDS // 2:
+            await mishaps.run(url, KEYS, server, slice(number, None, ROUNDS // 2))
         await asyncio.sleep(0.5)
         workers = server.children()
         memory = [process.memory_info().rss / 1e6 for process in (server, *workers)]
@@ -179,15 +210,16 @@ async def soak(url, server, options):
         print("{:5} {:10.1f} {:11.1f} {:12}".format(number + 1, *readings[-1]), end="")
         print(f" {tally.total() - tally['workers killed']:9}", flush=True)
     print(json.dumps(tally))
-    return list(faults(tally, readings))
+    print(mishaps.table())
+    return [*faults(tally, readings), *mishaps.faults]
 
 
 def faults(tally, readings):
     server, workers, descriptors = zip(*readings, strict=True)
     if tally["WRONG"] or tally["right"] < tally.total() / 2:
         yield "Answers were wrong, or too few were right."
-    if server[-1] > server[2] * MOST_GROWTH:
-        yield "The server's memory grew after round 3."
+    if server[-1] > server[6] * MOST_GROWTH:
+        yield "The server's memory grew after round 7."
     if workers[-1] > workers[6] * MOST_GROWTH:
         yield "The workers' memory grew after round 7."
     if descriptors[-1] > max(descriptors[:6]):
@@ -200,7 +232,8 @@ def running_server(options, folder):
     flags = "--port 0 --max-queue 16 --disk-cache-size 20MB"
     command = [sys.executable, "-m", "stoker", "serve", options.model, options.embedding_model]
     command += [*flags.split(), "--cache-dir", folder / "cache", "--data-dir", folder / "data"]
-    command += ["--api-key", ",".join(KEYS)]
+    command += ["--api-key", ",".join(KEYS), "--models-dir", folder / "models"]
+    command += ["--alias", f"*={find_model(options.model).id}"]
     with (
         log.open("w") as output,
         subprocess.Popen([*command, *options.flags], stdout=output, stderr=output) as process,
@@ -217,15 +250,16 @@ def running_server(options, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the server.")
-    parser.add_argument("model")
+    parser.add_argument("model", help="one with safetensors weights")
     parser.add_argument("embedding_model")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--pause", type=float, default=1, help="mean seconds between requests")
     options, options.flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
+        mishaps = Mishaps(find_model(options.model).path, Path(name) / "models")
         with running_server(options, Path(name)) as (url, server):
-            problems = asyncio.run(soak(url, server, options))
+            problems = asyncio.run(soak(url, server, options, mishaps))
         if 'File "' in (Path(name) / "log").read_text():
             problems.append("The server logged a traceback.")
     sys.exit("\n".join(problems) or 0)

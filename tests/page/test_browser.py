@@ -178,6 +178,23 @@ def test_it_asks_for_the_key_until_it_is_right(visit, tiny_folder, tmp_path):
         chat.page.close()
 
 
+def test_the_api_page_works_with_a_key_under_a_proxys_path(browser, tiny_folder, tmp_path):
+    flags = ("--models-dir", tiny_folder.parent, "--api-key", "right", "--root-path", "team/llm/")
+    with Server(tmp_path, *flags) as server, browser.new_page() as page:
+        asked, keys = [], iter(["wrong", "right"])
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept(next(keys)))
+        page.goto(f"{server.url}/team/llm/docs/")
+        page.get_by_text("List Models").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text('"tiny"')
+
+        page.goto(f"{server.url}/team/llm")
+        expect(page.get_by_label("Model", exact=True)).to_have_value("tiny")
+    assert [url for url in asked if not url.startswith(f"{server.url}/team/llm")] == []
+
+
 def test_the_live_view_follows_the_server_and_both_views_fit_a_phone(visit, tiny):
     def fits():
         parts = "document.querySelectorAll('html, #scroller, #live')"

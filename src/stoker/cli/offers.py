@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stoker.catalog import find_model
-from stoker.catalog.folders import local_id
+from stoker.catalog.folders import inspect, local_id
 from stoker.catalog.listing import Listing, list_folder
 from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
@@ -35,9 +35,11 @@ def create_pool(settings: Settings) -> Pool:
     memory = settings.memory or int(usable_memory() * _MEMORY_SHARE)
     settings = settings.model_copy(update={"threads": settings.threads or usable_cores()})
     unset = ModelSettings.parse({})
+    paths = (Path(name).expanduser() for name in settings.models)
+    local = {local_id(path): path for path in paths if path.exists()}
 
     def discover() -> Offers:
-        found = named.copy()
+        found = named | {name: _inspect_again(name, path) for name, path in local.items()}
         for name, each in (list_folder(folder) if folder else {}).items():
             found.setdefault(name, each)
         return {
@@ -68,6 +70,13 @@ def create_pool(settings: Settings) -> Pool:
         companion=companion,
     )
     return Pool(discover, options)
+
+
+def _inspect_again(model_id: str, path: Path) -> ModelSource | ModelError:
+    try:
+        return inspect(path, model_id=model_id, owner="local")
+    except ModelError as error:
+        return error
 
 
 def _find_meanwhile(name: str, found: Listing) -> Companion:

@@ -46,7 +46,7 @@ class Job:
     cache_salt: str = ""
     guide: Guide | None = None
     owner: str = ""
-    """Stands for its API key. Owners get equal shares of the seats."""
+    """Stands for its API key, or with no keys for its request. Owners get equal shares of seats."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class Outcome:
     cached_tokens: int
     timings: Timings
     failure: StokerError | None = None
-    """Why its constraint could not go on. Such a reply must not pass for a finished one."""
+    """Why it could not go on. Such a reply must not pass for a finished one."""
 
 
 @dataclass(frozen=True, slots=True)

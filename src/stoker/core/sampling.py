@@ -1,11 +1,13 @@
 """How the next token is chosen."""
 
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sampling:
     temperature: float = 1.0
     top_p: float = 1.0
@@ -16,6 +18,11 @@ class Sampling:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
+
+    @cached_property
+    def packed_bias(self) -> tuple["array[int]", "array[float]"]:
+        """The tokens and the values of `logit_bias`, made once for all the jobs of a request."""
+        return array("q", self.logit_bias), array("f", self.logit_bias.values())
 
     def overridden(self, choices: Mapping[str, Any]) -> Self:
         """Layers explicit choices, by field name, over these defaults."""

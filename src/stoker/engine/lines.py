@@ -1,4 +1,4 @@
-"""Waiting sequences, in one line for each API key."""
+"""Waiting sequences, in one line for each owner."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from stoker.engine.sequence import Sequence
 
 class Lines:
     def __init__(self) -> None:
-        self._lines: dict[str, OrderedDict[int, Sequence]] = {}
+        self._lines: OrderedDict[str, OrderedDict[int, Sequence]] = OrderedDict()
         self._owners: dict[int, str] = {}
 
     def __len__(self) -> int:
@@ -23,6 +23,8 @@ class Lines:
         line = self._lines.setdefault(job.owner, OrderedDict())
         line[job.id] = sequence
         line.move_to_end(job.id, last=not first)
+        if first:
+            self._lines.move_to_end(job.owner, last=False)
 
     def discard(self, job: int) -> None:
         """The rest of its line goes behind the other lines, so that equals take turns."""

@@ -24,8 +24,7 @@ class Sampler:
         self._random = np.random.default_rng(seed)
         self._generated: Counter[int] = Counter()
         self._seen = set(prompt) if sampling.repetition_penalty != 1 else set()
-        self._biased = np.array(list(sampling.logit_bias), np.intp)
-        self._biases = np.array(list(sampling.logit_bias.values()), np.float32)
+        self._biased, self._biases = map(np.asarray, sampling.packed_bias)
 
     def record(self, token: int) -> None:
         self._generated[token] += 1

@@ -5,6 +5,7 @@ Invariants:
 - What loaded workers may grow to, together with the claim of the one loading, is within the budget.
 - A model with users is never unloaded. Of the others, the least recently used goes first.
 - A worker that is lost is replaced, after a wait that grows with each failure in a row.
+- A worker has the revision of its model, and ends once that model is neither offered nor in use.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from stoker.core.errors import (
 )
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
+from stoker.runtime.revision import ModelChangedError
 from stoker.runtime.turns import Turns
 from stoker.runtime.worker import Worker
 
@@ -69,6 +71,20 @@ class Loader:
                 if not model.users and time.monotonic() - model.last_used >= seconds:
                     await self._unload(model)
 
+    def retire(self, model: Model) -> None:
+        """For a model that was removed or replaced. Its requests finish first."""
+
+        async def unload() -> None:
+            await model.until_unused()
+            if model.loading:
+                await asyncio.wait([model.loading])
+            async with self._changing:
+                if model in self._loaded:
+                    await self._unload(model)
+
+        model.offered = False
+        self._begin(unload())
+
     async def close(self) -> None:
         self._closed = True
         for task in self._tasks:
@@ -84,8 +100,8 @@ class Loader:
         await asyncio.sleep(model.history.wait)
         try:
             return await self._load(model, alone=alone)
-        except OutOfMemoryError:
-            model.history.down = None  # Others have taken its room. It waits for a request.
+        except (OutOfMemoryError, ModelChangedError):
+            model.history.down = None  # Restarting would not help, so it waits for a request.
             raise
         except Exception as error:
             if not model.history.down:
@@ -100,7 +116,7 @@ class Loader:
                 with suppress(StokerError):
                     await self.load(model, alone=alone)
 
-        if not (self._closed or model.worker):
+        if model.offered and not (self._closed or model.worker):
             self._note_failure(model, reason, lived=time.monotonic() - since)
             self._begin(restart())
 
@@ -110,6 +126,7 @@ class Loader:
         log.warning("%s failed, and restarts in %.0f s. %s", model.source.id, wait, reason)
 
     async def _load(self, model: Model, *, alone: bool) -> Worker:
+        await _refuse_changed(model)
         await model.read_descriptions()
         async with self._changing:
             began = time.monotonic()
@@ -128,7 +145,13 @@ class Loader:
                 )
             except OutOfMemoryError as error:
                 raise self._with_holders(error) from None
-            model.worker = self._loaded[model] = worker
+            self._loaded[model] = worker
+            try:
+                await _refuse_changed(model)
+            except ModelChangedError:
+                await self._unload(model)
+                raise
+            model.worker = worker
             self._share_cores(model, worker)
             model.last_used = ready = time.monotonic()
             model.history.note_load(ready - began)
@@ -186,6 +209,11 @@ class Loader:
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # Those who asked have heard of it, or have hung up.
+
+
+async def _refuse_changed(model: Model) -> None:
+    if await model.has_changed():
+        raise ModelChangedError(model.source.id)
 
 
 def _backing_off(model: Model) -> WorkerLostError:

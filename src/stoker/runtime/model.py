@@ -1,4 +1,4 @@
-"""A model that the server offers, loaded or not."""
+"""One revision of a model that the server offers, loaded or not."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from stoker.core.jobs import EngineStats
 from stoker.runtime.history import History
 from stoker.runtime.offer import Offer
 from stoker.runtime.planning import Planner
+from stoker.runtime.revision import Revision, revision_of
 from stoker.runtime.text_planning import TextPlanner
 from stoker.runtime.waiting_room import WaitingRoom
 from stoker.runtime.worker import Worker
@@ -21,9 +22,10 @@ State: TypeAlias = Literal["unloaded", "loading", "ready", "stuck", "restarting"
 
 
 class Model:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, revision: Revision) -> None:
         self.offer = offer
         self.source = offer.source
+        self.revision = revision
         self.offered = True
         self.history = History()
         self.queue = WaitingRoom()
@@ -34,6 +36,7 @@ class Model:
         self._planner: Planner | None = None
         self._text_planner: TextPlanner | None = None
         self._reading = asyncio.Lock()
+        self._unused = asyncio.Event()
 
     @property
     def worker(self) -> Worker | None:
@@ -75,7 +78,7 @@ class Model:
     def free_seats(self) -> int:
         """So many arrivals will not have to wait, and do not count against the queue."""
         if self.worker is None:
-            return 1
+            return MOST_SEATS
         limits, stats = self.worker.limits, self.worker.stats
         if not isinstance(limits, Limits):
             return MOST_SEATS
@@ -91,6 +94,16 @@ class Model:
         finally:
             self.users -= 1
             self.last_used = time.monotonic()
+            if not self.users:
+                self._unused.set()
+
+    async def until_unused(self) -> None:
+        while self.users:
+            self._unused.clear()
+            await self._unused.wait()
+
+    async def has_changed(self) -> bool:
+        return await asyncio.to_thread(revision_of, self.source) != self.revision
 
     async def read_descriptions(self) -> None:
         """Done before the weights are loaded, as it is quicker to fail."""

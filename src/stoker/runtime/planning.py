@@ -1,7 +1,7 @@
 """From a request to the engine's jobs, and the parsers that will read their replies."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from stoker.chat.guide import guide_chat, guide_completion
@@ -16,6 +16,7 @@ from stoker.core.jobs import Guide, Job
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
+from stoker.runtime.offload import stop_if_abandoned
 
 _COMPLETION_TOKENS = 16
 """OpenAI's default for `/v1/completions`."""
@@ -52,7 +53,11 @@ class Planner:
             text, controls=True, framed=framed and not (bos and text.startswith(bos))
         )
 
-    def check_tokens(self, tokens: Sequence[int], param: str, size: int | None = None) -> None:
+    def decode(self, tokens: Sequence[int], param: str) -> str:
+        self._check_tokens(tokens, param)
+        return self.tokenizer.decode(tokens)
+
+    def _check_tokens(self, tokens: Iterable[int], param: str, size: int | None = None) -> None:
         size = min(size or self.tokenizer.size, self.tokenizer.size)
         for token in tokens:
             if not 0 <= token < size:
@@ -66,10 +71,13 @@ class Planner:
         options = request.options
         prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
         expected = prompt.expectation
-        job = self._job(prompt.tokens, options, limits, param="messages", default_tokens=None)
-        job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
         guide, unenforced = guide_chat(request, expected)
-        jobs = _choices(self._guided(job, guide), options.n)
+        job = self._blank_job(options, limits, guide)
+        job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
+        wanted = self._wanted_tokens(options, None)
+        jobs = _choices(
+            self._with_prompt(job, prompt.tokens, wanted, limits, "messages"), options.n
+        )
         parsers: list[ReplyParser] = [
             PlainReply(job.choice) if expected.is_plain else ChatReply(job.choice, expected)
             for job in jobs
@@ -81,32 +89,24 @@ class Planner:
         options = request.options
         guide, unenforced = guide_completion(options.output_format)
         order = Order([], [], (*request.ignored, *unenforced, *_overruled(options, guide)))
+        blank = self._blank_job(options, limits, guide)
+        blank = replace(blank, score_prompt=request.echo and options.logprobs is not None)
+        wanted = self._wanted_tokens(options, _COMPLETION_TOKENS)
         for prompt in request.prompts:
+            stop_if_abandoned()
             tokens = self._raw_tokens(prompt, limits.context)
-            job = self._job(
-                tokens, options, limits, param="prompt", default_tokens=_COMPLETION_TOKENS
-            )
-            job = replace(job, score_prompt=request.echo and options.logprobs is not None)
-            for each in _choices(self._guided(job, guide), options.n):
+            job = self._with_prompt(blank, tokens, wanted, limits, "prompt")
+            echo = self._as_text(prompt) if request.echo else None
+            for each in _choices(job, options.n):
                 index = len(order.jobs)
                 order.jobs.append(each)
-                if request.echo:
-                    text = prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
-                    order.parsers.append(EchoingReply(index, text))
-                else:
-                    order.parsers.append(PlainReply(index))
+                order.parsers.append(
+                    PlainReply(index) if echo is None else EchoingReply(index, echo)
+                )
         return order
 
-    def _guided(self, job: Job, guide: Guide | None) -> Job:
-        if guide is None:
-            return job
-        if not self.card.end_tokens:
-            raise InvalidRequestError(
-                "Tools and structured output need a token that ends a reply, and this model names "
-                "none. Set eos_token_id in its generation_config.json.",
-                param="model",
-            )
-        return replace(job, guide=guide, end_tokens=job.end_tokens | self.card.end_tokens)
+    def _as_text(self, prompt: str | tuple[int, ...]) -> str:
+        return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
 
     def _raw_tokens(self, prompt: str | tuple[int, ...], context: int) -> tuple[int, ...]:
         if isinstance(prompt, str):
@@ -122,37 +122,46 @@ class Planner:
             )
         return prompt
 
-    def _job(
-        self,
-        prompt: tuple[int, ...],
-        options: Options,
-        limits: Limits,
-        *,
-        param: str,
-        default_tokens: int | None,
-    ) -> Job:
-        wanted = options.max_tokens
-        if wanted is None:
-            wanted = self.card.max_tokens or default_tokens
-        room = limits.context - len(prompt)
-        if room < (0 if wanted == 0 else 1):
-            raise ContextLengthError(limits.context, len(prompt), param=param)
+    def _blank_job(self, options: Options, limits: Limits, guide: Guide | None) -> Job:
+        """All that the request's prompts share, checked and made once."""
         sampling = self.card.sampling.overridden(options.sampling)
-        self.check_tokens(prompt, param, limits.vocabulary)
-        self.check_tokens(list(sampling.logit_bias), "logit_bias", limits.vocabulary)
-        self.check_tokens(options.stop_tokens, "stop_token_ids", limits.vocabulary)
-        own_ends = frozenset() if options.ignore_eos else self.card.end_tokens
+        self._check_tokens(sampling.logit_bias, "logit_bias", limits.vocabulary)
+        self._check_tokens(options.stop_tokens, "stop_token_ids", limits.vocabulary)
+        if guide and not self.card.end_tokens:
+            raise InvalidRequestError(
+                "Tools and structured output need a token that ends a reply, and this model names "
+                "none. Set eos_token_id in its generation_config.json.",
+                param="model",
+            )
+        own_ends = frozenset() if options.ignore_eos and not guide else self.card.end_tokens
         return Job(
             id=0,
-            prompt=prompt,
-            max_tokens=room if wanted is None or wanted < 0 else min(wanted, room),
+            prompt=(),
+            max_tokens=0,
             sampling=sampling,
             end_tokens=own_ends.union(options.stop_tokens),
             stop=options.stop,
             logprobs=options.logprobs,
             cache_salt=options.owner + options.cache_salt,
-            owner=options.owner,
+            guide=guide,
+            # With no keys, any two requests may be two people's.
+            owner=options.owner or f"request {next(_job_ids)}",
         )
+
+    def _with_prompt(
+        self, job: Job, prompt: tuple[int, ...], wanted: int | None, limits: Limits, param: str
+    ) -> Job:
+        room = limits.context - len(prompt)
+        if room < (0 if wanted == 0 else 1):
+            raise ContextLengthError(limits.context, len(prompt), param=param)
+        self._check_tokens(prompt, param, limits.vocabulary)
+        most = room if wanted is None or wanted < 0 else min(wanted, room)
+        return replace(job, prompt=prompt, max_tokens=most)
+
+    def _wanted_tokens(self, options: Options, default: int | None) -> int | None:
+        if options.max_tokens is None:
+            return self.card.max_tokens or default
+        return options.max_tokens
 
 
 def _overruled(options: Options, guide: Guide | None) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from stoker.core.backend import Limits
 from stoker.core.encoder import EmbeddingRequest, EncoderLimits, Encoding, RerankRequest
@@ -20,6 +21,8 @@ from stoker.runtime.loader import Loader
 from stoker.runtime.machine import usable_cores
 from stoker.runtime.model import Model
 from stoker.runtime.offer import Offer
+from stoker.runtime.offload import offload
+from stoker.runtime.revision import Revision, revision_of
 from stoker.runtime.turns import Turns
 from stoker.runtime.waiting_room import Place
 from stoker.runtime.worker import Worker
@@ -104,27 +107,23 @@ class Pool:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            offers = await asyncio.to_thread(self._discover)
-        broken = {
-            name: str(offer) for name, offer in offers.items() if isinstance(offer, ModelError)
-        }
+            found = await asyncio.to_thread(self._survey)
+        before = self._models
+        current = {name: _current(before.get(name), news) for name, news in found.items()}
+        self._models = {name: each for name, each in current.items() if isinstance(each, Model)}
+        for name, model in before.items():
+            if self._models.get(name) is not model:
+                self._loader.retire(model)
+        broken = {name: str(each) for name, each in current.items() if isinstance(each, ModelError)}
         for name, reason in broken.items() - self.broken.items():
             log.warning("Cannot serve %s: %s", name, reason)
         self.broken = broken
-        before = self.models
-        self._models = {
-            name: self._model_for(offer)
-            for name, offer in offers.items()
-            if isinstance(offer, Offer)
-        }
-        for model in before:
-            model.offered = self._models.get(model.source.id) is model
 
     async def find(self, name: str | None, task: Task | None = None) -> Model:
         """With no name, takes the one model that can do the task."""
         name = self._options.aliases.get(name or "", name)
         known = self._models.get(name or "")
-        if not (known and known.worker):
+        if not (known and known.worker) or await known.has_changed():
             if task == "embedding" and (companion := self._options.companion):
                 await asyncio.shield(asyncio.wrap_future(companion.downloaded))
             await self.refresh()
@@ -145,8 +144,10 @@ class Pool:
             )
         return model or self._only_model(task)
 
-    async def encode(self, request: EmbeddingRequest | RerankRequest, owner: str) -> Encoding:
-        """Cancelling it drops whatever is left of the request."""
+    async def encode(
+        self, request: EmbeddingRequest | RerankRequest, owner: str, size: int
+    ) -> Encoding:
+        """`size` is as for `offload`. Cancelling it drops whatever is left of the request."""
         task: Task = "rerank" if isinstance(request, RerankRequest) else "embedding"
         model = await self.find(request.model, task)
         with model.in_use():
@@ -154,12 +155,12 @@ class Pool:
                 planner = await model.text_planner()
                 worker = await self._load(model)
                 assert isinstance(worker.limits, EncoderLimits)
-                order = await asyncio.to_thread(planner.plan, request, worker.limits)
+                order = await offload(size, partial(planner.plan, request, worker.limits))
                 return planner.finish(request, order, await worker.encode(order.texts))
 
     @asynccontextmanager
     async def generate(
-        self, request: ChatRequest | CompletionRequest, owner: str
+        self, request: ChatRequest | CompletionRequest, owner: str, size: int
     ) -> AsyncIterator[Generation]:
         """Entering admits the request or raises. Leaving cancels whatever is left of it."""
         model = await self.find(request.model, "generation")
@@ -171,7 +172,7 @@ class Pool:
                 )
                 worker = await self._load(model)
                 assert isinstance(worker.limits, Limits)
-                order = await asyncio.to_thread(planner.plan, request, worker.limits)
+                order = await offload(size, partial(planner.plan, request, worker.limits))
                 inbox = worker.submit(order.jobs)
                 leaving.callback(worker.cancel, order.jobs)
                 place.limit(self._options.queue_seconds)
@@ -184,10 +185,11 @@ class Pool:
     async def _load(self, model: Model) -> Worker:
         return await self._loader.load(model, alone=len(self._able("generation")) == 1)
 
-    def _model_for(self, offer: Offer) -> Model:
-        """A file that was replaced is a new model. The old one is unloaded like any idle one."""
-        known = self._models.get(offer.source.id)
-        return known if known and known.source == offer.source else Model(offer)
+    def _survey(self) -> dict[str, tuple[Offer, Revision] | ModelError]:
+        return {
+            name: (offer, revision_of(offer.source)) if isinstance(offer, Offer) else offer
+            for name, offer in self._discover().items()
+        }
 
     def _able(self, task: Task | None) -> list[Model]:
         return [model for model in self.models if task in (None, model.source.task)]
@@ -218,3 +220,11 @@ class Pool:
         while True:
             await asyncio.sleep(min(idle_seconds / 4, 5))
             await self._loader.unload_idle(idle_seconds)
+
+
+def _current(known: Model | None, found: tuple[Offer, Revision] | ModelError) -> Model | ModelError:
+    """Files that were replaced are a new model. While they are not whole, a loaded one goes on."""
+    if isinstance(found, ModelError):
+        return known if known and known.worker else found
+    offer, revision = found
+    return known if known and known.revision == revision else Model(offer, revision)

@@ -15,6 +15,7 @@ from stoker.core.encoder import (
 )
 from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.runtime.offer import Offer
+from stoker.runtime.offload import stop_if_abandoned
 from stoker.tokenizer.framing import load_framing
 
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
@@ -62,7 +63,7 @@ class TextPlanner:
     ) -> Encoding:
         model = self._offer.source.id
         if not np.isfinite(vectors).all():
-            raise ModelError(f"{model} computed numbers that are not finite. Download it again.")
+            raise ModelError(f"{model} computed NaN or infinity. Its weights hold such a value.")
         if isinstance(request, RerankRequest):
             vectors = np.exp(-np.logaddexp(0, -vectors)) if self._card.sigmoid else vectors
         elif request.dimensions or self._card.normalised:
@@ -124,6 +125,7 @@ class TextPlanner:
         return self._offer.truncate if request.truncate is None else request.truncate
 
     def _encode(self, text: str, param: str) -> list[int]:
+        stop_if_abandoned()
         check_size(text, param)
         cased = text.lower() if self._card.lower_case else text
         return self._tokenizer.encode(cased, controls=False)

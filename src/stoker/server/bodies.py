@@ -1,6 +1,5 @@
 """Reading a request's JSON as clients really send it, whatever its content type says."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable
@@ -12,10 +11,11 @@ from fastapi import Request
 from stoker.core.errors import InvalidRequestError, StokerError
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body
+from stoker.server.record import record_of
+from stoker.server.waiting import translate
 
 _BodyType = TypeVar("_BodyType", bound=Body)
 _Result = TypeVar("_Result")
-_SMALL_BYTES = 64 * 1024
 _MOST_VALUES = 1_000_000
 _MOST_CONTAINERS = 200_000
 _MOST_DEPTH = 128
@@ -58,8 +58,8 @@ async def _read(request: Request, parse: Callable[[bytes], _Result]) -> _Result:
     async for chunk in request.stream():
         _check_bytes(size := size + len(chunk), most)
         chunks.append(chunk)
-    raw = b"".join(chunks)
-    return parse(raw) if size <= _SMALL_BYTES else await asyncio.to_thread(parse, raw)
+    record_of(request.scope).size = size
+    return await translate(request, lambda: parse(b"".join(chunks)))
 
 
 def _check_bytes(size: int, most: int) -> None:

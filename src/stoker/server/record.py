@@ -29,6 +29,8 @@ class Record:
     """Each choice's text. None unless the operator has asked for content."""
     began: float = field(default_factory=time.perf_counter)
     caller: Caller = field(default_factory=Caller)
+    size: int = 0
+    """The bytes of its body, and of any history that it refers to."""
     wanted: Wanted | None = None
     status: int | None = None
     model: str | None = None

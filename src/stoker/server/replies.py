@@ -1,22 +1,28 @@
 """Sending a generation, whole or streamed, for as long as the client is there."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Response
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from stoker.core.errors import StokerError
-from stoker.core.events import Event, Failed, Finished, Reply, fold
+from stoker.core.events import Delta, Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
+from stoker.runtime.offload import offload, stop_if_abandoned
 from stoker.server.record import Record, record_of
+from stoker.server.waiting import until_disconnect
 
 KEEP_ALIVE_SECONDS = 15.0
 _LONGEST_HEADER = 2000
+_BYTES_EACH = 50
+"""About what an event or a logprob comes to in a reply."""
+_QUICK_BYTES = 100_000
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -42,24 +48,6 @@ def report_ignored(
     return {"stoker-ignored": text} if text else {}
 
 
-async def until_disconnect(receive: Receive, work: Awaitable[object]) -> None:
-    """Cancels the work if the client hangs up first."""
-
-    async def disconnected() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-
-    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(disconnected())
-    try:
-        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        watching.cancel()
-        working.cancel()
-        await asyncio.wait([working])
-    if not working.cancelled():
-        working.result()
-
-
 class GenerationResponse(Response):
     """No header is sent before the request is admitted, so a known error has a real status."""
 
@@ -82,7 +70,8 @@ class GenerationResponse(Response):
         self._events: list[Event] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await until_disconnect(receive, self._respond(scope, receive, send))
+        with suppress(ClientDisconnect):
+            await until_disconnect(receive, self._respond(scope, receive, send))
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         record = record_of(scope)
@@ -93,9 +82,14 @@ class GenerationResponse(Response):
                 return
             while not generation.ended:
                 await self._take(await generation.receive(), record)
-        await json_response(self._responder.whole(fold(self._events)), headers=headers)(
-            scope, receive, send
-        )
+        body = await _write(self._events, self._whole)
+        await Response(body, 200, headers, "application/json")(scope, receive, send)
+
+    def _whole(self, events: list[Event]) -> bytes:
+        return b"".join(_json_pieces(self._responder.whole(fold(events)), levels=2))
+
+    def _frames(self, events: list[Event]) -> bytes:
+        return b"".join(frame for event in events for frame in self._responder.stream(event))
 
     async def _send_stream(
         self, generation: Generation, record: Record, headers: dict[str, str], send: Send
@@ -118,8 +112,7 @@ class GenerationResponse(Response):
                     events = await generation.receive()
             except TimeoutError:
                 return self._responder.keep_alive()
-            events = await self._take(events, record)
-            frames = b"".join(frame for event in events for frame in self._responder.stream(event))
+            frames = await _write(await self._take(events, record), self._frames)
         return frames
 
     async def _take(self, events: list[Event], record: Record) -> list[Event]:
@@ -134,3 +127,30 @@ class GenerationResponse(Response):
         for event in events:
             record.observe(event)
         return events
+
+
+async def _write(events: list[Event], writer: Callable[[list[Event]], bytes]) -> bytes:
+    """A long reply, or one with many logprobs, is written off the event loop."""
+    size = _BYTES_EACH * len(events)
+    for event in events:
+        if isinstance(event, Delta):
+            each = 1 + len(event.logprobs[-1].alternatives) if event.logprobs else 0
+            size += len(event.text) + _BYTES_EACH * each * len(event.logprobs)
+    return writer(events) if size <= _QUICK_BYTES else await offload(size, lambda: writer(events))
+
+
+def _json_pieces(value: Any, levels: int) -> Iterator[bytes]:
+    """The encoder holds the GIL for a whole call, so each choice gets a call of its own."""
+    if levels and value and isinstance(value, dict):
+        for index, (key, item) in enumerate(value.items()):
+            yield (b"," if index else b"{") + encode_json(key) + b":"
+            yield from _json_pieces(item, levels - 1)
+        yield b"}"
+    elif levels and value and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield b"," if index else b"["
+            yield from _json_pieces(item, levels - 1)
+        yield b"]"
+    else:
+        stop_if_abandoned()
+        yield encode_json(value)

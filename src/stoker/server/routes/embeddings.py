@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.requests import ClientDisconnect
 
 from stoker.core.encoder import EmbeddingRequest, Encoding, RerankRequest
 from stoker.core.events import Finished, Started, Timings, Usage
@@ -16,8 +15,9 @@ from stoker.runtime.pool import Pool
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.record import record_of
-from stoker.server.replies import json_response, report_ignored, until_disconnect
+from stoker.server.replies import json_response, report_ignored
 from stoker.server.routes import ThePool
+from stoker.server.waiting import translate, until_disconnect
 
 router = APIRouter(tags=["Embeddings"])
 
@@ -29,7 +29,7 @@ _RERANK_EXAMPLE = {"query": "What is a stoker?", "documents": ["Coal is black.",
 async def embeddings(request: Request, pool: ThePool) -> Response:
     """Turns each text into a vector."""
     body = await read_body(request, EmbeddingBody)
-    encoding = await _encode(request, pool, body.to_request())
+    encoding = await _encode(request, pool, await translate(request, body.to_request))
     headers = _headers(request, body.ignored(), encoding)
     if encoding.vectors.size <= _MOST_NUMBERS_AT_ONCE:
         return Response(b"".join(body.reply(encoding)), 200, headers, "application/json")
@@ -40,7 +40,7 @@ async def embeddings(request: Request, pool: ThePool) -> Response:
 async def rerank(request: Request, pool: ThePool) -> Response:
     """Orders documents by how well each answers a query."""
     body = await read_body(request, RerankBody)
-    encoding = await _encode(request, pool, body.to_request())
+    encoding = await _encode(request, pool, await translate(request, body.to_request))
     reply = body.scores(encoding) if body.from_gateway else body.reply(encoding)
     return json_response(reply, 200, _headers(request, body.unknown_keys(), encoding))
 
@@ -50,11 +50,8 @@ async def _encode(
 ) -> Encoding:
     record = record_of(request.scope)
     record.wanted = wanted
-    work = asyncio.create_task(pool.encode(wanted, record.caller.owner))
-    await until_disconnect(request.receive, work)
-    if work.cancelled():
-        raise ClientDisconnect
-    encoding = work.result()
+    work = pool.encode(wanted, record.caller.owner, record.size)
+    encoding = await until_disconnect(request.receive, work)
     timings = Timings(prompt_seconds=time.perf_counter() - record.began)
     record.observe(Started(encoding.model, encoding.tokens))
     record.observe(Finished(Usage(encoding.tokens, 0), timings))

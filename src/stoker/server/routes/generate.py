@@ -8,6 +8,7 @@ from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.replies import GenerationResponse
 from stoker.server.routes import ThePool, admit
+from stoker.server.waiting import translate
 
 router = APIRouter(tags=["Generation"])
 
@@ -19,15 +20,15 @@ router = APIRouter(tags=["Generation"])
 async def chat_completions(request: Request, pool: ThePool) -> Response:
     """Continues a conversation."""
     body = await read_body(request, ChatBody)
-    return GenerationResponse(
-        admit(request, pool, body.to_request()), ChatResponder(body), stream=body.stream
-    )
+    wanted = await translate(request, body.to_request)
+    return GenerationResponse(admit(request, pool, wanted), ChatResponder(body), stream=body.stream)
 
 
 @router.post("/completions", openapi_extra=takes(CompletionBody, {"prompt": "Once upon a time"}))
 async def completions(request: Request, pool: ThePool) -> Response:
     """Continues raw text, with no chat template."""
     body = await read_body(request, CompletionBody)
+    wanted = await translate(request, body.to_request)
     return GenerationResponse(
-        admit(request, pool, body.to_request()), CompletionResponder(body), stream=body.stream
+        admit(request, pool, wanted), CompletionResponder(body), stream=body.stream
     )

@@ -1,7 +1,5 @@
 """Anthropic's Messages API."""
 
-import asyncio
-
 from fastapi import APIRouter, Request, Response
 
 from stoker.dialects.messages import FIELD_NAMES, CountTokensBody, MessagesBody, MessagesResponder
@@ -9,6 +7,7 @@ from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
 from stoker.server.routes import ThePool, admit
+from stoker.server.waiting import compute, translate
 
 router = APIRouter(tags=["Messages"])
 
@@ -19,7 +18,7 @@ _EXAMPLE = {"messages": [{"role": "user", "content": "Hello!"}]}
 async def create_message(request: Request, pool: ThePool) -> Response:
     """Continues a conversation, or its last turn if that is the assistant's."""
     body = await read_body(request, MessagesBody)
-    chat = body.to_request()
+    chat = await translate(request, body.to_request)
     return GenerationResponse(
         admit(request, pool, chat),
         MessagesResponder(chat.options),
@@ -31,8 +30,8 @@ async def create_message(request: Request, pool: ThePool) -> Response:
 @router.post("/messages/count_tokens", openapi_extra=takes(CountTokensBody, _EXAMPLE))
 async def count_tokens(request: Request, pool: ThePool) -> Response:
     """The exact length of the prompt, even past the context. It needs no weights."""
-    chat = (await read_body(request, CountTokensBody)).to_request()
+    chat = await translate(request, (await read_body(request, CountTokensBody)).to_request)
     planner = await (await pool.find(chat.model)).chat_planner()
-    prompt = await asyncio.to_thread(planner.prompter.prompt, chat)
+    prompt = await compute(request, lambda: planner.prompter.prompt(chat))
     headers = report_ignored(request.scope, chat.ignored + prompt.ignored, FIELD_NAMES)
     return json_response({"input_tokens": len(prompt.tokens)}, headers=headers)

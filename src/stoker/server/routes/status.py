@@ -31,14 +31,12 @@ async def status(request: Request, pool: ThePool) -> Response:
 
 
 def _server_status(pool: Pool) -> Json:
-    models = [_model_status(model) for model in pool.models]
-    workers = sum(model.get("memory_bytes", 0) for model in models)
     return {
         "name": "stoker",
         "version": __version__,
         "status": "ok",
-        "memory_bytes": _resident_bytes(os.getpid()) + workers,
-        "models": models,
+        "memory_bytes": sum(map(_resident_bytes, [os.getpid(), *pool.worker_pids])),
+        "models": [_model_status(model) for model in pool.models],
         "broken": pool.broken,
     }
 

@@ -1,7 +1,5 @@
 """Text to token ids and back. Neither needs the model's weights."""
 
-import asyncio
-
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field, StrictInt
 
@@ -11,6 +9,7 @@ from stoker.server.bodies import read_body, read_json
 from stoker.server.openapi import takes
 from stoker.server.replies import json_response, report_ignored
 from stoker.server.routes import ThePool
+from stoker.server.waiting import compute, translate
 
 router = APIRouter(tags=["Tokens"])
 
@@ -33,16 +32,17 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
     """The very ids that a completion or a chat would be given."""
     data = await read_json(request)
     if data.get("messages") is not None:
-        chat = (await asyncio.to_thread(ConversationBody.parse, data)).to_request()
+        chat = await translate(request, lambda: ConversationBody.parse(data).to_request())
         model = await pool.find(chat.model)
-        prompt = await asyncio.to_thread((await model.chat_planner()).prompter.prompt, chat)
+        planner = await model.chat_planner()
+        prompt = await compute(request, lambda: planner.prompter.prompt(chat))
         tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
     else:
         body = TokenizeBody.parse(data)
         model = await pool.find(body.model)
         planner = await model.planner()
-        tokens = await asyncio.to_thread(
-            planner.encode_raw, body.prompt, framed=body.add_special_tokens
+        tokens = await compute(
+            request, lambda: planner.encode_raw(body.prompt, framed=body.add_special_tokens)
         )
         ignored = tuple(body.unknown_keys())
     reply = {"tokens": tokens, "count": len(tokens), "max_model_len": model.context}
@@ -53,8 +53,7 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
 async def detokenize(request: Request, pool: ThePool) -> Response:
     body = await read_body(request, DetokenizeBody)
     planner = await (await pool.find(body.model)).planner()
-    planner.check_tokens(body.tokens, "tokens")
-    text = await asyncio.to_thread(planner.tokenizer.decode, body.tokens)
+    text = await compute(request, lambda: planner.decode(body.tokens, "tokens"))
     # vLLM's clients read the first key, and llama-server's the second.
     return json_response(
         {"prompt": text, "content": text},

@@ -1,0 +1,35 @@
+"""Runs slow work beside the event loop, so that small work never waits behind large.
+
+Work is sorted by size into lanes. Each lane but the smallest has one thread: more would only take
+the GIL from the event loop, and tokenising needs a hundred times the memory of its text.
+"""
+
+import asyncio
+import threading
+from bisect import bisect_left
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+_LANE_SIZES = (4_000, 64_000, 1_000_000)
+_LANES = (None, *(ThreadPoolExecutor(1, f"over-{size}") for size in _LANE_SIZES))
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+async def offload(size: int, work: Callable[[], _Result]) -> _Result:
+    """`size` is about how many characters it handles. Cancelling drops it, or asks it to stop."""
+    abandoned, context = threading.Event(), copy_context()
+    context.run(_abandoned.set, abandoned)
+    lane = _LANES[bisect_left(_LANE_SIZES, size)]
+    try:
+        return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
+    finally:
+        abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """For work to call between its parts, since a thread cannot be interrupted."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError

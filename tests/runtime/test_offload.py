@@ -1,0 +1,31 @@
+"""Slow work beside the event loop."""
+
+import asyncio
+import threading
+
+from stoker.runtime.offload import offload, stop_if_abandoned
+
+HUGE = 10**7
+
+
+def test_small_work_passes_any_amount_of_large_and_abandoned_work_stops():
+    begun, release, done = threading.Event(), threading.Event(), []
+
+    def toil():
+        begun.set()
+        release.wait()
+        stop_if_abandoned()
+        done.append("toil")
+
+    async def run():
+        large = [asyncio.create_task(offload(HUGE, toil)) for _ in range(100)]
+        await asyncio.to_thread(begun.wait)
+        assert [await offload(size, lambda: 1) for size in (10, 10_000, 500_000)] == [1] * 3
+        for task in large:
+            task.cancel()
+        await asyncio.wait(large)
+        release.set()
+        await offload(HUGE, lambda: done.append("next"))
+
+    asyncio.run(run())
+    assert done == ["next"]
