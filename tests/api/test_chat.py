@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.models import SMOL, smol_folder
 from tests.support.reference import validate_openai
@@ -101,3 +102,28 @@ def test_the_next_turn_reuses_the_last(smol, answer):
     reply = ask(smol, messages=[*FRANCE, said, {"content": "Why?"}], max_tokens=1, **apart)
     # The last token of a reply is sampled but never computed.
     assert reply.usage.prompt_tokens_details.cached_tokens == answer.usage.total_tokens - 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_loop_with_a_custom_tool(tiny, stream):
+    pattern = {"type": "grammar", "grammar": {"syntax": "regex", "definition": 'a"é\\nb'}}
+    say = {"type": "custom", "custom": {"name": "say", "format": pattern}}
+    fields = {"model": "tiny", "tools": [say], "max_tokens": 100}
+    choice = {"type": "custom", "custom": {"name": "say"}}
+    if stream:
+        state = ChatCompletionStreamState()
+        for chunk in ask(tiny, tool_choice=choice, stream=True, **fields):
+            state.handle_chunk(chunk)
+        reply = state.current_completion_snapshot
+    else:
+        reply = ask(tiny, tool_choice=choice, **fields)
+    message = reply.choices[0].message.model_dump(exclude_none=True, warnings=False)
+    [call] = message["tool_calls"]
+    assert (call["type"], call["custom"]) == ("custom", {"name": "say", "input": 'a"é\nb'})
+    assert reply.choices[0].finish_reason == "tool_calls"
+
+    result = {"role": "tool", "tool_call_id": call["id"], "content": [{"city": "Oslo"}]}
+    tokens = tiny.ask("/tokenize", messages=[*FRANCE, message, result], tools=[say])["tokens"]
+    prompt = tiny.ask("/detokenize", tokens=tokens)["prompt"]
+    assert '{"input": "a\\"é\\nb"}' in prompt
+    assert '[{"city": "Oslo"}]' in prompt

@@ -89,6 +89,23 @@ def test_the_sdk_parses_structured_output(tiny):
     assert message.parsed_output.kind in ("tea", "coffee")
 
 
+@whole_and_streamed
+def test_the_sdks_thread_sends_its_whole_conversation_when_told_that_none_is_kept(tiny, stream):
+    with connect(tiny) as client:
+        thread = client.beta.messages.thread(model="tiny", max_tokens=2, system="Be brief.")
+
+        def send(text):
+            if not stream:
+                return thread.send({"role": "user", "content": text})
+            with thread.stream({"role": "user", "content": text}) as events:
+                return events.get_final_message()
+
+        first, second = send("Hello!"), send("Again")
+    turns = [{"role": "assistant", "content": first.content[0].text}, {"content": "Again"}]
+    count = tiny.ask(f"{MESSAGES}/count_tokens", system="Be brief.", messages=HELLO + turns)
+    assert prompt_tokens(second) == count["input_tokens"]
+
+
 def test_counting_is_exact(tiny):
     body = {"model": "tiny", "system": "Be brief.", "messages": HELLO, "tools": TOOLS}
     with connect(tiny) as client:

@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from tests.support.agents import FILE, codex_request
-from tests.support.reference import validate_openai
+from tests.support.reference import validate_response, validate_response_event
 from tests.support.server import Server
 
 RESPONSES = "/v1/responses"
@@ -41,17 +41,39 @@ def test_the_stream_helper_and_a_whole_response_agree(smol):
     assert streamed.usage.input_tokens_details.cached_tokens > 0
 
 
-def test_bodies_and_events_fit_the_specification(tiny):
+def test_bodies_and_events_fit_both_specifications(tiny):
     body = SHORT | {"input": "Hi", "top_logprobs": 2, "metadata": {"a": "b"}}
     whole = tiny.ask(RESPONSES, **body)
-    validate_openai(whole, "Response")
+    validate_response(whole)
     assert (whole["status"], whole["usage"]["output_tokens"]) == ("incomplete", 4)
     assert len(whole["output"][0]["content"][0]["logprobs"]) == 4
     events = tiny.events(RESPONSES, **body)
     for event in events:
-        validate_openai(event, "ResponseStreamEvent")
+        validate_response_event(event)
     for response in whole, events[-1]["response"]:
         assert tiny.http.get(f"{RESPONSES}/{response['id']}").json() == response
+
+
+def test_a_response_has_the_sampling_that_was_used(tiny):
+    body = {"input": "Hi", "max_output_tokens": 1, "presence_penalty": 0.5}
+    created, *_ = tiny.events(RESPONSES, **body)
+    for response in tiny.ask(RESPONSES, **body), created["response"]:
+        names = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
+        assert [response[name] for name in names] == [1, 1, 0.5, 0]
+
+
+def test_a_response_that_an_earlier_release_stored_opens_and_goes_on(tiny):
+    first = create(tiny, input="Hi")
+    newer = "presence_penalty frequency_penalty service_tier max_tool_calls prompt_cache_key"
+    with closing(sqlite3.connect(tiny.folder / "data" / "responses.sqlite3")) as database, database:
+        [[body]] = database.execute("SELECT body FROM responses WHERE id = ?", [first.id])
+        body = {key: value for key, value in json.loads(body).items() if key not in newer.split()}
+        older = json.dumps(body | {"temperature": None, "top_p": None})
+        database.execute("UPDATE responses SET body = ? WHERE id = ?", [older, first.id])
+    opened = tiny.openai.responses.retrieve(first.id)
+    assert (opened.output_text, opened.service_tier) == (first.output_text, None)
+    second = create(tiny, input="Again", previous_response_id=first.id)
+    assert len(tiny.openai.responses.input_items.list(second.id).data) == 3
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -115,6 +115,40 @@ def test_results_come_first_and_what_is_left_out_of_history_is_named():
     }
 
 
+def compaction(summary, **fields):
+    return {"type": "compaction", "content": summary, **fields}
+
+
+def test_a_compaction_block_stands_for_all_before_it():
+    removal = {"type": "tool_removal", "tool": {"name": "read"}}
+    chat = request(
+        user("Old"),
+        assistant(compaction("Older")),
+        user("Old too"),
+        assistant("Old as well", compaction("We like tea.", tool_changes=[removal]), "Yes."),
+        user(compaction(None), "And now?"),
+        system="Be brief.",
+        tools=[READ],
+    )
+    system, summary, *rest = chat.messages
+    assert (system.content, summary.role) == ("Be brief.", "user")
+    assert summary.content.endswith("\n\nWe like tea.")
+    assert rest == [Message("assistant", "Yes."), Message("user", "And now?")]
+    assert (chat.tools, chat.ignored) == ((), ())
+
+
+def test_a_conversation_that_ends_in_its_summary_gets_a_new_turn():
+    chat = request(user("Old"), assistant(compaction("We like tea.")))
+    assert ([message.role for message in chat.messages], chat.ending) == (["user"], "new_turn")
+
+
+def test_a_system_turn_may_last_only_until_the_user_speaks_again():
+    note = {"role": "system", "content": "Hurry.", "clear_at": "next_user_message"}
+    assert request(user("Hi"), note).messages[-1] == Message("system", "Hurry.")
+    later = request(user("Hi"), note, assistant("Yes?"), user("Again"))
+    assert [message.content for message in later.messages] == ["Hi", "Yes?", "Again"]
+
+
 def change(kind, **tool):
     return {"role": "system", "content": [{"type": kind, "tool": tool}]}
 

@@ -1,6 +1,7 @@
 """From the core's events to a response and its stream."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +10,10 @@ from hypothesis import strategies as st
 from stoker.core.errors import WorkerLostError
 from stoker.core.events import Delta, Failed, TokenLogprob, fold
 from stoker.core.requests import Message, ToolCall
+from stoker.core.sampling import Sampling
 from stoker.dialects.responses import ResponsesBody, ResponsesResponder
 from tests.support.agents import codex_request
-from tests.support.reference import validate_openai
+from tests.support.reference import validate_response, validate_response_event
 from tests.support.replies import (
     REASONING,
     TEXT,
@@ -46,7 +48,7 @@ def text_of(item):
     )
 
 
-def test_the_events_come_in_openais_order_and_fit_its_specification():
+def test_the_events_come_in_openais_order_and_fit_both_specifications():
     choice = {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "read"}]}
     text = {"format": {"type": "json_schema", "schema": {}}}
     events = run(reply_events(*EVERY_KIND, reason="tool_calls"), tool_choice=choice, text=text)
@@ -64,7 +66,7 @@ def test_the_events_come_in_openais_order_and_fit_its_specification():
     """
     assert [event["type"].removeprefix("response.") for event in events] == order.split()
     for event in events:
-        validate_openai(event, "ResponseStreamEvent")
+        validate_response_event(event)
     response = events[-1]["response"]
     *_, function, custom = response["output"]
     assert (function["namespace"], function["name"]) == ("files", "read")
@@ -92,6 +94,15 @@ def test_a_stream_adds_up_to_the_whole_response(blocks, reason):
         assert "".join(each.get("delta", "") for each in within) == text_of(item) == expected
 
 
+def test_a_whole_response_depends_on_the_reply_alone():
+    source = reply_events(EVERY_KIND[1])
+    source[0] = replace(source[0], sampling=Sampling(0.6, 0.9, presence_penalty=0.5))
+    source[-1] = replace(source[-1], at=1234.5)
+    response = responder().whole(fold(source))
+    names = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "completed_at")
+    assert [response[name] for name in names] == [0.6, 0.9, 0.5, 0, 1234]
+
+
 def test_output_sent_back_as_input_is_the_same_turn_and_nothing_is_ignored():
     output = responder().whole(fold(reply_events(*EVERY_KIND)))["output"]
     request = ResponsesBody.parse({"input": output}).to_turn([], {}).request
@@ -105,14 +116,16 @@ def test_output_sent_back_as_input_is_the_same_turn_and_nothing_is_ignored():
 
 def test_only_the_item_that_was_cut_off_is_incomplete():
     last = run(reply_events(*EVERY_KIND[:2], reason="length"))[-1]
-    validate_openai(last, "ResponseIncompleteEvent")
+    validate_response_event(last)
+    assert last["type"] == "response.incomplete"
     assert last["response"]["incomplete_details"] == {"reason": "max_output_tokens"}
     assert [item["status"] for item in last["response"]["output"]] == ["completed", "incomplete"]
 
 
 def test_a_failure_ends_the_stream_and_half_a_call_is_never_done():
     events = run([*reply_events(EVERY_KIND[2])[:3], Failed(WorkerLostError("It died."))])
-    validate_openai(events[-1], "ResponseFailedEvent")
+    validate_response_event(events[-1])
+    assert events[-1]["type"] == "response.failed"
     assert events[-1]["response"]["error"] == {"code": "server_error", "message": "It died."}
     assert not [event for event in events if event["type"].endswith(".done")]
 
@@ -123,6 +136,7 @@ def test_keeping_alive_is_a_numbered_event():
         streamed(writer, [started]) + writer.keep_alive() + streamed(writer, rest)
     )
     assert events[2]["type"] == "response.in_progress"
+    validate_response_event(events[2])
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
 
 
@@ -135,7 +149,7 @@ def test_a_message_has_the_logprobs_of_its_own_tokens(stream):
         for each in reply_events(*EVERY_KIND[:2])
     ]
     response = run(source)[-1]["response"] if stream else responder().whole(fold(source))
-    validate_openai(response, "Response")
+    validate_response(response)
     scores = response["output"][1]["content"][0]["logprobs"]
     assert [each["token"] for each in scores] == ["On ", "it."]
     assert scores[0]["top_logprobs"][0]["bytes"] == [255]

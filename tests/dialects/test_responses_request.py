@@ -112,6 +112,13 @@ def test_tool_choice(wanted, choice):
         ({"tools": [{"type": "function", "function": READ}]}, "tools[0]", "beside its type"),
         ({"tools": [FILES, {"name": "files__copy"}]}, "tools", "files__copy"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema", "schema"),
+        (
+            {"input": [{"type": "compaction", "encrypted_content": "a"}, "Hi"]},
+            "input[0]",
+            "summary",
+        ),
+        ({"input": ["Hi", {"type": "compaction_trigger"}]}, "input[1]", "compaction"),
+        ({"input": [{"type": "configuration_update", "text": {}}]}, "input[0]", "text.format"),
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(body, param, words):

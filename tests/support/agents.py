@@ -1,4 +1,4 @@
-"""Requests in the shapes that Codex 0.177 and Claude Code 2.1 send, in the middle of a task."""
+"""Requests in the shapes that Codex 0.177, Claude Code 2.1 and SillyTavern send."""
 
 FILE = {
     "type": "object",
@@ -100,4 +100,30 @@ def claude_code_request(build="456"):
         "thinking": {"type": "adaptive", "display": "omitted"},
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         "output_config": {"effort": "high"},
+    }
+
+
+def silly_tavern_request():
+    """A text completion for llama.cpp. It has every sampler of every server, mostly turned off."""
+    zero = """
+        min_tokens skew smoothing_factor dry_multiplier dry_penalty_last_n top_a mirostat
+        mirostat_mode xtc_probability nsigma top_n_sigma min_keep rep_pen_range repeat_last_n
+        no_repeat_ngram_size top_k min_p presence_penalty frequency_penalty
+    """
+    one = "typical_p typical tfs smoothing_curve guidance_scale rep_pen repeat_penalty num_beams"
+    return {
+        **dict.fromkeys(zero.split(), 0),
+        **dict.fromkeys(one.split(), 1),
+        **dict.fromkeys(["max_tokens", "max_new_tokens", "n_predict", "num_predict"], 4),
+        **dict.fromkeys(["stop", "stopping_strings"], ("\nUser:",)),
+        **dict.fromkeys(["grammar", "negative_prompt", "custom_token_bans"], ""),
+        **dict.fromkeys(["add_bos_token", "skip_special_tokens", "cache_prompt"], True),
+        **dict.fromkeys(["ban_eos_token", "ignore_eos", "include_stop_str_in_output"], False),
+        "prompt": "User: Hello\nBot:",
+        "seed": -1,
+        "json_schema": {},
+        "logit_bias": [],
+        "banned_strings": [],
+        "dry_base": 1.75,
+        "truncation_length": 2048,
     }

@@ -12,7 +12,7 @@ from stoker.cli.settings import AnyCase
 from stoker.cli.variables import read_text
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Pooling, Precision, Task
-from stoker.dialects.openai import SamplingBody
+from stoker.dialects.options import SamplingBody
 
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")

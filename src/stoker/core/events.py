@@ -5,12 +5,14 @@ A generation is `Started`; then for each choice, interleaved, any number of bloc
 point. Either way there is exactly one final event.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from stoker.core.errors import StokerError
+from stoker.core.sampling import Sampling
 
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls"]
 
@@ -53,6 +55,8 @@ class Timings:
 class Started:
     model: str
     prompt_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    """As it is used: the request's choices over the model's defaults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +90,7 @@ class ChoiceFinished:
 class Finished:
     usage: Usage
     timings: Timings
+    at: float = field(default_factory=time.time, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,21 +118,32 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    model: str
+    started: Started
     choices: list[Choice]
-    usage: Usage
-    timings: Timings
+    finished: Finished
+
+    @property
+    def model(self) -> str:
+        return self.started.model
+
+    @property
+    def usage(self) -> Usage:
+        return self.finished.usage
+
+    @property
+    def timings(self) -> Timings:
+        return self.finished.timings
 
 
 def fold(events: Iterable[Event]) -> Reply:
     """A whole reply is the same stream, folded. Raises the error of one that failed."""
-    model = ""
+    started = Started("", 0)
     choices: defaultdict[int, Choice] = defaultdict(Choice)
     open_blocks: dict[int, tuple[Block, list[str]]] = {}
     for event in events:
         match event:
             case Started():
-                model = event.model
+                started = event
             case BlockOpened(index, block):
                 open_blocks[index] = block, []
                 choices[index].block_logprobs.append([])
@@ -139,8 +155,8 @@ def fold(events: Iterable[Event]) -> Reply:
                 choices[index].blocks.append((block, "".join(texts)))
             case ChoiceFinished(index, reason, stop_string):
                 choices[index].reason, choices[index].stop_string = reason, stop_string
-            case Finished(usage, timings):
-                return Reply(model, [choices[index] for index in sorted(choices)], usage, timings)
+            case Finished():
+                return Reply(started, [choices[index] for index in sorted(choices)], event)
             case Failed(error):
                 raise error
     raise ValueError("the stream has no final event")

@@ -18,22 +18,13 @@ _Ids = Annotated[list[StrictInt], Field(fail_fast=True)]
 
 
 class CompletionBody(GenerationBody):
+    api = "completions"
+
     prompt: str | _Texts | _Ids | Annotated[list[_Ids], Field(fail_fast=True)]
     echo: bool = False
     logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] | None = None
-    best_of: int = 1
-    suffix: str = ""
 
     def to_request(self) -> CompletionRequest:
-        if self.suffix:
-            raise InvalidRequestError(
-                "suffix is not supported. Write fill-in-the-middle tokens into the prompt.",
-                param="suffix",
-            )
-        if self.best_of not in (1, self.n):
-            raise InvalidRequestError(
-                "best_of is not supported. Ask for n choices with logprobs.", param="best_of"
-            )
         prompts = self._prompts()
         if not 0 < len(prompts) * self.n <= _MOST_COMPLETIONS:
             raise InvalidRequestError(
@@ -41,7 +32,7 @@ class CompletionBody(GenerationBody):
                 f"and this one asks for {len(prompts) * self.n}.",
                 param="prompt",
             )
-        ignored = (*self.unknown_keys(), *self.overruled())
+        ignored = tuple(self.unknown_keys())
         return CompletionRequest(
             self.model, prompts, self.options(self.logprobs), self.echo, ignored
         )
@@ -68,22 +59,25 @@ class CompletionResponder(ChoicesResponder):
         self._characters: Counter[int] = Counter()
 
     def whole_choice(self, index: int, choice: Choice) -> Json:
-        return self._choice(index, choice.joined("text"), choice.logprobs, choice.reason)
+        return self._choice(index, 0, choice.joined("text"), choice.logprobs, choice.reason)
 
     def chunk_choices(self, event: Event) -> Iterator[Json]:
         match event:
             case Delta(index, text, logprobs):
-                yield self._choice(index, text, logprobs, None)
+                yield self._choice(index, self._characters[index], text, logprobs, None)
+                self._characters[index] += len(text)
             case ChoiceFinished(index, reason):
-                yield self._choice(index, "", (), reason)
+                yield self._choice(index, self._characters[index], "", (), reason)
 
     def _choice(
-        self, index: int, text: str, logprobs: Sequence[TokenLogprob], reason: str | None
+        self,
+        index: int,
+        start: int,
+        text: str,
+        logprobs: Sequence[TokenLogprob],
+        reason: str | None,
     ) -> Json:
-        scores = (
-            _logprobs(text, self._characters[index], logprobs) if self._wants_logprobs else None
-        )
-        self._characters[index] += len(text)
+        scores = _logprobs(text, start, logprobs) if self._wants_logprobs else None
         return {"index": index, "text": text, "logprobs": scores, "finish_reason": reason}
 
 

@@ -1,29 +1,33 @@
 """For APIs that send an assistant's turn in pieces, which templates want as one message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from stoker.core.requests import Message
 
 
 def join_turns(pieces: Iterable[Message]) -> tuple[Message, ...]:
-    messages: list[Message] = []
-    for piece in pieces:
-        if messages and _belongs_to(messages[-1], piece):
-            turn = messages[-1]
-            messages[-1] = replace(
-                turn,
-                content=turn.content + piece.content,
-                reasoning=turn.reasoning + piece.reasoning,
-                tool_calls=turn.tool_calls + piece.tool_calls,
-            )
-        else:
-            messages.append(piece)
-    return tuple(messages)
+    return tuple(
+        replace(
+            turn[0],
+            content="".join(piece.content for piece in turn),
+            reasoning="".join(piece.reasoning for piece in turn),
+            tool_calls=tuple(call for piece in turn for call in piece.tool_calls),
+        )
+        for turn in _turns(pieces)
+    )
 
 
-def _belongs_to(turn: Message, piece: Message) -> bool:
+def _turns(pieces: Iterable[Message]) -> Iterator[list[Message]]:
     """An answer with no call ends a turn. Nothing may come between calls and their results."""
-    if not turn.role == piece.role == "assistant":
-        return False
-    return bool(turn.tool_calls or not turn.content or not (piece.content or piece.reasoning))
+    turn: list[Message] = []
+    answered = called = False
+    for piece in pieces:
+        ended = answered and not called and (piece.content or piece.reasoning)
+        if turn and (ended or not turn[0].role == piece.role == "assistant"):
+            yield turn
+            turn, answered, called = [], False, False
+        turn.append(piece)
+        answered, called = answered or bool(piece.content), called or bool(piece.tool_calls)
+    if turn:
+        yield turn

@@ -2,10 +2,10 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, Protocol, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Event, Reply
@@ -57,7 +57,8 @@ class Body(BaseModel):
 class Responder(Protocol):
     """Writes one reply in one dialect."""
 
-    def whole(self, reply: Reply) -> Json: ...
+    def whole(self, reply: Reply) -> Json:
+        """Changes nothing, so it may run in a thread, and more than once."""
 
     def stream(self, event: Event) -> Iterator[bytes]: ...
 
@@ -86,33 +87,7 @@ def respelled(path: str, field_names: Mapping[str, str]) -> str:
     return field_names.get(field, field) + dot + rest
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _as_parts(value: Any) -> list[Any]:
-    parts = value if isinstance(value, list) else [value]
-    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
-    if all(isinstance(part, dict) and ("type" in part or "text" in part) for part in parts):
-        return parts
-    return [{"text": as_text(value)}]
-
-
-AS_PARTS = BeforeValidator(_as_parts, json_schema_input_type=str | list[Json])
-"""For a list of content parts. Anything else, such as a tool's result as it is, becomes text."""
-
-
-def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:
-    """A question about a picture is refused, but one in the history must not end the chat."""
-    if newest_user_turn:
-        raise InvalidRequestError(
-            f"{param} is of type {kind[:40]!r}, and this model reads only text. Send text instead.",
-            param=param,
-        )
-    return "[An attachment was left out: this model reads only text.]"
-
-
-def checked_choice(choice: ToolChoice, offered: Collection[str]) -> ToolChoice:
+def checked_choice(choice: ToolChoice, offered: Set[str]) -> ToolChoice:
     if unknown := [name for name in choice.names or () if name not in offered]:
         raise InvalidRequestError(
             f"tool_choice names {unknown[0][:256]!r}, which is not among the tools.",

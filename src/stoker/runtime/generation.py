@@ -19,7 +19,9 @@ class Generation:
         # A prompt counts once, however many choices it has.
         self._prompts = {job.id: len(job.prompt) for job in order.jobs if job.choice == 0}
         self._outcomes: dict[int, Outcome] = {}
-        self._started: Started | None = Started(model_id, sum(self._prompts.values()))
+        self._started: Started | None = Started(
+            model_id, sum(self._prompts.values()), order.jobs[0].sampling
+        )
 
     async def receive(self) -> list[Event]:
         """Waits for the worker, and returns all that is new. Cancelling it loses nothing."""

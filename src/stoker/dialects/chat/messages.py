@@ -1,13 +1,14 @@
 """The `messages` of a chat request."""
 
-import json
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field, ValidationInfo, field_validator
 
 from stoker.core.requests import Message, Role, ToolCall
-from stoker.dialects.wire import Body, stand_in_for_media
+from stoker.dialects.content import AS_PARTS, as_parts, as_text, result_parts, stand_in_for_media
+from stoker.dialects.custom_tools import custom_arguments
+from stoker.dialects.wire import Body
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -24,15 +25,23 @@ class Part(Body):
     text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
 
 
+Parts = Annotated[list[Part], AS_PARTS]
+
+
 class CalledFunction(Body):
     name: str = ""
     arguments: Any = ""
 
     def to_call(self, call_id: str) -> ToolCall:
-        arguments = self.arguments
-        return ToolCall(
-            call_id, self.name, arguments if isinstance(arguments, str) else json.dumps(arguments)
-        )
+        return ToolCall(call_id, self.name, as_text(self.arguments))
+
+
+class CalledCustom(Body):
+    name: str = ""
+    input: Any = ""
+
+    def to_call(self, call_id: str) -> ToolCall:
+        return ToolCall(call_id, self.name, custom_arguments(as_text(self.input)))
 
 
 class PastCall(Body):
@@ -40,6 +49,7 @@ class PastCall(Body):
     type: str = "function"
     index: int | None = None
     function: CalledFunction = CalledFunction()
+    custom: CalledCustom | None = None
 
 
 class MessageBody(Body):
@@ -55,14 +65,11 @@ class MessageBody(Body):
 
     @field_validator("content", mode="before")
     @classmethod
-    def _as_parts(cls, content: Any) -> Any:
-        if isinstance(content, int | float):
-            return json.dumps(content)
-        if isinstance(content, dict):  # One part without its list, or a tool's result as it is.
-            return [content] if "type" in content else json.dumps(content, ensure_ascii=False)
-        if isinstance(content, list):
-            return [{"text": part} if isinstance(part, str) else part for part in content]
-        return content
+    def _as_parts(cls, content: Any, about: ValidationInfo) -> Any:
+        if isinstance(content, str):
+            return content
+        is_result = _ROLES.get(about.data.get("role", "")) == "tool"
+        return result_parts(content) if is_result else as_parts(content)
 
 
 def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Message, ...]:
@@ -71,10 +78,10 @@ def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Mess
     messages = []
     for at, body in enumerate(bodies):
         newest = body.role == "user" and at > answered
-        calls = [call.function.to_call(call.id) for call in body.tool_calls]
+        calls = [(call.custom or call.function).to_call(call.id) for call in body.tool_calls]
         if body.function_call:
             calls.append(body.function_call.to_call(""))
-        text = _text(body.content, f"messages[{at}].content", ignored, newest=newest)
+        text = text_of(body.content, f"messages[{at}].content", ignored, newest=newest)
         messages.append(
             Message(
                 _ROLES[body.role],
@@ -88,7 +95,7 @@ def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Mess
     return tuple(messages)
 
 
-def _text(content: str | list[Part], param: str, ignored: list[str], *, newest: bool) -> str:
+def text_of(content: str | list[Part], param: str, ignored: list[str], *, newest: bool) -> str:
     if isinstance(content, str):
         return content
     texts = []

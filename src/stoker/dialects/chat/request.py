@@ -1,27 +1,27 @@
 """A chat request, as a whole."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from stoker.core.bounds import MOST_MESSAGES
 from stoker.core.errors import InvalidRequestError
-from stoker.core.requests import ChatRequest, Json, Reasoning
-from stoker.dialects.chat.messages import MessageBody, to_messages
+from stoker.core.requests import ChatRequest, Json, Message
+from stoker.dialects.chat.messages import MessageBody, Parts, text_of, to_messages
+from stoker.dialects.chat.reasoning import ReasoningBody
 from stoker.dialects.chat.tools import ToolsBody
+from stoker.dialects.foreign import spellings
 from stoker.dialects.openai import MOST_ALTERNATIVES, GenerationBody
 
 
-class ConversationBody(ToolsBody):
+class ConversationBody(ToolsBody, ReasoningBody):
     """Everything that shapes the prompt."""
 
     model: str | None = None
     messages: Annotated[list[MessageBody], Field(min_length=1, max_length=MOST_MESSAGES)]
-    reasoning_effort: str | None = None
-    thinking_budget: Annotated[int, Field(ge=0)] | None = Field(
-        None, validation_alias=AliasChoices("thinking_budget", "thinking_token_budget")
-    )
+    system: Parts = Field([], validation_alias=spellings("system"))
+    documents: Any = Field(None, description="Short for `chat_template_kwargs.documents`.")
     chat_template_kwargs: Json = {}
     add_generation_prompt: bool = True
     continue_final_message: bool = False
@@ -31,24 +31,27 @@ class ConversationBody(ToolsBody):
         ending: Literal["new_turn", "continue", "closed"] = (
             "new_turn" if self.add_generation_prompt else "closed"
         )
-        effort = self.reasoning_effort
+        documents = {"documents": self.documents} if self.documents else {}
         return ChatRequest(
             model=self.model,
-            messages=to_messages(self.messages, left_out),
+            messages=self._messages(left_out),
             tools=self.to_tools(),
             tool_choice=self.to_tool_choice(),
-            reasoning=Reasoning(
-                False if effort == "none" else None,
-                None if effort == "none" else effort,
-                self.thinking_budget,
-            ),
-            template_arguments=self.chat_template_kwargs,
+            reasoning=self.to_reasoning(),
+            template_arguments=documents | self.chat_template_kwargs,
             ending="continue" if self.continue_final_message else ending,
             ignored=(*self.unknown_keys(), *left_out),
         )
 
+    def _messages(self, left_out: list[str]) -> tuple[Message, ...]:
+        messages = to_messages(self.messages, left_out)
+        system = Message("system", text_of(self.system, "system", left_out, newest=False))
+        return (system, *messages) if system.content and system not in messages else messages
+
 
 class ChatBody(ConversationBody, GenerationBody):
+    api = "chat"
+
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] | None = None
     modalities: list[str] = ["text"]
@@ -64,4 +67,4 @@ class ChatBody(ConversationBody, GenerationBody):
             )
         request = super().to_request()
         options = self.options((self.top_logprobs or 0) if self.wants_logprobs else None)
-        return replace(request, options=options, ignored=(*request.ignored, *self.overruled()))
+        return replace(request, options=options)

@@ -16,6 +16,7 @@ from stoker.core.events import (
 )
 from stoker.core.requests import Json
 from stoker.dialects.chat.request import ChatBody
+from stoker.dialects.custom_tools import InputDecoder, custom_input
 from stoker.dialects.openai import ChoicesResponder, token_text
 
 
@@ -27,11 +28,15 @@ class ChatResponder(ChoicesResponder):
     def __init__(self, body: ChatBody) -> None:
         super().__init__(body)
         self._body = body
+        self._custom = body.custom_names
         self._open: dict[int, Block] = {}
+        self._decoders: dict[int, InputDecoder] = {}
         self._calls: Counter[int] = Counter()
 
     def whole_choice(self, index: int, choice: Choice) -> Json:
-        calls = [_call(block, text) for block, text in choice.blocks if block.kind == "tool_call"]
+        calls = [
+            self._call(block, text) for block, text in choice.blocks if block.kind == "tool_call"
+        ]
         content = choice.joined("text")
         message: Json = {
             "role": "assistant",
@@ -61,7 +66,8 @@ class ChatResponder(ChoicesResponder):
                 self._open[index] = block
                 if block.kind == "tool_call":
                     self._calls[index] += 1
-                    yield _chunk(index, self._call_delta(index, _call(block, "")))
+                    self._decoders[index] = InputDecoder()
+                    yield _chunk(index, self._call_delta(index, self._call(block, "")))
             case Delta(index, text, logprobs):
                 yield _chunk(index, self._delta(index, text)) | {
                     "logprobs": _logprobs(logprobs) if logprobs else None
@@ -75,8 +81,18 @@ class ChatResponder(ChoicesResponder):
                 return {"content": text}
             case "reasoning":
                 return {"reasoning_content": text}
+            case "tool_call" if self._open[index].name in self._custom:
+                news = self._decoders[index].feed(text)
+                return self._call_delta(index, {"custom": {"input": news}})
             case "tool_call":
                 return self._call_delta(index, {"function": {"arguments": text}})
+
+    def _call(self, block: Block, arguments: str) -> Json:
+        if block.name in self._custom:
+            kind, content = "custom", {"input": custom_input(arguments)}
+        else:
+            kind, content = "function", {"arguments": arguments}
+        return {"id": block.call_id, "type": kind, kind: {"name": block.name, **content}}
 
     def _call_delta(self, index: int, call: Json) -> Json:
         return self._as_field([{"index": self._calls[index] - 1, **call}])
@@ -94,14 +110,6 @@ class ChatResponder(ChoicesResponder):
 
 def _chunk(index: int, delta: Json) -> Json:
     return {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
-
-
-def _call(block: Block, arguments: str) -> Json:
-    return {
-        "id": block.call_id,
-        "type": "function",
-        "function": {"name": block.name, "arguments": arguments},
-    }
 
 
 def _logprobs(logprobs: Sequence[TokenLogprob]) -> Json:

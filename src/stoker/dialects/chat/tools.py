@@ -1,24 +1,67 @@
-"""The tools of a chat request, in today's fields and in the older `functions`."""
+"""The tools of a chat request: functions, custom tools, and the older `functions`."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field, model_validator
 
 from stoker.core.bounds import MOST_TOOLS
-from stoker.core.requests import Json, Tool, ToolChoice
+from stoker.core.errors import InvalidRequestError
+from stoker.core.requests import Tool, ToolChoice
+from stoker.dialects.custom_tools import InputFormat
+from stoker.dialects.schemas import HOLDERS, Parameters, SchemaHolder, held_in
 from stoker.dialects.wire import Body, checked_choice
 
+_Name = Annotated[str, Field(min_length=1, max_length=256)]
 
-class FunctionBody(Body):
-    name: Annotated[str, Field(min_length=1, max_length=256)]
+
+class FunctionBody(SchemaHolder):
+    name: _Name
     description: str = ""
-    parameters: Json | None = None
+    parameters: Parameters | None = Field(None, validation_alias=held_in("parameters"))
     strict: bool = False
+
+    def to_tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters, self.strict)
+
+
+class CustomBody(Body):
+    name: _Name
+    description: str = ""
+    format: InputFormat = InputFormat()
+
+    def to_tool(self) -> Tool:
+        return self.format.to_tool(self.name, self.description)
+
+    def unknown_keys(self) -> Iterator[str]:
+        yield from super().unknown_keys()
+        if not self.format.is_enforced:
+            yield "format"
 
 
 class ToolBody(Body):
-    type: Literal["function"] = "function"
-    function: FunctionBody
+    type: Literal["function", "custom"] = "function"
+    function: FunctionBody | None = None
+    custom: CustomBody | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest(cls, data: Any) -> Any:
+        """A tool's fields may stand beside its `type`, as they do in Responses."""
+        if not isinstance(data, dict):
+            return data
+        kind = "custom" if data.get("type") == "custom" or data.get("custom") else "function"
+        if not isinstance(own := data.get(kind) or {}, dict):
+            return data
+        fields = ("name", "description", "strict", "format", "required", *HOLDERS)
+        strays = {key: data[key] for key in fields if key in data and own.get(key) is None}
+        return data | dict.fromkeys(strays) | {kind: own | strays}
+
+    @property
+    def definition(self) -> FunctionBody | CustomBody:
+        definition = self.custom or self.function
+        assert definition  # `_nest` has made one.
+        return definition
 
 
 class Named(Body):
@@ -26,8 +69,8 @@ class Named(Body):
 
 
 class NamedTool(Body):
-    type: Literal["function"] = "function"
-    function: Named
+    type: Literal["function", "custom"] = "function"
+    function: Named = Field(validation_alias=AliasChoices("function", "custom"))
 
 
 class Allowance(Body):
@@ -51,11 +94,19 @@ class ToolsBody(Body):
     def speaks_functions(self) -> bool:
         return bool(self.functions) and not self.tools
 
+    @property
+    def custom_names(self) -> set[str]:
+        return {tool.custom.name for tool in self.tools if tool.custom}
+
     def to_tools(self) -> tuple[Tool, ...]:
-        functions = [*(tool.function for tool in self.tools), *self.functions]
-        return tuple(
-            Tool(each.name, each.description, each.parameters, each.strict) for each in functions
-        )
+        definitions = [*(tool.definition for tool in self.tools), *self.functions]
+        functions = {each.name for each in definitions if isinstance(each, FunctionBody)}
+        if shared := functions & self.custom_names:
+            raise InvalidRequestError(
+                f"A function and a custom tool are both called {min(shared)!r}. Rename one.",
+                param="tools",
+            )
+        return tuple(each.to_tool() for each in definitions)
 
     def to_tool_choice(self) -> ToolChoice:
         parallel = self.parallel_tool_calls and not self.speaks_functions
@@ -68,4 +119,4 @@ class ToolsBody(Body):
                 )
             case mode:
                 choice = ToolChoice(mode, None, parallel)
-        return checked_choice(choice, [tool.name for tool in self.to_tools()])
+        return checked_choice(choice, {tool.name for tool in self.to_tools()})

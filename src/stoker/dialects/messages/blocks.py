@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
+from pydantic import ValidationInfo, field_validator
+
 from stoker.core.requests import Message, ToolCall
+from stoker.dialects.content import AS_PARTS, as_text, result_parts, stand_in_for_media
 from stoker.dialects.messages.tools import MessagesTool, Toolbox
-from stoker.dialects.wire import AS_PARTS, Body, as_text, stand_in_for_media
+from stoker.dialects.wire import Body
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_SUMMARY_HEADING = "A summary of the conversation so far:"
 _MEDIA = ("image", "document", "container_upload")
 
 
@@ -43,6 +47,12 @@ class ContentBlock(Body):
     source: Source | str = ""
     tool_name: str = ""
     tool: ToolChange = ToolChange()
+    tool_changes: "Blocks" = []
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_result(cls, content: Any, about: ValidationInfo) -> Any:
+        return result_parts(content) if about.data.get("type") == "tool_result" else content
 
 
 Blocks = Annotated[list[ContentBlock], AS_PARTS]
@@ -52,6 +62,7 @@ ContentBlock.model_rebuild()
 class TurnBody(Body):
     role: Literal["user", "assistant", "system"] = "user"
     content: Blocks = []
+    clear_at: str = "never"
 
 
 class BlockReader:
@@ -69,16 +80,30 @@ class BlockReader:
         if text:
             yield Message("system", text)
 
-    def turns(self, turns: Sequence[TurnBody]) -> Iterator[Message]:
+    def turns(self, turns: Sequence[TurnBody]) -> list[Message]:
         # An assistant's turn at the very end is a beginning to continue, not an answer.
-        answers = (at for at, turn in enumerate(turns[:-1]) if turn.role == "assistant")
-        answered = max(answers, default=-1)
+        answered, asked = _last("assistant", turns[:-1]), _last("user", turns)
+        messages: list[Message] = []
         for at, turn in enumerate(turns):
             param = f"messages[{at}].content"
+            if compacted := _last_compaction(turn.content):
+                messages = [self._summary(compacted[0], param)]
+                turn = turn.model_copy(update={"content": compacted[1:]})
+            if compacted and not turn.content:
+                continue
             if turn.role == "assistant":
-                yield self._assistant(turn.content, param)
+                read = [self._assistant(turn.content, param)]
             else:
-                yield from self._others(turn, param, newest=turn.role == "user" and at > answered)
+                read = [*self._others(turn, param, newest=turn.role == "user" and at > answered)]
+            if not (turn.role == "system" and turn.clear_at == "next_user_message" and at < asked):
+                messages += read
+        return messages
+
+    def _summary(self, block: ContentBlock, param: str) -> Message:
+        """Stands for all before it. It is the user's, as templates want a user to speak first."""
+        for change in block.tool_changes:
+            self._change_tools(change)
+        return Message("user", f"{_SUMMARY_HEADING}\n\n{self._text(block.content, param)}")
 
     def _assistant(self, blocks: Sequence[ContentBlock], param: str) -> Message:
         thinking = "".join(block.thinking for block in blocks if block.type == "thinking")
@@ -128,6 +153,8 @@ class BlockReader:
                 yield f"The tool {block.tool_name} is now available."
             case "tool_addition" | "tool_removal", _:
                 self._change_tools(block)
+            case "compaction", _:
+                pass  # One that failed, and has no summary.
             case kind, _:
                 self.ignored.append(param)
                 if kind in _MEDIA or newest:
@@ -139,3 +166,13 @@ class BlockReader:
             self._toolbox.define(definition)
             name = definition.name
         (self._toolbox.show if block.type == "tool_addition" else self._toolbox.hide)(name)
+
+
+def _last(role: str, turns: Sequence[TurnBody]) -> int:
+    return max((at for at, turn in enumerate(turns) if turn.role == role), default=-1)
+
+
+def _last_compaction(blocks: list[ContentBlock]) -> list[ContentBlock]:
+    """That block and those after it, if there is one."""
+    places = [at for at, block in enumerate(blocks) if block.type == "compaction" and block.content]
+    return blocks[places[-1] :] if places else []

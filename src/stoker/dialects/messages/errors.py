@@ -2,6 +2,7 @@
 
 from stoker.core.errors import ContextLengthError, StokerError
 from stoker.core.requests import Json
+from stoker.dialects.foreign import ThreadNotFoundError
 
 _KINDS = {
     401: "authentication_error",
@@ -19,4 +20,8 @@ def error_body(error: StokerError) -> Json:
     if isinstance(error, ContextLengthError):
         # Claude Code reads both numbers to decide how much to compact. A reply needs one token.
         message = f"prompt is too long: {error.count} tokens > {error.limit - 1} maximum"
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    body: Json = {"type": kind, "message": message}
+    if isinstance(error, ThreadNotFoundError):
+        # On this code, Anthropic's SDKs send the whole conversation again by themselves.
+        body["details"] = {"error_code": error.code}
+    return {"type": "error", "error": body}

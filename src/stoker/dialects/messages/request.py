@@ -1,15 +1,18 @@
 """A request to create a message, or to count its tokens."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from stoker.core.bounds import MOST_MESSAGES, MOST_TOOLS
 from stoker.core.errors import InvalidRequestError
-from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, Options, Reasoning
+from stoker.core.requests import ChatRequest, Json, Message, Options, OutputFormat, Reasoning
+from stoker.dialects.foreign import spellings
+from stoker.dialects.formats import FormatBody, FormatHolder, FormatsBody
 from stoker.dialects.messages.blocks import BlockReader, Blocks, TurnBody
 from stoker.dialects.messages.tools import MessagesTool, MessagesToolChoice, Toolbox
+from stoker.dialects.options import OptionsBody
 from stoker.dialects.turns import join_turns
 from stoker.dialects.wire import Body
 
@@ -27,27 +30,22 @@ class Thinking(Body):
     budget_tokens: Annotated[int, Field(ge=0)] | None = None
 
 
-class OutputSchema(Body):
-    type: Literal["json_schema"] = "json_schema"
-    json_schema: Json = Field(alias="schema")
-
-
-class OutputConfig(Body):
+class OutputConfig(FormatHolder):
     effort: str | None = None
-    format: OutputSchema | None = None
 
 
-class CountTokensBody(Body):
+class CountTokensBody(FormatsBody):
     """Everything that shapes the prompt."""
 
     model: str | None = None
-    system: Blocks = []
+    system: Blocks = Field([], validation_alias=spellings("system"))
     messages: Annotated[list[TurnBody], Field(min_length=1, max_length=MOST_MESSAGES)]
     tools: Annotated[list[MessagesTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     thinking: Thinking = Thinking()
     output_config: OutputConfig = OutputConfig()
-    output_format: OutputSchema | None = Field(None, description="Now `output_config.format`.")
+    output_format: FormatBody = Field(FormatBody(), description="Now `output_config.format`.")
+    chat_template_kwargs: Json = {}
 
     def to_request(self) -> ChatRequest:
         toolbox = Toolbox(self.tools)
@@ -58,44 +56,36 @@ class CountTokensBody(Body):
         if not messages:
             raise InvalidRequestError("messages holds no content. Send text.", param="messages")
         choice = toolbox.choose(self.tool_choice)
-        last, schema = messages[-1], self.output_config.format or self.output_format
+        last = messages[-1]
         return ChatRequest(
             model=self.model,
             messages=messages,
-            options=Options(output_format=JsonFormat(schema.json_schema, True) if schema else None),
+            options=Options(output_format=self.to_format()),
             tools=toolbox.tools,
             tool_choice=choice,
             reasoning=self._reasoning(),
+            template_arguments=self.chat_template_kwargs,
             ending="continue" if last.role == "assistant" and not last.tool_calls else "new_turn",
             ignored=(*self.unknown_keys(), *reader.ignored),
         )
+
+    def formats(self) -> dict[str, OutputFormat | None]:
+        """Anthropic's schemas are always strict."""
+        own = {
+            "output_config.format": self.output_config.format,
+            "output_format": self.output_format,
+        }
+        formats = {name: body.to_format(name) for name, body in own.items()}
+        strict = {name: replace(each, strict=True) for name, each in formats.items() if each}
+        return {**strict, **super().formats()}
 
     def _reasoning(self) -> Reasoning:
         enabled = _THINKING.get(self.thinking.type)
         return Reasoning(enabled, self.output_config.effort, self.thinking.budget_tokens)
 
 
-class MessagesBody(CountTokensBody):
-    max_tokens: Annotated[int, Field(ge=-1)] | None = None
-    stop_sequences: Annotated[
-        list[Annotated[str, Field(max_length=1000)]], Field(max_length=64)
-    ] = []
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Field(ge=-1, description="0 and -1 mean no limit.")] | None = None
-    stream: bool = False
-    cache_salt: str = ""
+class MessagesBody(CountTokensBody, OptionsBody):
+    api = "messages"
 
     def to_request(self) -> ChatRequest:
-        request = super().to_request()
-        sampling = self.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
-        if sampling.get("top_k", 1) <= 0:
-            sampling["top_k"] = None
-        options = replace(
-            request.options,
-            sampling=sampling,
-            max_tokens=self.max_tokens,
-            stop=tuple(filter(None, self.stop_sequences)),
-            cache_salt=self.cache_salt,
-        )
-        return replace(request, options=options)
+        return replace(super().to_request(), options=self.options())

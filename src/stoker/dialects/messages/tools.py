@@ -5,15 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stoker.core.requests import Json, Tool, ToolChoice
+from stoker.core.requests import Tool, ToolChoice
+from stoker.dialects.schemas import Parameters, SchemaHolder, held_in
 from stoker.dialects.wire import Body, checked_choice, hosted_tool_error
 
 
-class MessagesTool(Body):
+class MessagesTool(SchemaHolder):
     type: str = "custom"
     name: Annotated[str, Field(max_length=256)] = ""
     description: str = ""
-    input_schema: Json | None = None
+    input_schema: Parameters | None = Field(None, validation_alias=held_in("input_schema"))
     strict: bool = False
     defer_loading: bool = False
 
@@ -72,4 +73,4 @@ class Toolbox:
             choice = ToolChoice("required", (wanted.name,), parallel=False)
         else:
             choice = ToolChoice("required" if wanted.type == "any" else wanted.type, None, parallel)
-        return checked_choice(choice, [tool.name for tool in self.tools])
+        return checked_choice(choice, {tool.name for tool in self.tools})

@@ -8,11 +8,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json, Message, ToolCall
+from stoker.dialects.content import AS_PARTS, as_text, result_parts, stand_in_for_media
+from stoker.dialects.custom_tools import custom_arguments
 from stoker.dialects.responses.output import reasoning_part, text_part
-from stoker.dialects.responses.tools import ResponsesTool, custom_arguments, echo_tools, flat_name
+from stoker.dialects.responses.tools import ResponsesTool, echo_tools, flat_name
 from stoker.dialects.turns import join_turns
-from stoker.dialects.wire import AS_PARTS, Body, as_text, stand_in_for_media
+from stoker.dialects.wire import Body
+
+_UNSUPPORTED = {
+    "compaction": "holds a summary that only its maker can read. Send the items that it stands for",
+    "compaction_trigger": "asks for compaction, which is not supported. Ask for a summary instead",
+}
 
 
 class ItemPart(Body):
@@ -40,13 +48,22 @@ class ItemBody(Body):
     namespace: str = ""
     arguments: Text = ""
     input: Text = ""
-    output: Parts = []
+    output: Annotated[
+        list[ItemPart], BeforeValidator(result_parts, json_schema_input_type=Any)
+    ] = []
     tools: list[ResponsesTool] = []
 
     @property
     def kind(self) -> str:
         only_id = self.model_fields_set == {"id"}
         return self.type or ("item_reference" if only_id else "message")
+
+    @property
+    def problem(self) -> str | None:
+        """Why no reply could be right if this item were skipped."""
+        if self.kind == "configuration_update" and "text" in (self.model_extra or ()):
+            return "changes the format, which only the request's own text.format can do"
+        return _UNSUPPORTED.get(self.kind)
 
     @property
     def is_users(self) -> bool:
@@ -66,6 +83,8 @@ class ItemReader:
         answered = max((at for at, body in enumerate(bodies) if body.is_models), default=-1)
         for at, body in enumerate(bodies):
             param = f"input[{at}]"
+            if problem := body.problem:
+                raise InvalidRequestError(f"{param} {problem}.", param=param)
             if body.kind == "item_reference" and body.id in self._referenced:
                 yield self._referenced[body.id]
             elif fields := self._fields(body, param, newest=body.is_users and at > answered):

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from stoker.core.events import Block, TokenLogprob
 from stoker.core.requests import Json
+from stoker.dialects.custom_tools import InputDecoder, custom_input
 from stoker.dialects.openai import token_text
-from stoker.dialects.responses.tools import Target, Toolbox, custom_input
+from stoker.dialects.responses.tools import Target, Toolbox
 
 RESPONSE_PREFIX = "resp_"
 _ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{24})_\d+")
@@ -23,14 +24,18 @@ class OutputItem(ABC):
         # The id names its response, so an `item_reference` needs no index to be found.
         self.id = f"{self.id_prefix}_{response_id.removeprefix(RESPONSE_PREFIX)}_{index}"
         self.index = index
-        self.text = ""
         self.logprobs: list[TokenLogprob] = []
+        self._pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
 
     def body(self, status: str) -> Json:
         return {"id": self.id, "status": status, **self._fields()}
 
     def extend(self, text: str, logprobs: Sequence[TokenLogprob]) -> None:
-        self.text += text
+        self._pieces.append(text)
         self.logprobs += logprobs
 
     def opened(self) -> Iterator[Notice]:
@@ -128,11 +133,13 @@ class _CustomCall(_Call):
     """The model writes JSON arguments, and the client gets the text inside them."""
 
     id_prefix = "ctc"
-    _sent = 0
+
+    def __init__(self, response_id: str, index: int, call_id: str, target: Target) -> None:
+        super().__init__(response_id, index, call_id, target)
+        self._decoder = InputDecoder()
 
     def extended(self, text: str, logprobs: Sequence[TokenLogprob]) -> Iterator[Notice]:
-        if news := custom_input(self.text)[self._sent :]:
-            self._sent += len(news)
+        if news := self._decoder.feed(text):
             yield "custom_tool_call_input.delta", {"item_id": self.id, "delta": news}
 
     def closed(self) -> Iterator[Notice]:

@@ -8,8 +8,11 @@ from pydantic import Field, field_validator
 
 from stoker.core.bounds import MOST_CHARACTERS, MOST_MESSAGES, MOST_TOOLS, TextTooLargeError
 from stoker.core.errors import InvalidRequestError
-from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, Options, Reasoning
-from stoker.dialects.openai import MOST_ALTERNATIVES, SamplingBody, TokenLimit
+from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, OutputFormat, Reasoning
+from stoker.dialects.foreign import spellings
+from stoker.dialects.formats import ANY_OBJECT, FormatHolder
+from stoker.dialects.openai import MOST_ALTERNATIVES
+from stoker.dialects.options import OptionsBody, TokenLimit
 from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, to_messages
 from stoker.dialects.responses.tools import Mode, ResponsesTool, Toolbox, ToolChoiceBody, echo_tools
 from stoker.dialects.wire import Body, encode_json
@@ -21,36 +24,6 @@ FIELD_NAMES = {
 }
 _MOST_REFERENCES = 2048
 _LOGPROBS = "message.output_text.logprobs"
-_UNSUPPORTED = {
-    "background": "Background mode is not supported. Stream the response instead.",
-    "conversation": "conversation is not supported. Use previous_response_id instead.",
-    "prompt": "A stored prompt is not supported. Send instructions and input instead.",
-}
-
-
-class TextFormat(Body):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    name: str = "response"
-    json_schema: Json | None = Field(default=None, alias="schema")
-    strict: bool = False
-
-    def to_format(self) -> JsonFormat | None:
-        if self.type != "json_schema":
-            return JsonFormat({"type": "object"}) if self.type == "json_object" else None
-        if self.json_schema is None:
-            raise InvalidRequestError(
-                'text.format of type json_schema needs a "schema" beside its type.',
-                param="text.format.schema",
-            )
-        return JsonFormat(self.json_schema, self.strict)
-
-    def echo(self) -> Json:
-        details = {"name": self.name, "schema": self.json_schema, "strict": self.strict}
-        return {"type": self.type} | (details if self.type == "json_schema" else {})
-
-
-class TextBody(Body):
-    format: TextFormat = TextFormat()
 
 
 class ReasoningBody(Body):
@@ -72,27 +45,24 @@ class Turn:
     """What a response repeats of its request."""
 
 
-class ResponsesBody(SamplingBody):
-    model: str | None = None
+class ResponsesBody(OptionsBody):
+    api = "responses"
+
     input: Annotated[list[ItemBody], Field(max_length=MOST_MESSAGES)] | str = []
-    instructions: str | None = None
+    instructions: str | None = Field(None, validation_alias=spellings("instructions"))
     previous_response_id: str | None = None
     tools: Annotated[list[ResponsesTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: Mode | ToolChoiceBody = "auto"
     parallel_tool_calls: bool = True
-    text: TextBody = TextBody()
+    text: FormatHolder = FormatHolder()
     reasoning: ReasoningBody = ReasoningBody()
-    max_output_tokens: TokenLimit | None = None
+    chat_template_kwargs: Json = {}
+    max_tokens: TokenLimit | None = Field(None, validation_alias=spellings("max_output_tokens"))
     top_logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] = 0
     include: list[str] = []
     truncation: Literal["auto", "disabled"] = "disabled"
     metadata: dict[str, str] = {}
-    stream: bool = False
     store: bool = True
-    cache_salt: str = ""
-    background: bool = False
-    conversation: Any = None
-    prompt: Any = None
 
     @field_validator("input", mode="before")
     @classmethod
@@ -109,9 +79,6 @@ class ResponsesBody(SamplingBody):
         return ids
 
     def to_turn(self, history: Sequence[Json], referenced: Mapping[str, Json]) -> Turn:
-        for name, refusal in _UNSUPPORTED.items():
-            if getattr(self, name):
-                raise InvalidRequestError(refusal, param=name)
         # A few bytes of reference can stand for a long item, many times over.
         sizes = {
             name: len(encode_json(item.get("content", item))) for name, item in referenced.items()
@@ -126,13 +93,17 @@ class ResponsesBody(SamplingBody):
         request = ChatRequest(
             model=self.model,
             messages=self._messages(items),
-            options=self._options(),
+            options=self.options(self._logprobs()),
             tools=toolbox.tools,
             tool_choice=toolbox.choice(self.tool_choice, parallel=self.parallel_tool_calls),
             reasoning=self.reasoning.to_reasoning(),
+            template_arguments=self.chat_template_kwargs,
             ignored=(*self.unknown_keys(), *self._idle_hints(), *reader.ignored),
         )
-        return Turn(request, items, toolbox, self._settings())
+        return Turn(request, items, toolbox, self._settings(request.options.output_format))
+
+    def formats(self) -> dict[str, OutputFormat | None]:
+        return {"text.format": self.text.format.to_format("text.format"), **super().formats()}
 
     def _items(self) -> list[ItemBody]:
         if isinstance(self.input, str):
@@ -145,22 +116,15 @@ class ResponsesBody(SamplingBody):
             return messages
         raise InvalidRequestError("input holds no message. Send text or items.", param="input")
 
-    def _options(self) -> Options:
-        wants_logprobs = self.top_logprobs or _LOGPROBS in self.include
-        return Options(
-            sampling=self.sampling(),
-            max_tokens=self.max_output_tokens,
-            logprobs=self.top_logprobs if wants_logprobs else None,
-            output_format=self.text.format.to_format(),
-            cache_salt=self.cache_salt,
-        )
+    def _logprobs(self) -> int | None:
+        return self.top_logprobs if self.top_logprobs or _LOGPROBS in self.include else None
 
     def _idle_hints(self) -> Iterator[str]:
         yield from (f"include.{name}" for name in self.include if name != _LOGPROBS)
         if self.truncation == "auto":
             yield "truncation"
 
-    def _settings(self) -> Json:
+    def _settings(self, output: OutputFormat | None) -> Json:
         choice = self.tool_choice
         return {
             "instructions": self.instructions,
@@ -168,16 +132,33 @@ class ResponsesBody(SamplingBody):
             "tools": echo_tools(self.tools),
             "tool_choice": choice if isinstance(choice, str) else choice.echo(),
             "parallel_tool_calls": self.parallel_tool_calls,
-            "text": {"format": self.text.format.echo()},
+            "text": {"format": self._echo_format(output)},
             "reasoning": {"effort": self.reasoning.effort, "summary": None},
-            "max_output_tokens": self.max_output_tokens,
-            "temperature": self.temperature,
-            "top_p": self.top_p,
+            "max_output_tokens": self.max_tokens,
             "top_logprobs": self.top_logprobs,
             "truncation": "disabled",
             "metadata": self.metadata,
             "store": self.store,
             "background": False,
+            "service_tier": "default",
+            # Hints, which have no effect.
+            "max_tool_calls": None,
+            "prompt_cache_key": None,
+            "safety_identifier": None,
+        }
+
+    def _echo_format(self, output: OutputFormat | None) -> Json:
+        """This API has no word for a regex or a grammar, whose reply is text."""
+        if not isinstance(output, JsonFormat):
+            return {"type": "text"}
+        if output == ANY_OBJECT and self.text.format.type != "json_schema":
+            return {"type": "json_object"}
+        return {
+            "type": "json_schema",
+            "name": self.text.format.name or "response",
+            "description": "",
+            "schema": output.schema,
+            "strict": output.strict,
         }
 
 

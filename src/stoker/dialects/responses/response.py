@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from stoker.core.events import (
     Block,
@@ -24,13 +23,15 @@ from stoker.dialects.responses.output import RESPONSE_PREFIX, Notice, OutputItem
 from stoker.dialects.responses.request import Turn
 from stoker.dialects.wire import new_id, sse
 
+_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
+
 
 class ResponsesResponder:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._id = new_id(RESPONSE_PREFIX)
         self._created_at = int(time.time())
-        self._model = ""
+        self._started = Started("", 0)
         self._numbers = itertools.count()
         self._done: list[Json] = []
         self._open: OutputItem | None = None
@@ -39,20 +40,20 @@ class ResponsesResponder:
     def whole(self, reply: Reply) -> Json:
         """Equal at each call, and to what a stream ends with, so it is fit to be stored."""
         [choice] = reply.choices
-        self._model, output = reply.model, []
+        output = []
         for index, (block, text) in enumerate(choice.blocks):
             item = self._item(block, index)
             item.extend(text, choice.block_logprobs[index])
             last = index == len(choice.blocks) - 1
             output.append(item.body(_status(choice.reason) if last else "completed"))
-        return self._finished(output, choice.reason, reply.usage)
+        return self._finished(reply.started, output, choice.reason, reply.finished)
 
     def stream(self, event: Event) -> Iterator[bytes]:
         # An item stays open past `BlockClosed`, as only what follows tells whether it was cut off.
         match event:
             case Started():
-                self._model = event.model
-                yield self._event("created", response=self._response("in_progress", []))
+                self._started = event
+                yield self._event("created", response=self._unfinished("in_progress", []))
                 yield self.keep_alive()
             case BlockOpened():
                 yield from self._close("completed")
@@ -65,21 +66,17 @@ class ResponsesResponder:
                 self._reason = event.reason
                 yield from self._close(_status(event.reason))
             case Finished():
-                response = self._finished(self._done, self._reason, event.usage)
+                response = self._finished(self._started, self._done, self._reason, event)
                 yield self._event(response["status"], response=response)
             case Failed():
                 # With no `output_item.done`, which would have an agent run half a call.
                 output = self._done + ([self._open.body("incomplete")] if self._open else [])
-                response = self._response("failed", output) | {"error": failure(event.error)}
+                response = self._unfinished("failed", output) | {"error": failure(event.error)}
                 yield self._event("failed", response=response)
 
     def keep_alive(self) -> bytes:
         """An event, because comments do not reset Codex's idle timer."""
-        return self._event("in_progress", response=self._response("in_progress", self._done))
-
-    @cached_property
-    def _completed_at(self) -> int:
-        return int(time.time())
+        return self._event("in_progress", response=self._unfinished("in_progress", self._done))
 
     def _item(self, block: Block, index: int) -> OutputItem:
         return output_item(block, self._id, index, self._turn.toolbox)
@@ -99,23 +96,31 @@ class ResponsesResponder:
         name = f"response.{kind}"
         return sse({"type": name, "sequence_number": next(self._numbers), **fields}, name)
 
-    def _finished(self, output: list[Json], reason: FinishReason, usage: Usage) -> Json:
-        response = self._response(_status(reason), output) | {"usage": _usage(usage)}
+    def _finished(
+        self, started: Started, output: list[Json], reason: FinishReason, finished: Finished
+    ) -> Json:
+        response = self._response(started, _status(reason), output, finished.usage)
         if reason == "length":
             return response | {"incomplete_details": {"reason": "max_output_tokens"}}
-        return response | {"completed_at": self._completed_at}
+        return response | {"completed_at": int(finished.at)}
 
-    def _response(self, status: str, output: list[Json]) -> Json:
+    def _unfinished(self, status: str, output: list[Json]) -> Json:
+        """Open Responses needs `usage`, and OpenAI allows no null. Only the prompt's is known."""
+        return self._response(self._started, status, output, Usage(self._started.prompt_tokens, 0))
+
+    def _response(self, started: Started, status: str, output: list[Json], usage: Usage) -> Json:
         return {
             "id": self._id,
             "object": "response",
             "created_at": self._created_at,
             "completed_at": None,
-            "model": self._model,
+            "model": started.model,
             "status": status,
             "error": None,
             "incomplete_details": None,
             "output": output,
+            "usage": _usage(usage),
+            **{name: getattr(started.sampling, name) for name in _SAMPLING},
             **self._turn.settings,
         }
 

@@ -1,15 +1,16 @@
 """Function, custom and namespaced tools. To the model, each is a function with one flat name."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
-from pydantic_core import from_json
 
+from stoker.core.bounds import MOST_TOOLS
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json, Tool, ToolChoice
+from stoker.dialects.custom_tools import InputFormat
+from stoker.dialects.schemas import Parameters, SchemaHolder, held_in
 from stoker.dialects.wire import Body, checked_choice, hosted_tool_error
 
 _CALLABLE = ("function", "custom")
@@ -18,17 +19,11 @@ _SUPPORTED = (*_CALLABLE, "namespace")
 Mode = Literal["auto", "none", "required"]
 
 
-class InputFormat(Body):
-    type: Literal["text", "grammar"] = "text"
-    syntax: Literal["lark", "regex"] = "lark"
-    definition: str = ""
-
-
-class ResponsesTool(Body):
+class ResponsesTool(SchemaHolder):
     type: str = "function"
     name: Annotated[str, Field(max_length=256)] = ""
     description: str = ""
-    parameters: Json | None = None
+    parameters: Parameters | None = Field(None, validation_alias=held_in("parameters"))
     strict: bool = False
     format: InputFormat = InputFormat()
     tools: list["ResponsesTool"] = []
@@ -44,25 +39,14 @@ class ResponsesTool(Body):
             yield self.type
             return
         yield from super().unknown_keys()
-        if self.type == "custom" and self._grammar("lark"):
-            yield "format"  # The model reads it, but nothing holds the model to it.
+        if self.type == "custom" and not self.format.is_enforced:
+            yield "format"
 
     def to_tool(self, namespace: str) -> Tool:
         name = flat_name(namespace, self.name)
         if self.type == "function":
             return Tool(name, self.description, self.parameters, self.strict)
-        text: Json = {"type": "string"}
-        if pattern := self._grammar("regex"):
-            text["pattern"] = f"^(?:{pattern})$"
-        if grammar := self._grammar("lark"):
-            text["description"] = f"Text that follows this Lark grammar:\n{grammar}"
-        parameters = {
-            "type": "object",
-            "properties": {"input": text},
-            "required": ["input"],
-            "additionalProperties": False,
-        }
-        return Tool(name, self.description, parameters, strict=True)
+        return self.format.to_tool(name, self.description)
 
     def echo(self) -> Json:
         head = {"type": self.type, "name": self.name, "description": self.description}
@@ -70,12 +54,7 @@ class ResponsesTool(Body):
             return head | {"tools": echo_tools(self.tools)}
         if self.type == "function":
             return head | {"parameters": self.parameters, "strict": self.strict}
-        fields = {"type", "syntax", "definition"} if self.format.type == "grammar" else {"type"}
-        return head | {"format": self.format.model_dump(include=fields)}
-
-    def _grammar(self, syntax: str) -> str:
-        wanted = self.format.type == "grammar" and self.format.syntax == syntax
-        return self.format.definition if wanted else ""
+        return head | {"format": self.format.echo()}
 
 
 class ChosenTool(Body):
@@ -91,7 +70,7 @@ class ToolChoiceBody(ChosenTool):
     """One tool, or with the type `allowed_tools` several."""
 
     mode: Literal["auto", "required"] = "auto"
-    tools: list[ChosenTool] = []
+    tools: Annotated[list[ChosenTool], Field(max_length=MOST_TOOLS)] = []
 
     def echo(self) -> Json:
         if self.type != "allowed_tools":
@@ -129,7 +108,9 @@ class Toolbox:
         if isinstance(wanted, str):
             choice = ToolChoice(wanted, None, parallel)
         elif wanted.type == "allowed_tools":
-            names = tuple(name for tool in wanted.tools for name in self._names(tool))
+            names = tuple(
+                dict.fromkeys(name for tool in wanted.tools for name in self._names(tool))
+            )
             if not names and wanted.mode == "required":
                 raise hosted_tool_error(wanted.tools[0].type if wanted.tools else wanted.type)
             choice = ToolChoice(wanted.mode, names, parallel) if names else ToolChoice("none")
@@ -137,7 +118,7 @@ class Toolbox:
             choice = ToolChoice("required", names, parallel=False)
         else:
             raise hosted_tool_error(wanted.type)
-        return checked_choice(choice, self._tools)
+        return checked_choice(choice, self._tools.keys())
 
     def _add(self, bodies: Iterable[ResponsesTool], namespace: str = "", preface: str = "") -> None:
         for body in bodies:
@@ -174,17 +155,3 @@ def echo_tools(bodies: Iterable[ResponsesTool]) -> list[Json]:
 
 def flat_name(namespace: str, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
-
-
-def custom_arguments(text: str) -> str:
-    return json.dumps({"input": text}, ensure_ascii=False)
-
-
-def custom_input(arguments: str) -> str:
-    """As much of a custom tool's text as arguments hold that may still be unfinished."""
-    try:
-        value = from_json(arguments, allow_partial="trailing-strings")
-    except ValueError:
-        return ""
-    text = value.get("input") if isinstance(value, dict) else None
-    return text if isinstance(text, str) else ""

@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+import asyncio
 from collections.abc import Iterable
 
 from fastapi import APIRouter, Request, Response
@@ -51,14 +52,16 @@ async def create_response(
 ) -> Response:
     """Continues a conversation, and stores the result unless `store` is false."""
     body = await read_body(request, ResponsesBody)
-    turn = body.to_turn(
+    turn = await asyncio.to_thread(
+        body.to_turn,
         await _history(store, owner, body.previous_response_id),
         await _referenced(store, owner, body.references),
     )
     responder = ResponsesResponder(turn)
 
     async def save(reply: Reply) -> None:
-        await store.save(owner, Stored(responder.whole(reply), turn.items))
+        response = await asyncio.to_thread(responder.whole, reply)
+        await store.save(owner, Stored(response, turn.items))
 
     if body.store:
         await store.check()
@@ -103,7 +106,7 @@ async def list_input_items(
     if not (stored := await store.load(owner, response_id, with_input=True)):
         raise ResponseNotFoundError(response_id)
     headers = report_ignored(request.scope, query.unknown_keys())
-    return json_response(item_page(stored.input, query), headers=headers)
+    return json_response(await asyncio.to_thread(item_page, stored.input, query), headers=headers)
 
 
 async def _history(store: ResponseStore, owner: str, response_id: str | None) -> list[Json]:

@@ -1,0 +1,68 @@
+"""Content as clients send it: text, a list of parts, or a tool's result as plain data."""
+
+import json
+from typing import Any
+
+from pydantic import BeforeValidator
+
+from stoker.core.errors import InvalidRequestError
+from stoker.core.requests import Json
+
+_TEXT_KINDS = ("text", "input_text", "output_text", "refusal")
+_OTHER_KINDS = (
+    *("image", "image_url", "input_image", "computer_screenshot"),
+    *("audio", "audio_url", "input_audio", "video", "video_url", "input_video"),
+    *("file", "input_file", "document", "search_result", "tool_reference", "encrypted_content"),
+)
+_PAYLOADS = {
+    *("source", "data", "image_url", "audio_url", "video_url", "tool_name"),
+    *("file_id", "file_data", "file_url"),
+}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_parts(value: Any) -> list[Any]:
+    """A message's content. What is neither text nor parts becomes JSON."""
+    parts = [{"text": part} if isinstance(part, str) else part for part in _listed(value)]
+    if all(isinstance(part, dict) and ("type" in part or "text" in part) for part in parts):
+        return parts
+    return result_parts(value)
+
+
+AS_PARTS = BeforeValidator(as_parts, json_schema_input_type=str | list[Json])
+
+
+def result_parts(value: Any) -> list[Any]:
+    """A tool's result. Data may well have a `type` or a `text`, so a part must prove itself."""
+    items = _listed(value)
+    if not any(map(_is_part, items)):
+        return [{"text": as_text(value)}]
+    return [item if _is_part(item) else {"text": as_text(item)} for item in items]
+
+
+def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:
+    """A question about a picture is refused, but one in the history must not end the chat."""
+    if newest_user_turn:
+        raise InvalidRequestError(
+            f"{param} is of type {kind[:40]!r}, and this model reads only text. Send text instead.",
+            param=param,
+        )
+    return "[An attachment was left out: this model reads only text.]"
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_part(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    kind = item.get("type")
+    if kind in _OTHER_KINDS:
+        return kind in item or not _PAYLOADS.isdisjoint(item)
+    if kind in _TEXT_KINDS:
+        return isinstance(item.get("text", item.get("refusal")), str)
+    return item.keys() == {"text"} and isinstance(item["text"], str)
