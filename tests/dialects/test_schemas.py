@@ -94,6 +94,7 @@ def test_a_bare_map_of_properties_is_an_object():
         KIND | {"json_schema": NAMED, "schema": {"type": "array"}},
         {"type": "text", "schema": FILE},
         FILE["properties"],
+        {"name": "string"},
         FILE,
     ],
 )
@@ -106,6 +107,11 @@ def test_a_format_that_is_unclear_is_refused(place, value):
 def test_a_schema_may_allow_anything_on_purpose(schema):
     value = KIND | {"json_schema": {"schema": schema}}
     assert format_of("response_format", value) == JsonFormat(schema)
+
+
+def test_openai_lets_an_envelope_be_empty():
+    envelope = {"name": "reply", "description": "Any JSON.", "strict": None}
+    assert format_of("response_format", KIND | {"json_schema": envelope}) == JsonFormat({})
 
 
 def test_schemas_from_the_wild_are_left_as_they_are():

@@ -40,10 +40,11 @@ def _enveloped(value: Any) -> Any:
     if not isinstance(value, dict) or not value.keys().isdisjoint(HOLDERS):
         return value
     labels = {
-        key: value[key] for key in ("name", "strict") if not isinstance(value.get(key, {}), dict)
+        key: value[key] for key in ("name", "strict") if isinstance(value.get(key), str | bool)
     }
     schema = {key: value[key] for key in value if key not in labels}
-    return value if schema.keys() <= {"description"} else labels | {"schema": schema}
+    only_labels = all(key == "description" or each is None for key, each in schema.items())
+    return value if only_labels else labels | {"schema": schema}
 
 
 class FormatBody(SchemaBody):
@@ -69,7 +70,7 @@ class FormatBody(SchemaBody):
                 return None
             case "json_object" if not schema:
                 return ANY_OBJECT
-            case None if not (has_place or self.model_extra):
+            case None if not self.model_fields_set:
                 return None
         if not has_place:
             raise InvalidRequestError(
@@ -87,14 +88,12 @@ class FormatHolder(Body):
     @model_validator(mode="before")
     @classmethod
     def _gather_format(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or not isinstance(
-            own := data.get("format") or {}, dict | str
-        ):
+        if not isinstance(data, dict):
             return data
-        own = {"type": own} if isinstance(own, str) else own
-        keys = [
-            key for key in ("type", "name", "strict", *HOLDERS) if key in data and key not in own
-        ]
+        own = data.get("format") or {}
+        if not isinstance(own, dict):
+            own = {"type": own}
+        keys = ({"type", "name", "strict", *HOLDERS} & data.keys()) - own.keys()
         return data | dict.fromkeys(keys) | {"format": own | {key: data[key] for key in keys}}
 
 
