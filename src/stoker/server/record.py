@@ -30,7 +30,7 @@ class Record:
     began: float = field(default_factory=time.perf_counter)
     caller: Caller = field(default_factory=Caller)
     size: int = 0
-    """The bytes of its body, and of any history that it refers to."""
+    """The bytes of its body, with an estimate for any stored items that it refers to."""
     wanted: Wanted | None = None
     status: int | None = None
     model: str | None = None

@@ -18,12 +18,15 @@ from stoker.dialects.responses import (
 )
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes, takes_query
+from stoker.server.record import record_of
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
 from stoker.server.routes import Owner, ThePool, TheStore, admit
 from stoker.server.store import ResponseStore, Stored
+from stoker.server.waiting import translate
 
 router = APIRouter(tags=["Responses"])
 
+_USUAL_ITEM_BYTES = 1000
 _WHY_MISSING = "It was not stored, was deleted, or has expired."
 
 
@@ -52,11 +55,10 @@ async def create_response(
 ) -> Response:
     """Continues a conversation, and stores the result unless `store` is false."""
     body = await read_body(request, ResponsesBody)
-    turn = await asyncio.to_thread(
-        body.to_turn,
-        await _history(store, owner, body.previous_response_id),
-        await _referenced(store, owner, body.references),
-    )
+    history = await _history(store, owner, body.previous_response_id)
+    referenced = await _referenced(store, owner, body.references)
+    record_of(request.scope).size += _USUAL_ITEM_BYTES * (len(history) + len(referenced))
+    turn = await translate(request, lambda: body.to_turn(history, referenced))
     responder = ResponsesResponder(turn)
 
     async def save(reply: Reply) -> None:
