@@ -1,17 +1,29 @@
-"""Quantised weights, made at a model's first start and mapped from the cache folder after that."""
+"""Quantised weights, made at a model's first start and mapped from the cache folder after that.
+
+A file is named by its model's folder, the weights in that folder, and what was made of them. Its
+access time is its last use. Whoever maps it holds a shared lock, and no such file is deleted.
+"""
 
 import logging
+import os
 import shutil
+import sys
+import time
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from numpy.typing import NDArray
 
-from stoker.core.files import atomic_write, remove_abandoned
-from stoker.core.models import WEIGHTS_FOLDER
+from stoker.core.files import PARTIAL_SUFFIX, atomic_write, remove_abandoned
+from stoker.core.models import WEIGHTS_FOLDER, LoadOptions
 from stoker.formats.tensor_file import DamagedFileError, TensorFile, write_tensors
+
+if sys.platform != "win32":  # Windows itself refuses to delete a file that is mapped.
+    import fcntl
 
 log = logging.getLogger(__name__)
 
@@ -22,26 +34,96 @@ NamedTensors = Iterable[tuple[str, NDArray[Any]]]
 
 
 def cached_weights(
-    cache_dir: Path, name: str, quantise: Callable[[], NamedTensors], *, resident: bool
+    options: LoadOptions,
+    folder: Path,
+    fingerprint: str,
+    kind: str,
+    quantise: Callable[[], NamedTensors],
+    *,
+    resident: bool,
 ) -> TensorFile | None:
-    """None if the cache cannot be written. `resident` is as for `TensorFile`."""
-    path = cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}" / name
-    with suppress(OSError, DamagedFileError):
-        return TensorFile(path, resident=resident)
-    log.info("Quantising the weights to int8. Later starts reuse them.")
-    for version in range(1, FORMAT_VERSION):
-        shutil.rmtree(cache_dir / WEIGHTS_FOLDER / f"v{version}", ignore_errors=True)
+    """None if the cache cannot be written. `resident` is as for `TensorFile`.
+
+    `fingerprint` is of the weights in `folder`, and `kind` is all else that the result depends on.
+    """
+    cache = options.cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}"
+    origin = xxhash.xxh3_64_hexdigest(os.fsencode(folder.resolve()))
+    path = cache / f"{origin}-{fingerprint}-{kind}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        remove_abandoned(path.parent)
-        with atomic_write(path) as file:
-            write_tensors(file, quantise())
-        return TensorFile(path, resident=resident)
+        for earlier in cache.glob(f"{origin}-*"):
+            if not earlier.name.startswith(f"{origin}-{fingerprint}-"):
+                _remove_unless_used(earlier)
+        # A model that was moved finds its file under the folder that it came from.
+        file = _first_sound(cache.glob(f"*-{fingerprint}-{kind}"), resident=resident)
+        if file is None:
+            _write(path, quantise)
+            file = _UsedFile(path, resident=resident)
     except OSError as error:
         log.warning(
             "The weights cannot be cached in %s (%s), so each start quantises them again. "
             "Free some space or choose another --cache-dir.",
-            path.parent,
+            cache,
             error.strerror,
         )
         return None
+    if options.weight_cache_bytes is not None:
+        _trim(cache, options.weight_cache_bytes)
+    return file
+
+
+class _UsedFile(TensorFile):
+    """It counts as in use until the last of its tensors is gone, or its process."""
+
+    def __init__(self, path: Path, *, resident: bool) -> None:
+        lock = path.open("rb")
+        try:
+            with suppress(OSError):  # The cache may be read-only, or on a disk without locks.
+                if sys.platform != "win32":
+                    fcntl.flock(lock, fcntl.LOCK_SH)
+                os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+            super().__init__(path, resident=resident)
+        except BaseException:
+            lock.close()
+            raise
+        weakref.finalize(self._map, lock.close)
+
+
+def _first_sound(paths: Iterable[Path], *, resident: bool) -> TensorFile | None:
+    for path in paths:
+        with suppress(OSError, DamagedFileError):
+            return _UsedFile(path, resident=resident)
+    return None
+
+
+def _write(path: Path, quantise: Callable[[], NamedTensors]) -> None:
+    log.info("Quantising the weights to int8. Later starts reuse them.")
+    for version in range(1, FORMAT_VERSION):
+        shutil.rmtree(path.parent.with_name(f"v{version}"), ignore_errors=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(path.parent)
+    with atomic_write(path) as file:
+        write_tensors(file, quantise())
+
+
+def _trim(cache: Path, cap_bytes: int) -> None:
+    files = []
+    for path in cache.glob("*"):
+        with suppress(OSError):
+            if path.suffix != PARTIAL_SUFFIX:
+                status = path.stat()
+                files.append((status.st_atime_ns, status.st_size, path))
+    used = sum(size for _, size, _ in files)
+    for _, size, path in sorted(files):
+        if used > cap_bytes and _remove_unless_used(path):
+            used -= size
+
+
+def _remove_unless_used(path: Path) -> bool:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            path.unlink()
+        else:
+            with path.open("r+b") as file:  # NFS locks only what may be written.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()
+    return not path.exists()

@@ -195,6 +195,9 @@ class Settings(CacheSettings, FolderSettings):
     )
     disk_cache: bool = Field(True, description="Keep computed prefixes across restarts.")
     disk_cache_size: ByteSize = Field("10GB", description="The cap on saved prefixes.")  # type: ignore[assignment]
+    weight_cache_size: Annotated[ByteSize, AfterValidator(_plausible)] = Field(
+        "30GB", description="The cap on quantised weights."
+    )  # type: ignore[assignment]
     max_queue: int = Field(256, ge=0, description="How many requests may wait for each model.")
     queue_timeout: float = Field(240, gt=0, description="The seconds that one may wait.")
     max_body_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(

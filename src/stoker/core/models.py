@@ -72,6 +72,8 @@ class LoadOptions:
     """For an embedding model. None takes what the model names, or else the mean."""
     trust_model_code: bool = False
     """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
+    weight_cache_bytes: int | None = None
+    """The cap on the quantised weights of all models together. None is no cap."""
     spare_memory: int | None = None
     """The part of `memory` that can be had without pushing out another model. None means all."""
     claim_memory: Callable[[int], None] = _ignore

@@ -44,7 +44,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
     # The context changes nothing that is stored, unless through the rotary angles.
     described = repr((source.fingerprint, replace(model, context=0)))
     identity = xxhash.xxh3_128_hexdigest(described.encode())
-    tensors = _tensors(model, source, f"{identity}.native", runner, options)
+    tensors = _tensors(folder, model, source, f"{identity}.native", runner, options)
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)
@@ -64,7 +64,12 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
 
 
 def _tensors(
-    model: Architecture, source: DecoderTensors, name: str, runner: Runner, options: LoadOptions
+    folder: Path,
+    model: Architecture,
+    source: DecoderTensors,
+    kind: str,
+    runner: Runner,
+    options: LoadOptions,
 ) -> Mapping[str, NDArray[Any]]:
     quantised = options.precision == "int8"
 
@@ -73,5 +78,7 @@ def _tensors(
             model, source, runner if quantised else None, options.report_progress
         ).convert()
 
-    file = cached_weights(options.cache_dir, name, convert, resident=True) if quantised else None
+    if not quantised:
+        return dict(convert())
+    file = cached_weights(options, folder, source.fingerprint, kind, convert, resident=True)
     return file.tensors if file else dict(convert())

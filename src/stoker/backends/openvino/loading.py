@@ -32,7 +32,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
         )
 
     size(token_bytes=1)  # Refuses weights that cannot fit, before any is read.
-    weights = Weights(source, options)
+    weights = Weights(folder, source, options)
 
     def paged() -> ov.Model:
         return build_graph(architecture, weights.tensors, PagedAttention(architecture))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,16 @@ _ROWS_AT_ONCE = 512
 class Weights:
     """Tensors by name. An int8 matrix `x.weight` comes with `x.scale`, one for each row."""
 
-    def __init__(self, source: DecoderTensors, options: LoadOptions) -> None:
+    def __init__(self, folder: Path, source: DecoderTensors, options: LoadOptions) -> None:
         self._file = None
         if options.precision == "int8":
-            name = f"{source.fingerprint}.openvino"
             self._file = cached_weights(
-                options.cache_dir, name, lambda: _convert(source, options), resident=False
+                options,
+                folder,
+                source.fingerprint,
+                "int8.openvino",
+                lambda: _convert(source, options),
+                resident=False,
             )
         self.tensors: Mapping[str, NDArray[Any]] = (
             self._file.tensors if self._file else dict(_convert(source, options))
