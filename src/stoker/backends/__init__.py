@@ -1,12 +1,16 @@
 """Tokens in, logits out: one package for each back end, imported only when a model needs it."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from stoker.backends.choice import choose_backend, first_willing, require_openvino
+from stoker.backends.choice import choose_backend, first_willing, foresee_backend, require_openvino
+from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
-from stoker.core.errors import ModelError
+from stoker.core.encoder_card import BERT_TYPES, read_encoder_card
+from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import require_extra
+from stoker.core.files import read_json
 from stoker.core.models import BackendName, LoadOptions, ModelSource
 
 
@@ -27,6 +31,19 @@ def describe_backend(source: ModelSource, options: LoadOptions) -> str:
     return f"{name}, {supported_instruction_sets()[0]}"
 
 
+def check_before_download(source: ModelSource, options: LoadOptions) -> None:
+    """Raises if a model that has all its files but the weights is sure not to run, or to fit."""
+    if source.format == "gguf":
+        # Only the file itself tells a language model from an encoder, which takes no --backend.
+        foresee_backend(source, replace(options, backend=None))
+    elif source.task != "generation":
+        _check_encoder_config(source)
+        fit_encoder(source, options)
+        _require_encoder_backend(source, options)
+    elif source.format != "plugin":
+        foresee_backend(source, options)
+
+
 def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
     if source.format == "plugin" and not options.backend:
         from stoker.backends.plugin import load_plugin
@@ -36,18 +53,34 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
+    if _require_encoder_backend(source, options) == "llamacpp":
+        from stoker.backends.llamacpp.encoder import load_gguf_encoder
+
+        return load_gguf_encoder(source, options)
+    from stoker.backends.openvino.encoder import load_openvino_encoder
+
+    return load_openvino_encoder(source, options)
+
+
+def _require_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:
     only = _encoder_backend(source)
     if options.backend not in (None, only):
         raise ModelError(f"It runs on {only}, not {options.backend}. Leave `backend` out.")
     if only == "llamacpp":
         require_extra("gguf", "llama_cpp")
-        from stoker.backends.llamacpp.encoder import load_gguf_encoder
+    else:
+        require_openvino()
+    return only
 
-        return load_gguf_encoder(source, options)
-    require_openvino()
-    from stoker.backends.openvino.encoder import load_openvino_encoder
 
-    return load_openvino_encoder(source, options)
+def _check_encoder_config(source: ModelSource) -> None:
+    read_encoder_card(source.path)
+    kind = read_json(source.path / "config.json").get("model_type")
+    if source.format == "pickle" or (source.format == "safetensors" and kind not in BERT_TYPES):
+        raise UnsupportedModelError(
+            f"Embedding and reranking models of the type {kind!r} do not run from the "
+            f"{source.format} format. Use an ONNX, OpenVINO or GGUF conversion of it."
+        )
 
 
 def _backend_name(source: ModelSource, options: LoadOptions) -> str:

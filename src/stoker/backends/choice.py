@@ -4,13 +4,19 @@ import importlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
+from stoker.backends.estimates import fit_decoder, fit_file, fit_transformers
+from stoker.backends.transformers_reach import check_transformers
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
 from stoker.core.extras import has_module, install_command, require_extra
+from stoker.core.files import read_json
 from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
 
 log = logging.getLogger(__name__)
+
+_Check: TypeAlias = Callable[[ModelSource, LoadOptions], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +25,12 @@ class Candidate:
     title: str
     loaders: dict[Format, str]
     """For each format that it reads, a function of its package, which is imported late."""
-    check: Callable[[ModelSource, LoadOptions], None]
-    """Raises if it cannot take the model. It reads no weights, and imports no heavy library."""
+    check: _Check
+    """Raises if it cannot take the model. It needs no weights, and imports no heavy library."""
+    fit: _Check
+    """Raises if the model is sure not to fit in memory. It needs no weights either."""
+    check_tensors: _Check | None = None
+    """What is left to check once the weights are on disk. It reads only their headers."""
     extra: str | None = None
     """What to suggest installing, for a model that the back ends before it refuse."""
 
@@ -39,9 +49,16 @@ def require_openvino() -> None:
 
 
 def _check_decoder(source: ModelSource, options: LoadOptions) -> None:
+    from stoker.models.architectures import describe
+
+    describe(read_json(source.path / "config.json"), options.context)
+
+
+def _check_decoder_tensors(source: ModelSource, options: LoadOptions) -> None:
     from stoker.models.tensors import open_decoder
 
-    open_decoder(source.path, options.context)
+    if source.format == "safetensors":
+        open_decoder(source.path, options.context)
 
 
 def _check_native(source: ModelSource, options: LoadOptions) -> None:
@@ -63,25 +80,30 @@ def _check_llamacpp(source: ModelSource, options: LoadOptions) -> None:
     require_extra("gguf", "llama_cpp")
 
 
-def _check_torch(source: ModelSource, options: LoadOptions) -> None:
-    require_extra("torch", "torch")
-    require_extra("torch", "transformers")
-
-
 CANDIDATES = (
-    Candidate("native", "Stoker's kernels", {"safetensors": "load_safetensors"}, _check_native),
+    Candidate(
+        "native",
+        "Stoker's kernels",
+        {"safetensors": "load_safetensors"},
+        _check_native,
+        fit_decoder,
+        _check_decoder_tensors,
+    ),
     Candidate(
         "openvino",
         "OpenVINO",
         {"safetensors": "load_safetensors", "openvino": "load_exported"},
         _check_openvino,
+        fit_decoder,
+        _check_decoder_tensors,
     ),
-    Candidate("llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp),
+    Candidate("llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp, fit_file),
     Candidate(
         "torch",
         "PyTorch",
         {"safetensors": "load_transformers", "pickle": "load_transformers"},
-        _check_torch,
+        check_transformers,
+        fit_transformers,
         extra="torch",
     ),
 )
@@ -91,20 +113,36 @@ CANDIDATES = (
 def choose_backend(source: ModelSource, options: LoadOptions) -> Candidate:
     """The one asked for, or else the first that can take the model. It says why it passed any."""
     candidate, obstacle = first_willing(source, options)
-    try:
-        candidate.check(source, options)
-    except BackendUnavailableError:
-        if not (obstacle and candidate.extra):
-            raise
-        cure = f"{candidate.title} may run it: {install_command(candidate.extra)}"
-        raise ModelError(f"{obstacle} {cure}") from None
+    _require(candidate, obstacle, source, options)
     if obstacle:
         level = logging.INFO if isinstance(obstacle, UnsupportedModelError) else logging.WARNING
         log.log(level, "%s It runs on %s instead.", obstacle, candidate.title)
     return candidate
 
 
-def first_willing(source: ModelSource, options: LoadOptions) -> tuple[Candidate, ModelError | None]:
+def foresee_backend(source: ModelSource, options: LoadOptions) -> None:
+    """Raises if none could run the model, or hold it, once its weights were here."""
+    candidate, obstacle = first_willing(source, options, tensors=False)
+    _require(candidate, obstacle, source, options)
+    candidate.fit(source, options)
+
+
+def _require(
+    candidate: Candidate, obstacle: ModelError | None, source: ModelSource, options: LoadOptions
+) -> None:
+    try:
+        candidate.check(source, options)
+    except BackendUnavailableError:
+        candidate.fit(source, options)  # Or else installing it would be in vain.
+        if not (obstacle and candidate.extra):
+            raise
+        cure = f"{candidate.title} may run it: {install_command(candidate.extra)}"
+        raise ModelError(f"{obstacle} {cure}") from None
+
+
+def first_willing(
+    source: ModelSource, options: LoadOptions, *, tensors: bool = True
+) -> tuple[Candidate, ModelError | None]:
     """That candidate or else the last, and what stood in the way of the preferred one."""
     if source.format == "onnx":
         raise ModelError("ONNX files serve embeddings only. Use the model's safetensors or a GGUF.")
@@ -121,6 +159,8 @@ def first_willing(source: ModelSource, options: LoadOptions) -> tuple[Candidate,
     for candidate in candidates[:-1]:
         try:
             candidate.check(source, options)
+            if tensors and candidate.check_tensors:
+                candidate.check_tensors(source, options)
         except (UnsupportedModelError, BackendUnavailableError) as error:
             obstacle = obstacle or error
         else:

@@ -47,3 +47,12 @@ def size_cache(
     size = CacheSize(min(wanted, capacity), capacity, fixed_bytes + capacity * token_bytes)
     options.claim_memory(size.memory)
     return size
+
+
+def require_memory(options: LoadOptions, model_bytes: int) -> None:
+    """Refuses a model of which only a lower bound is known yet. It claims nothing."""
+    if (needed := model_bytes + _WORKER_BYTES) > options.memory:
+        raise OutOfMemoryError(
+            f"It needs at least {gibibytes(needed)} of memory, and {gibibytes(options.memory)} is "
+            "available. Choose a smaller model or quantisation, or a higher --memory."
+        )

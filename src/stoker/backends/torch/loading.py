@@ -106,11 +106,17 @@ def _usable_memory(device: torch.device, budget: int) -> int:
 
 def _dtype(config: Any, parameters: int, device: torch.device, options: LoadOptions) -> torch.dtype:
     """Most processors are slow at 16 bits, so there those are only for weights that need it."""
-    stored: torch.dtype | None = getattr(config, "dtype", None)
+    stored = _stored_dtype(config)
     if options.precision == "full" or stored is None or stored not in _TOLERANCES:
         return torch.float32
     fits = parameters * 4 <= _FLOAT32_SHARE * (options.memory - _WORKING_BYTES)
     return torch.float32 if device.type == "cpu" and fits else stored
+
+
+def _stored_dtype(config: Any) -> torch.dtype | None:
+    """A multimodal config may name it only for its text part, and a quantised one not at all."""
+    quantised = torch.bfloat16 if getattr(config, "quantization_config", None) else None
+    return config.dtype or config.get_text_config(decoder=True).dtype or quantised
 
 
 def _context(config: Any) -> int | None:
