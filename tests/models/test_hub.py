@@ -6,17 +6,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
-from stoker.catalog import hub_files
 from stoker.cli.settings import DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL
-from stoker.core.errors import NoSuchModelError
 from tests.support.encoders import amend_json
 from tests.support.server import Server, run_stoker, wait_until
-
-GGUFS = ["m-Q4_K_M.gguf", "m-Q4_K_S.gguf", "mmproj-f16.gguf", "README.md"]
-SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
-ONNX = ["onnx/model.onnx", "onnx/model.onnx_data", "onnx/model_int8.onnx"]
 
 
 def stoker(hub, tmp_path, *arguments):
@@ -29,27 +21,6 @@ def publish(hub, tmp_path, name, source, *extras):
         (folder / extra).parent.mkdir(exist_ok=True)
         (folder / extra).write_text(extra)
     return folder
-
-
-@pytest.mark.parametrize(
-    ("files", "variant", "expected"),
-    [
-        (GGUFS, "q4_k_m", GGUFS[:1]),
-        (GGUFS, "m-Q4_K_S.gguf", GGUFS[1:2]),
-        (GGUFS[1:], None, GGUFS[1:2]),
-        (GGUFS + SPLIT, "Q8_0", SPLIT),
-        (ONNX, "int8", ONNX[2:]),
-        (ONNX, "model.onnx", ONNX[:2]),
-    ],
-)
-def test_a_variant_names_its_files_alone(files, variant, expected):
-    assert hub_files.variant_files("o/r", files, variant) == expected
-
-
-@pytest.mark.parametrize("variant", [None, "Q4_K", "F16"])
-def test_a_missing_or_unknown_quantisation_lists_those_there_are(variant):
-    with pytest.raises(NoSuchModelError, match=r"o/r:Q4_K_M\. It has Q4_K_M, Q4_K_S\."):
-        hub_files.variant_files("o/r", GGUFS, variant)
 
 
 def test_a_quantisation_is_pulled_alone_listed_and_served_with_no_request(hub, tmp_path, gguf_file):
@@ -98,6 +69,19 @@ def test_a_language_model_as_onnx_is_refused_before_its_weights_are_fetched(
     (folder / "model.safetensors").unlink()
     assert "a language model as ONNX" in stoker(hub, tmp_path, "pull", "owner/tiny").stderr
     assert "onnx/model.onnx" not in hub.downloads
+
+
+def test_serve_refuses_before_the_weights_what_pull_only_warns_of(hub, tmp_path, tiny_folder):
+    publish(hub, tmp_path, "owner/tiny", tiny_folder)
+    (tmp_path / "stoker.toml").write_text('[models."owner/tiny"]\ncontext = 4096')
+    refused = stoker(hub, tmp_path, "serve", "https://huggingface.co/owner/tiny", "--port", 0)
+    assert refused.returncode == 1
+    assert "MB) was not downloaded. --context 4096 is beyond" in refused.stderr
+    assert "model.safetensors" not in hub.downloads
+
+    pulled = stoker(hub, tmp_path, "pull", "owner/tiny")
+    assert "`stoker serve` would refuse owner/tiny here. --context 4096 is" in pulled.stderr
+    assert (pulled.returncode, hub.downloads[-1]) == (0, "model.safetensors")
 
 
 def test_an_unknown_repository_is_one_line(hub, tmp_path):

@@ -1,37 +1,47 @@
 """Finding models: on the hub, in a folder or in Ollama's store."""
 
-import re
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 from stoker.catalog import ollama
 from stoker.catalog.folders import inspect, local_id
+from stoker.catalog.hub_names import parse_name, parse_url
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import ModelSource
 
-_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<variant>[\w.-]+))?")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, as that library is imported.
+
+Check: TypeAlias = Callable[[ModelSource], None]
+"""Sees a model before its weights are downloaded, and raises a `ModelError` to stop that.
+
+Its config and tokenizer are on disk by then. Of a GGUF file, only the size is known.
+"""
 
 
-def find_model(name: str, *, background: bool = False) -> ModelSource:
+def find_model(name: str, *, check: Check | None = None, background: bool = False) -> ModelSource:
     """Takes what a user typed, and downloads the model if it is on the hub and not yet here.
 
     In the `background`, a download shows no progress and does not hold up the process's exit.
     """
-    path = Path(name).expanduser()
+    path, model_id = Path(name).expanduser(), id_of(name)
     if path.exists():
-        return inspect(path, model_id=local_id(path), owner="local")
+        return inspect(path, model_id=model_id, owner="local")
     if name.startswith(ollama.PREFIX):
         return ollama.find(name)
-    if _means_a_path(name) or not (on_hub := _HUB_NAME.fullmatch(name)):
+    if not (on_hub := parse_url(name) or parse_name(name)):
         raise NoSuchModelError(
             f"{name!r} is neither a path that exists nor a Hugging Face name such as "
             "HuggingFaceTB/SmolLM2-360M-Instruct. `stoker list` shows the models on this machine."
         )
     from stoker.catalog.hub import fetch
 
-    path = fetch(on_hub["repository"], on_hub["variant"], background=background)
-    return inspect(path, model_id=name, owner=on_hub["owner"])
+    path = fetch(on_hub, model_id, check, background=background)
+    return inspect(path, model_id=model_id, owner=on_hub.owner)
 
 
-def _means_a_path(name: str) -> bool:
-    """A mistyped path is not sent to the hub. `owner/repo:file.gguf` is a hub name."""
-    return name.partition(":")[0].lower().endswith((".gguf", ".onnx")) or name.startswith("models/")
+def id_of(name: str) -> str:
+    """What requests call the model: what the user typed, unless that is a path or a URL."""
+    path = Path(name).expanduser()
+    return local_id(path) if path.exists() else str(parse_url(name) or name)

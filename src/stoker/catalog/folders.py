@@ -32,7 +32,17 @@ def gguf_stem(name: str) -> str:
 
 
 def is_gguf_model(name: str) -> bool:
-    return bool(_GGUF_ENDING.search(name)) and "mmproj" not in name.lower()
+    """Not a projector, a head for speculative decoding or an importance matrix.
+
+    A model may have "MTP" or "imatrix" in its name too, but not first, and beside its quantisation.
+    """
+    stem = gguf_stem(name).rpartition("/")[2].lower()
+    accessory = (
+        "mmproj" in name.lower()
+        or stem.startswith(("mtp-", "eagle3-", "dflash-", "dspark-", "imatrix"))
+        or ("imatrix" in stem and not re.search(r"q\d|fp\d", stem))
+    )
+    return bool(_GGUF_ENDING.search(name)) and not accessory
 
 
 def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:

@@ -1,28 +1,19 @@
 """Models from the Hugging Face hub, kept in its usual cache so that other tools share them."""
 
+import glob
 import logging
-import os
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+import shutil
 from pathlib import Path
-from typing import TypeAlias
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, as the library is imported.
 
 import httpx2
-import huggingface_hub as hub
-from huggingface_hub.constants import HF_HUB_CACHE
-from huggingface_hub.errors import (
-    CachedRepoTreeNotFoundError,
-    GatedRepoError,
-    HfHubHTTPError,
-    OfflineModeIsEnabled,
-)
+from huggingface_hub import HfApi, RepoFile, constants
+from huggingface_hub.errors import XetDownloadError
 from huggingface_hub.utils.tqdm import disable_progress_bars
+from pydantic import ByteSize
 
-from stoker.catalog import hub_files
-from stoker.catalog.folders import inspect
+from stoker.catalog import Check, hub_cache, hub_files
+from stoker.catalog.hub_errors import MAKE_ROOM, explain
+from stoker.catalog.hub_names import HubName
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.files import read_json
@@ -30,142 +21,117 @@ from stoker.core.models import ModelSource
 
 log = logging.getLogger(__name__)
 
-_Getter: TypeAlias = Callable[[list[str]], Path]
-"""Downloads some files, and returns the folder of their snapshot."""
 
-
-def fetch(repository: str, variant: str | None = None, *, background: bool = False) -> Path:
+def fetch(name: HubName, model_id: str, check: Check | None, *, background: bool) -> Path:
     """A model that is already here is used as it is, with no request to the hub."""
-    here = _downloaded(repository, variant)
-    if here and _is_whole(repository, here):
+    here = hub_cache.downloaded(name)
+    if here and hub_cache.is_whole(name, here):
         return here.path
-    get = partial(_get_quietly if background else _get, repository)
     try:
-        return _download(repository, variant, get)
-    except (OSError, httpx2.HTTPError, RuntimeError, ValueError) as error:
+        return _download(_Repository(name, quiet=background), model_id, None if here else check)
+    except (OSError, httpx2.HTTPError, XetDownloadError, RuntimeError, ValueError) as error:
         if here:
-            log.warning("The copy of %s may lack files: %s", repository, _explain(error))
+            log.warning("The copy of %s may lack files: %s", name, explain(error))
             return here.path
-        raise NoSuchModelError(f"Cannot download {repository}: {_explain(error)}") from None
+        raise NoSuchModelError(f"Cannot download {name}: {explain(error)}") from None
 
 
 def is_here(repository: str) -> bool:
     """Whether `fetch` would return at once."""
-    here = _downloaded(repository, None)
-    return here is not None and _is_whole(repository, here)
+    here = hub_cache.downloaded(name := HubName(repository))
+    return here is not None and hub_cache.is_whole(name, here)
 
 
-def _downloaded(repository: str, variant: str | None) -> ModelSource | None:
-    if (path := _snapshot(repository)) is None:
-        return None
-    with suppress(ModelError):
-        if variant:
-            path /= hub_files.variant_files(repository, _files_in(path), variant)[0]
-        source = inspect(path, model_id=repository, owner="")
-        # A quantised ONNX file that happens to be here is not what the bare name means.
-        if variant or source.format != "onnx" or source.path.name == "model.onnx":
-            return source
-    return None
+class _Repository:
+    """One revision of it, as the hub lists it."""
+
+    def __init__(self, name: HubName, *, quiet: bool) -> None:
+        self.name = name
+        self._quiet = quiet
+        self._api = HfApi()
+        tree = self._api.list_repo_tree(name.repository, recursive=True, revision=name.revision)
+        self._entries = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
+        self.files = list(self._entries)
+
+    def size(self, files: list[str]) -> int:
+        return sum(self._entries[file].size for file in files)
+
+    def get(self, files: list[str]) -> Path:
+        """Downloads them, and returns the folder of their snapshot."""
+        repository, revision = self.name.repository, self.name.revision
+        if not self._quiet:
+            patterns = [glob.escape(file) for file in files]
+            return Path(
+                self._api.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+            )
+        # One by one, as the threads of a parallel download would keep the server from exiting.
+        disable_progress_bars()
+        paths = [self._api.hf_hub_download(repository, file, revision=revision) for file in files]
+        return Path(paths[0]).parents[files[0].count("/")]
+
+    def require_space(self, files: list[str]) -> None:
+        missing = [file for file in files if not hub_cache.holds(self.name, self._entries[file])]
+        cache = Path(constants.HF_HUB_CACHE)
+        cache.mkdir(parents=True, exist_ok=True)
+        if (size := self.size(missing)) > (free := shutil.disk_usage(cache).free):
+            raise NoSuchModelError(
+                f"Cannot download {self.name}: it takes {_in_words(size)}, and the disk of {cache} "
+                f"has {_in_words(free)} free. {MAKE_ROOM}"
+            )
 
 
-def cached() -> Iterator[tuple[str, Path]]:
-    """The name and path of all in the hub's cache that may be a model."""
-    for folder in sorted(Path(HF_HUB_CACHE).glob("models--*--*")):
-        repository = folder.name.removeprefix("models--").replace("--", "/", 1)
-        if snapshot := _snapshot(repository):
-            files = _files_in(snapshot)
-            variants = hub_files.variants(files)
-            if variants.pop("model", None) or not variants or _has_bare_weights(files):
-                yield repository, snapshot
-            for name, parts in variants.items():
-                yield f"{repository}:{name}", snapshot / parts[0]
-
-
-def _has_bare_weights(files: list[str]) -> bool:
-    return any(".onnx" not in file for file in hub_files.weights(files, prefer_onnx=False))
-
-
-def _snapshot(repository: str) -> Path | None:
-    folder = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
-    with suppress(OSError):
-        return folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
-    return None
-
-
-def _files_in(snapshot: Path) -> list[str]:
-    return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
-
-
-def _is_whole(repository: str, source: ModelSource) -> bool:
-    """Other tools fetch only what they read, and without modules.json the pooling is a guess."""
-    snapshot = _snapshot(repository)
-    if source.format == "gguf" or source.task != "embedding" or snapshot is None:
-        return True
-    try:
-        files = [entry.path for entry in hub.get_cached_repo_tree(repository)]
-    except CachedRepoTreeNotFoundError:
-        files = ["modules.json"]
-    return "modules.json" not in files or (snapshot / "modules.json").exists()
-
-
-def _download(repository: str, variant: str | None, get: _Getter) -> Path:
+def _download(repository: _Repository, model_id: str, check: Check | None) -> Path:
     """The weights come last, so that their presence shows that the download was completed."""
-    files = hub.list_repo_files(repository)
-    if variant or not hub_files.weights(files, prefer_onnx=False):
-        parts = hub_files.variant_files(repository, files, variant)
-        log.info("Downloading %s", repository)
-        if parts[0].endswith(".onnx"):
-            _get_descriptions(repository, files, get)
-        return get(parts) / parts[0]
-    log.info("Downloading %s", repository)
-    folder = _get_descriptions(repository, files, get)
-    return get(_runnable_weights(repository, files, folder))
+    name, files = repository.name, repository.files
+    one_file = name.variant or not hub_files.weights(files, prefer_onnx=False)
+    weights = hub_files.variant_files(name.repository, files, name.variant) if one_file else []
+    if weights and hub_files.format_of(weights) == "gguf":
+        path = Path(weights[0])
+        source = ModelSource(model_id, path, "gguf", name.owner, 0, repository.size(weights))
+    else:
+        folder = repository.get(hub_files.descriptions(name.repository, files))
+        weights = weights or _runnable_weights(files, folder)
+        source = _described(repository, model_id, folder, weights)
+    size = _in_words(source.size)
+    try:
+        if check:
+            check(source)
+    except ModelError as error:
+        raise ModelError(f"{name} ({size}) was not downloaded. {error}") from None
+    repository.require_space(weights)
+    log.info("Downloading %s (%s)", f"{name.repository}:{weights[0]}" if one_file else name, size)
+    folder = repository.get(weights)
+    return folder / weights[0] if one_file else folder
 
 
-def _runnable_weights(repository: str, files: list[str], folder: Path) -> list[str]:
+def _runnable_weights(files: list[str], folder: Path) -> list[str]:
     config = read_json(folder / "config.json")
     generates = task_of(folder, config) == "generation"
     bare = any(file.startswith("model") and file.endswith(".safetensors") for file in files)
     prefer_onnx = needs_export(folder, config) or not (generates or bare)
     weights = hub_files.weights(files, prefer_onnx=prefer_onnx)
-    if generates and weights[0].endswith(".onnx"):
+    if hub_files.format_of(weights) != "safetensors":
+        return weights
+    # A repository may also hold the same weights whole, in another precision or sharded otherwise.
+    shards = read_json(folder / "model.safetensors.index.json", optional=True).get("weight_map")
+    named = set(map(str, shards.values())) if isinstance(shards, dict) else {"model.safetensors"}
+    return sorted(named) if named and named <= set(weights) else weights
+
+
+def _described(
+    repository: _Repository, model_id: str, folder: Path, weights: list[str]
+) -> ModelSource:
+    """The model as it will be once `weights` have joined its descriptions in `folder`."""
+    name, config = repository.name, read_json(folder / "config.json")
+    task = task_of(folder, config)
+    kind = "plugin" if "stoker_plugin" in config else hub_files.format_of(weights)
+    if task == "generation" and kind == "onnx" and not name.variant:
         raise NoSuchModelError(
-            f"{repository} holds a language model as ONNX, which serves only embeddings and "
+            f"{name} holds a language model as ONNX, which serves only embeddings and "
             "reranking. Name the original repository, or a GGUF conversion."
         )
-    return weights
+    return ModelSource(model_id, folder, kind, name.owner, 0, repository.size(weights), task)
 
 
-def _get_descriptions(repository: str, files: list[str], get: _Getter) -> Path:
-    for name in ("config.json", "tokenizer.json"):
-        if name not in files:
-            raise NoSuchModelError(
-                f"{repository} has no {name}, which Stoker needs. Look for a GGUF conversion of it."
-            )
-    return get(hub_files.descriptions(files))
-
-
-def _get(repository: str, names: list[str]) -> Path:
-    return Path(hub.snapshot_download(repository, allow_patterns=names))
-
-
-def _get_quietly(repository: str, names: list[str]) -> Path:
-    """One by one, as the threads of a parallel download would keep the server from exiting."""
-    disable_progress_bars()
-    paths = [Path(hub.hf_hub_download(repository, name)) for name in names]
-    return paths[0].parents[names[0].count("/")]
-
-
-def _explain(error: Exception) -> str:
-    match error:
-        case GatedRepoError():
-            return "it is gated. Accept its licence on huggingface.co, then set HF_TOKEN."
-        case HfHubHTTPError() if error.response.status_code in (401, 403, 404):
-            return "there is no such model. Check the spelling, or set HF_TOKEN if it is private."
-        case OfflineModeIsEnabled():
-            return "HF_HUB_OFFLINE is set. Unset it for the first start."
-        case OSError(strerror=str(reason), errno=int()) if not isinstance(error, ConnectionError):
-            return f"{reason}. Free some space, or set HF_HOME to another folder."
-        case _:
-            reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-            return f"{reason}. Check the connection and run the command again."
+def _in_words(size: int) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ")

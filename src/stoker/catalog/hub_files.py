@@ -5,16 +5,34 @@ from fnmatch import fnmatch
 
 from stoker.catalog.folders import gguf_stem, is_gguf_model, plain_onnx
 from stoker.core.errors import NoSuchModelError
+from stoker.core.models import Format
 
 _DESCRIPTIONS = (
     *("*.json", "*.jinja", "*.py", "additional_chat_templates/*.jinja"),
     *("[0-9]_*/config.json", "[0-9]_*/model.safetensors"),  # sentence-transformers' modules
 )
-_QUANTISATION = re.compile(r"(?:UD-)?(?:[IT]?Q\d\w*|B?F16|F32|MXFP4\w*)$", re.IGNORECASE)
+_TOKENIZERS = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"])
+_FORMATS: dict[str, Format] = {
+    "openvino_model.*": "openvino",
+    "*.gguf": "gguf",
+    "*.onnx": "onnx",
+    "*.safetensors": "safetensors",
+    "*.bin": "pickle",
+}
+_QUANTISATION = re.compile(r"(?:UD-)?(?:[IT]?Q\d\w*|B?FP?16|FP?32|MXFP4\w*)$", re.IGNORECASE)
+_DEFAULT_QUANTISATIONS = ("Q4_K_M", "Q8_0")
+_TREATMENTS = {"ud", "i1", "imat", "imatrix", "mtp", "eagle3", "dflash", "dspark"}
+_PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 
-def descriptions(files: list[str]) -> list[str]:
-    return _matching(files, *_DESCRIPTIONS)
+def descriptions(repository: str, files: list[str]) -> list[str]:
+    tokenizer = next((each for each in _TOKENIZERS if set(each) <= set(files)), _TOKENIZERS[0])
+    for name in ("config.json", *tokenizer):
+        if name not in files:
+            raise NoSuchModelError(
+                f"{repository} has no {name}, which Stoker needs. Look for a GGUF conversion of it."
+            )
+    return _matching(files, *_DESCRIPTIONS, *tokenizer)
 
 
 def weights(files: list[str], *, prefer_onnx: bool) -> list[str]:
@@ -30,19 +48,91 @@ def weights(files: list[str], *, prefer_onnx: bool) -> list[str]:
     return next(filter(None, kinds), [])
 
 
+def format_of(weights: list[str]) -> Format:
+    return next(kind for pattern, kind in _FORMATS.items() if fnmatch(weights[0].lower(), pattern))
+
+
 def variants(files: list[str]) -> dict[str, list[str]]:
     """The files of each GGUF model, or else of each ONNX one, under the name that chooses it."""
-    return ggufs(files) or {
+    return _ggufs(files) or {
         _stem(file).removeprefix("model_"): _with_data(files, file)
         for file in _matching(files, "*.onnx", "onnx/*.onnx")
     }
 
 
-def ggufs(files: list[str]) -> dict[str, list[str]]:
-    """The parts of each model, under its quantisation or, where that is not unique, its name."""
+def variant_files(repository: str, files: list[str], variant: str | None) -> list[str]:
+    """The first is the one to load."""
+    if chosen := _choose(files, variant):
+        return chosen
+    models = variants(files)
+    if not models and (accessories := [file for file in files if file.endswith(".gguf")]):
+        raise NoSuchModelError(
+            f"By their names, the GGUF files of {repository} are accessories of another model. To "
+            f"take one all the same, name it, as in {repository}:{accessories[0]}."
+        )
+    if not models:
+        wanted = "GGUF or ONNX files" if variant else "safetensors, OpenVINO, ONNX or GGUF weights"
+        raise NoSuchModelError(f"{repository} holds no {wanted}.")
+    raise NoSuchModelError(
+        f"Name one of the quantisations of {repository}, as in {repository}:{next(iter(models))}. "
+        f"It has {', '.join(models)}."
+    )
+
+
+def spelt_out(files: list[str], variant: str | None) -> str | None:
+    """A name for the model that `variant` means, which means no other among any part of `files`."""
+    if variant in files:
+        return variant
+    chosen = _choose(files, variant) if variant or not weights(files, prefer_onnx=False) else None
+    return _stem(chosen[0]) if chosen else None
+
+
+def _choose(files: list[str], variant: str | None) -> list[str] | None:
+    models = variants(files)
+    if variant is None:
+        defaults = (_meant(models, default) for default in _DEFAULT_QUANTISATIONS)
+        return _plainest(
+            [*models.values()] if len(models) == 1 else next(filter(None, defaults), [])
+        )
+    if variant in files and variant.lower().endswith(".gguf"):
+        return next(copy for copy in _copies(files) if variant in copy)
+    if variant in files and variant.endswith(".onnx"):
+        return _with_data(files, variant)
+    return None if "/" in variant else _plainest(_meant(models, _stem(variant)))
+
+
+def _meant(models: dict[str, list[str]], variant: str) -> list[list[str]]:
+    """Those that it names exactly, or else those that have this quantisation, however spelt."""
+    names = [((label.lower(), _stem(parts[0]).lower()), parts) for label, parts in models.items()]
+    exact = [parts for both, parts in names if variant.lower() in both]
+    quantisation = _plain(variant).replace("-", "_")
+    if exact or not _QUANTISATION.fullmatch(quantisation):
+        return exact
+    return [parts for both, parts in names if quantisation in _words("-".join(both))]
+
+
+def _plainest(models: list[list[str]]) -> list[str] | None:
+    """Of m-Q4_K_M and m-Q4_K_M-imat, the first. None if they differ by more than such a word."""
+    stems = [_words(_stem(parts[0])) for parts in models]
+    if not stems or any(stem - _TREATMENTS != stems[0] - _TREATMENTS for stem in stems):
+        return None
+    return models[stems.index(min(stems, key=len))]
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[-.]", _plain(name)))
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("fp16", "f16").replace("fp32", "f32")
+
+
+def _ggufs(files: list[str]) -> dict[str, list[str]]:
+    """One copy of each model, under its quantisation or, where that is not unique, its name."""
     models: dict[str, list[str]] = {}
-    for file in sorted(filter(is_gguf_model, files)):
-        models.setdefault(_stem(file), []).append(file)
+    copies = _copies([file for file in files if is_gguf_model(file)])
+    for copy in [*filter(_is_complete, copies), *copies]:
+        models.setdefault(_stem(copy[0]), copy)
     labels = {stem: found[0] if (found := _QUANTISATION.search(stem)) else stem for stem in models}
     taken = list(labels.values())
     return {
@@ -50,20 +140,17 @@ def ggufs(files: list[str]) -> dict[str, list[str]]:
     }
 
 
-def variant_files(repository: str, files: list[str], variant: str | None) -> list[str]:
-    """The first is the one to load."""
-    models = variants(files)
-    if not models:
-        wanted = "GGUF or ONNX files" if variant else "safetensors, OpenVINO, ONNX or GGUF weights"
-        raise NoSuchModelError(f"{repository} holds no {wanted}.")
-    for label, parts in models.items():
-        names = (label.lower(), _stem(parts[0]).lower())
-        if _stem(variant).lower() in names if variant else len(models) == 1:
-            return parts
-    raise NoSuchModelError(
-        f"Name one of the quantisations of {repository}, as in {repository}:{next(iter(models))}. "
-        f"It has {', '.join(models)}."
-    )
+def _copies(files: list[str]) -> list[list[str]]:
+    """Each is a whole file, or the parts of one split. A split comes before its whole."""
+    copies: dict[str, list[str]] = {}
+    for file in sorted(files):
+        copies.setdefault(_PART.sub(r"-of-\1", file), []).append(file)
+    return list(copies.values())
+
+
+def _is_complete(copy: list[str]) -> bool:
+    part = _PART.search(copy[0])
+    return part is None or len(copy) == int(part[1])
 
 
 def _stem(file: str) -> str:

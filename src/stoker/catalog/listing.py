@@ -22,14 +22,14 @@ def list_folder(folder: Path) -> Listing:
         unique = (
             path.relative_to(folder).as_posix() + "/" * path.is_dir() if name in listing else name
         )
-        listing[unique] = _inspected(path, unique, "local")
+        listing[unique] = inspected(path, unique, "local")
     return listing
 
 
 def list_hub_cache() -> Listing:
-    from stoker.catalog.hub import cached
+    from stoker.catalog.hub_cache import cached
 
-    return {name: _inspected(path, name, name.partition("/")[0]) for name, path in cached()}
+    return {name: inspected(path, name, name.partition("/")[0]) for name, path in cached()}
 
 
 def list_ollama() -> Listing:
@@ -43,7 +43,7 @@ def list_ollama() -> Listing:
     return dict(inspected())
 
 
-def _inspected(path: Path, model_id: str, owner: str) -> ModelSource | ModelError:
+def inspected(path: Path, model_id: str, owner: str) -> ModelSource | ModelError:
     try:
         return folders.inspect(path, model_id=model_id, owner=owner)
     except ModelError as error:

@@ -1,5 +1,6 @@
 """`stoker pull` and `stoker list`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,20 +9,32 @@ from pydantic import ByteSize
 
 from stoker.cli.logs import configure_logging
 from stoker.cli.options import with_settings
-from stoker.cli.settings import FolderSettings
-from stoker.core.errors import ModelError
+from stoker.cli.settings import FolderSettings, Settings
+from stoker.core.errors import ModelError, SettingsError
 from stoker.core.models import ModelSource
+
+log = logging.getLogger(__name__)
 
 
 def pull(
-    model: Annotated[str, typer.Argument(help="A Hugging Face name, or owner/repo:Q4_K_M.")],
+    model: Annotated[str, typer.Argument(help="owner/repo, owner/repo:Q4_K_M, or its URL.")],
 ) -> None:
     """Download a model, so that serving it needs no network."""
     from stoker.catalog import find_model
 
     configure_logging("info")
-    source = find_model(model)
+    source = find_model(model, check=_warn_unless_servable)
     print(f"{source.id} ({source.format}, {_size(source)}) is in {source.path}")
+
+
+def _warn_unless_servable(source: ModelSource) -> None:
+    """It is downloaded all the same, as it may be meant for another machine or other flags."""
+    from stoker.cli.offers import preflight
+
+    try:
+        preflight(Settings.load())(source)
+    except (ModelError, SettingsError) as error:
+        log.warning("`stoker serve` would refuse %s here. %s", source.id, error)
 
 
 @with_settings(FolderSettings)

@@ -6,9 +6,10 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
-from stoker.catalog import find_model
-from stoker.catalog.folders import inspect, local_id
-from stoker.catalog.listing import Listing, list_folder
+from stoker.backends import check_before_download
+from stoker.catalog import Check, find_model, id_of
+from stoker.catalog.folders import local_id
+from stoker.catalog.listing import Listing, inspected, list_folder
 from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
@@ -26,20 +27,20 @@ _ANY_NAME = "*"
 def create_pool(settings: Settings) -> Pool:
     """Downloads the models that were named and are not yet here."""
     config = settings.config or DEFAULT_CONFIG
-    each_model = read_model_settings(config) if settings.config or config.exists() else {}
+    each_model = _each_model(settings)
     folder = settings.models_folder(by_default=not settings.models)
     defaults = [] if settings.models or folder else [DEFAULT_MODEL]
-    named = _find_all(settings.models or defaults, others=bool(folder))
+    named = _find_all(settings.models or defaults, preflight(settings), others=bool(folder))
     first = next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
     companion = _find_meanwhile(DEFAULT_EMBEDDING_MODEL, named) if defaults else None
-    memory = settings.memory or int(usable_memory() * _MEMORY_SHARE)
+    memory = _memory(settings)
     settings = settings.model_copy(update={"threads": settings.threads or usable_cores()})
     unset = ModelSettings.parse({})
     paths = (Path(name).expanduser() for name in settings.models)
     local = {local_id(path): path for path in paths if path.exists()}
 
     def discover() -> Offers:
-        found = named | {name: _inspect_again(name, path) for name, path in local.items()}
+        found = named | {name: inspected(path, name, "local") for name, path in local.items()}
         for name, each in (list_folder(folder) if folder else {}).items():
             found.setdefault(name, each)
         return {
@@ -72,11 +73,23 @@ def create_pool(settings: Settings) -> Pool:
     return Pool(discover, options)
 
 
-def _inspect_again(model_id: str, path: Path) -> ModelSource | ModelError:
-    try:
-        return inspect(path, model_id=model_id, owner="local")
-    except ModelError as error:
-        return error
+def preflight(settings: Settings) -> Check:
+    """Refuses a download that these settings could not serve."""
+
+    def check(source: ModelSource) -> None:
+        own = _each_model(settings).get(source.id, ModelSettings.parse({}))
+        check_before_download(source, _offer(source, settings, own, _memory(settings)).options)
+
+    return check
+
+
+def _each_model(settings: Settings) -> dict[str, ModelSettings]:
+    config = settings.config or DEFAULT_CONFIG
+    return read_model_settings(config) if settings.config or config.exists() else {}
+
+
+def _memory(settings: Settings) -> int:
+    return settings.memory or int(usable_memory() * _MEMORY_SHARE)
 
 
 def _find_meanwhile(name: str, found: Listing) -> Companion:
@@ -101,18 +114,18 @@ def _find_meanwhile(name: str, found: Listing) -> Companion:
     return Companion(name, done)
 
 
-def _find_all(names: list[str], *, others: bool) -> Listing:
+def _find_all(names: list[str], check: Check, *, others: bool) -> Listing:
     """A mistyped name stops the start. A broken file does only if nothing else can be served."""
     found: Listing = {}
     for name in dict.fromkeys(names):
         each: ModelSource | ModelError
         try:
-            each = find_model(name)
+            each = find_model(name, check=check)
         except NoSuchModelError:
             raise
         except ModelError as error:
             each = error
-        model_id = local_id(Path(name).expanduser()) if Path(name).expanduser().exists() else name
+        model_id = id_of(name)
         if model_id in found:
             raise SettingsError(f"Two models would both be called {model_id!r}. Rename one.")
         found[model_id] = each
@@ -162,6 +175,7 @@ def _offer(source: ModelSource, settings: Settings, own: ModelSettings, memory: 
         mlock=own.mlock,
         pooling=own.pooling,
         trust_model_code=settings.trust_model_code,
+        weight_cache_bytes=settings.weight_cache_size,
     )
     engine = EngineOptions(
         step_seconds=settings.step_seconds,

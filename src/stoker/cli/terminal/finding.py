@@ -45,6 +45,7 @@ def _serves(client: Client, model: str | None) -> bool:
 
 def _start(stack: ExitStack, model: str | None, key: str | None, settings: Settings) -> str:
     from stoker.catalog import find_model
+    from stoker.cli.offers import preflight
 
     console = Console(stderr=True)
     names = [model] if model else settings.models
@@ -53,7 +54,7 @@ def _start(stack: ExitStack, model: str | None, key: str | None, settings: Setti
     # Downloaded here, so that the bars have the terminal to themselves.
     configure_logging("info" if console.is_terminal else "warning")
     for name in names:
-        find_model(name)
+        find_model(name, check=preflight(settings))
     own: Json = {"api_key": [key] if key else [], "tls_cert": None, "tls_key": None}
     if model:  # Settings for other models would hide this one, or fail for want of them.
         own |= {"models_dir": None, "alias": []}
