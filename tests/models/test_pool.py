@@ -1,8 +1,10 @@
 """Loading and unloading, on a real server."""
 
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.operating.rig import COMPLETE, ENDLESS, metric, unread_request
 from tests.support.server import Server, run_stoker, wait_until
 
 ROOM_FOR_TWO = "800MiB"
@@ -56,6 +58,23 @@ def test_a_model_in_use_stays_through_idle_time_and_want_of_memory(tmp_path, tin
         wait_until(lambda: not server.workers)
         assert (loaded(server), server.log.count("Unloading a")) == ([], 1)
         assert complete(server, "a").status_code == 200
+
+
+def test_a_replacement_with_no_room_beside_the_old_model_waits_for_it(tmp_path, tiny_folder):
+    folder = shutil.copytree(tiny_folder, tmp_path / "a")
+    with Server(tmp_path, folder, "--threads", 1, "--memory", "400MiB") as server:
+        complete(server, "a")
+        [before] = server.http.get("/").json()["models"]
+        with ThreadPoolExecutor(1) as client:
+            with unread_request(server, COMPLETE, ENDLESS):
+                wait_until(lambda: metric(server, "requests_running"))
+                (folder / "config.json").touch()
+                later = client.submit(complete, server, "a")
+                wait_until(lambda: later.done() or not loaded(server))
+                assert server.log.count("Loading a") == 1
+            assert later.result().status_code == 200
+        [after] = server.http.get("/").json()["models"]
+    assert after["kv_tokens_total"] == before["kv_tokens_total"]
 
 
 def test_the_only_model_not_fitting_stops_the_start_with_the_figures(tmp_path, tiny_folder):

@@ -1,6 +1,7 @@
 """Models whose files are replaced, removed or faulty, on a real server."""
 
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -31,6 +32,13 @@ def rewrite_template(folder, text):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"chat_template": text}))
 
 
+def hold(folder):
+    """With no date, so that the folder does not count as changed."""
+    (folder.parent / "hold").touch()
+    os.utime(folder.parent / "hold", (0, 0))
+    (folder.parent / "hold").rename(folder / "hold")
+
+
 def prompt_tokens(server, model):
     return server.ask(CHAT, model=model, messages=HELLO, max_tokens=1)["usage"]["prompt_tokens"]
 
@@ -59,13 +67,20 @@ def test_a_loaded_model_goes_on_while_its_files_are_not_whole(server):
     assert server.ask(CHAT, model="named", messages=[{"content": "<|im_end|>"}], max_tokens=1)
     assert prompt_tokens(server, "named") == before
     (server.folder / "away").rename(server.folder / "named")
+    tokenizer = server.folder / "named" / "tokenizer.json"
+    whole, workers = tokenizer.read_bytes(), server.workers
+    tokenizer.write_bytes(whole[:1000])
+    assert (prompt_tokens(server, "named"), server.workers) == (before, workers)
+    tokenizer.write_bytes(whole)
+    assert prompt_tokens(server, "named") == before
+    wait_until(lambda: len(server.workers) == len(workers))
 
 
 def test_a_replaced_or_removed_model_finishes_its_requests_and_its_worker_ends(server):
     folder, others = server.folder / "models" / "listed", set(server.workers)
     assert prompt_tokens(server, "listed") > 2
     [old] = set(server.workers) - others
-    (folder / "hold").touch()
+    hold(folder)
     with ThreadPoolExecutor(2) as clients:
         running = clients.submit(server.ask, COMPLETE, model="listed", prompt=HELD, max_tokens=1)
         wait_until(lambda: server.http.get("/").json()["models"][1]["state"] == "ready")
@@ -87,7 +102,7 @@ def test_a_replaced_or_removed_model_finishes_its_requests_and_its_worker_ends(s
 def test_files_that_change_during_a_load_are_never_served_mixed(server):
     """With no queue, too: requests that will find room wait for the load."""
     folder, others = server.folder / "models" / "slow", set(server.workers)
-    (folder / "hold").touch()
+    hold(folder)
     with ThreadPoolExecutor(3) as clients:
         asked = [clients.submit(server.post, CHAT, model="slow", messages=HELLO) for _ in range(3)]
         wait_until(lambda: set(server.workers) - others)

@@ -65,6 +65,8 @@ def test_an_http_1_0_reply_has_no_chunks(tiny, stream):
         (CHAT + CHAT, CHAT),
         (CHAT + "/models", "/v1/models"),
         ("/llm" + CHAT, CHAT),
+        ("/api/v1/v1/chat/completions", CHAT),
+        ("/v1/models/name/", "/v1/models/name/"),
         ("/v1/health", "/health"),
         ("/llm/", "/"),
         ("/llms/v1/models", "/llms/v1/models"),

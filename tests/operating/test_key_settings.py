@@ -61,6 +61,8 @@ def test_keys_may_hold_punctuation_and_be_followed_by_a_comment(tmp_path):
         ("STOKER_API_KEY", " , ", "not empty"),
         ("STOKER_API_KEY_FILE", "", "STOKER_API_KEY_FILE is empty"),
         ("STOKER_API_KEYS", "3f9a", "STOKER_API_KEYS is not a setting"),
+        ("STOKER_API_KY", "3f9a", "STOKER_API_KY is not a setting"),
+        ("STOKER_AUTH_TOKEN", "3f9a", "STOKER_AUTH_TOKEN is not a setting"),
         ("STOKER_APIKEY", "3f9a", "STOKER_APIKEY is not a setting"),
     ],
 )
@@ -71,7 +73,9 @@ def test_a_variable_that_gives_no_key_needs_open_access(monkeypatch, name, value
     assert keys(api_key=["3f9a"]).identify("3f9a")
 
 
-@pytest.mark.parametrize("key", ["", '""', "$(API_KEY)", "%API_KEY%", "$API_KEY", "<your-key>"])
+@pytest.mark.parametrize(
+    "key", ["", '""', "$(API_KEY)", "%API_KEY%", "$s3_key", "<your-key>", "None"]
+)
 def test_a_key_that_was_never_filled_in_is_refused(key):
     assert "--api-key" in refusal(api_key=key)
 
@@ -87,6 +91,8 @@ def test_a_key_that_was_never_filled_in_is_refused(key):
         ("$env:STOKER_API_KEY = '3f9a'", "cannot be read"),
         ("PORT=80STOKER_API_KEY=3f9a", "cannot be read"),
         ("STOKER_PORT='80", "STOKER_PORT cannot be read"),
+        ('STOKER-API-KEY="3f9a"', "cannot be read"),
+        ("STOKER_API_KEY=sk-${UNSET_SECRET}", "uses UNSET_SECRET, which is not set"),
         ("STOKER_API_KEY", "is empty"),
         ("STOKER_API_KEY=${STOKER_TEST_UNSET}", "is empty"),
         ("STOKER_API_KEY=3f9a\nSTOKER_API_KEY=", "is empty"),
@@ -105,6 +111,7 @@ def test_other_programs_lines_in_the_env_file_do_no_harm(tmp_path, monkeypatch, 
         "# STOKER_PORT='1",
         "PROJECT=stoker_prod",
         "MY_STOKER_PORT=1",
+        'RUN="docker run -e STOKER_PORT=9000 image"',
         "SECRET=3f9a",
         'export stoker_api_key = "${SECRET}" # Was STOKER_KEY=old',
         "OPENAI_API_KEY=${STOKER_API_KEY}",

@@ -33,14 +33,14 @@ def list_hub_cache() -> Listing:
 
 
 def list_ollama() -> Listing:
-    def inspected() -> Iterator[tuple[str, ModelSource | ModelError]]:
+    def each_model() -> Iterator[tuple[str, ModelSource | ModelError]]:
         for name, manifest in ollama.manifests().items():
             try:
                 yield name, ollama.inspect(name, manifest)
             except ModelError as error:
                 yield name, error
 
-    return dict(inspected())
+    return dict(each_model())
 
 
 def inspected(path: Path, model_id: str, owner: str) -> ModelSource | ModelError:

@@ -1,19 +1,23 @@
 """From settings to API keys. Whatever is unclear stops the start, and no message shows a key."""
 
 import re
+from difflib import get_close_matches
 from pathlib import Path
 
 from stoker.cli.settings import Settings
 from stoker.cli.variables import PREFIX, read_text
 from stoker.core.errors import SettingsError
 
-_KEY_VARIABLE = re.compile(r"(api_?)?keys?(_?(file|path))?|api_?tokens?")
+_KEY_VARIABLE = re.compile(
+    r"_?((api|auth|access|secret)_?)*(key|token|secret)s?(_?(file|path|\d+))?"
+)
+_KEY_SETTINGS = ("api_key", "api_key_file")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HEADING = re.compile(r"(api[-_]?)?(key|token|secret)s?|\[\w*\]|\w+:", re.IGNORECASE)
 _MISTAKES = {
     r".*[^!-~].*|": "a key must be ASCII text with no spaces, and not empty",
     r"[\"'].*|.*[\"']": "a key is in quotes. Remove them",
-    r"\$\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w+%|\{\{.*\}\}|<.*>": (
+    r"\$\{.*\}|\$\(.*\)|\$([A-Z]+|\w+_\w+)|%\w+%|\{\{.*\}\}|<.*>|#[a-z]+|None|null|undefined": (
         "a key is a placeholder or the name of a variable, which was not filled in"
     ),
     r"[\W_]+": "a key must have a letter or a digit",
@@ -30,12 +34,16 @@ def listed_keys(settings: Settings) -> list[str]:
 
 def refuse_lost_key(settings: Settings) -> None:
     """For a server with no key. An unset shell variable or a typing slip must not leave it open."""
-    for name in filter(_KEY_VARIABLE.fullmatch, settings.unused_variables):
+    for name in filter(_is_meant_as_key, settings.unused_variables):
         problem = "is empty" if name in Settings.model_fields else "is not a setting"
         raise SettingsError(
             f"{PREFIX}{name.upper()} {problem}, so the server would need no key. Give "
             f"{PREFIX}API_KEY or {PREFIX}API_KEY_FILE a value, or add --open-access."
         )
+
+
+def _is_meant_as_key(name: str) -> bool:
+    return bool(_KEY_VARIABLE.fullmatch(name) or get_close_matches(name, _KEY_SETTINGS, cutoff=0.8))
 
 
 def _read_file(path: Path) -> list[str]:

@@ -38,6 +38,7 @@ def create_pool(settings: Settings) -> Pool:
     unset = ModelSettings.parse({})
     paths = (Path(name).expanduser() for name in settings.models)
     local = {local_id(path): path for path in paths if path.exists()}
+    local = {name: path for name, path in local.items() if not _is_plugin(named[name])}
 
     def discover() -> Offers:
         found = named | {name: inspected(path, name, "local") for name, path in local.items()}
@@ -71,6 +72,11 @@ def create_pool(settings: Settings) -> Pool:
         companion=companion,
     )
     return Pool(discover, options)
+
+
+def _is_plugin(found: ModelSource | ModelError) -> bool:
+    """One may write into its own folder, which must not count as a new version of it."""
+    return isinstance(found, ModelSource) and found.format == "plugin"
 
 
 def preflight(settings: Settings) -> Check:

@@ -16,8 +16,11 @@ PREFIX = "STOKER_"
 ENV_FILE = Path(".env")
 # Before a line's first `=`, or just before a later one. In a value, a name alone is a reference.
 _ASSIGNED = re.compile(
-    rf"^[^#=\n]*?\b({PREFIX}\w+)|^[^#\n]*?({PREFIX}\w+)=", re.IGNORECASE | re.MULTILINE
+    rf"^[^#=\n]*?\b({PREFIX}\w+|STOKER-API-KEY)|^[^#\n]*?({PREFIX}\w+)=",
+    re.IGNORECASE | re.MULTILINE,
 )
+_QUOTED_LINE = re.compile(r"""\s*[^=\n]*=\s*["'].*\s*""")
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
 def read_variables() -> dict[str, str]:
@@ -59,7 +62,17 @@ def _read_env_file() -> Mapping[str, str | None]:
     for binding in bindings:
         _refuse_lost_setting(binding)
     pairs = [(each.key, each.value) for each in bindings if each.key]
-    return resolve_variables(pairs, override=True)
+    variables = resolve_variables(pairs, override=True)
+    _refuse_partial_key(dict(pairs), {**os.environ, **variables})
+    return variables
+
+
+def _refuse_partial_key(written: Mapping[str, str | None], known: Mapping[str, str | None]) -> None:
+    """`sk-${SECRET}` would make `sk-` the key. One that is wholly empty is dealt with later."""
+    text = _ours(written).get("api_key", "")
+    unset = [name for name in _REFERENCE.findall(text) if not known.get(name)]
+    if unset and not _REFERENCE.fullmatch(text):
+        raise SettingsError(f"{ENV_FILE}: {PREFIX}API_KEY uses {unset[0]}, which is not set.")
 
 
 def _refuse_lost_setting(binding: Binding) -> None:
@@ -67,7 +80,7 @@ def _refuse_lost_setting(binding: Binding) -> None:
     text, first_line = binding.original
     for found in _ASSIGNED.finditer(text):
         name = found[1] or found[2]
-        if (binding.key or "").upper() != name.upper() and not _is_another_name(binding, name):
+        if (binding.key != name or "-" in name) and not _is_anothers(binding, name):
             line = first_line + text.count("\n", 0, found.end())
             raise SettingsError(
                 f"{ENV_FILE}, line {line}: {name} cannot be read. Write it as NAME=value on a "
@@ -75,5 +88,9 @@ def _refuse_lost_setting(binding: Binding) -> None:
             )
 
 
-def _is_another_name(binding: Binding, name: str) -> bool:
-    return (binding.key or "").endswith(f"_{name}")
+def _is_anothers(binding: Binding, name: str) -> bool:
+    """Whether the name is only part of another variable's name, or of its quoted value."""
+    key = binding.key or name
+    if name in key:
+        return key.endswith(f"_{name}")
+    return bool(_QUOTED_LINE.fullmatch(binding.original.string))

@@ -14,6 +14,8 @@ class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, stop: Sequence[str]) -> None:
         self._tokenizer = tokenizer
         self._stop = stop
+        self._begun = [0] * len(stop)
+        """For each stop string, how many of the last characters are its beginning."""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: deque[Piece] = deque()
         self.stopped_by: str | None = None
@@ -27,11 +29,13 @@ class Detokenizer:
         if found:
             _, start, self.stopped_by = min(found)
             return self._cut(start)
+        self._begun = [
+            _overlap(held, stop, at_most=begun + len(text))
+            for stop, begun in zip(self._stop, self._begun, strict=True)
+        ]
         if self._decoder.getstate()[0]:
             return []
-        return self._release(
-            min((_unsettled_from(held, stop) for stop in self._stop), default=len(held))
-        )
+        return self._release(len(held) - max(self._begun, default=0))
 
     def flush(self) -> list[Piece]:
         """Returns all that is held, now that nothing will follow."""
@@ -58,11 +62,11 @@ class Detokenizer:
         return pieces
 
 
-def _unsettled_from(text: str, stop: str) -> int:
-    """Where the longest end of `text` that could grow into `stop` begins."""
-    start = max(len(text) - len(stop) + 1, 0)
+def _overlap(text: str, stop: str, at_most: int) -> int:
+    """The length of the longest end of `text` that could grow into `stop`."""
+    start = max(len(text) - at_most, 0)
     while (start := text.find(stop[0], start)) >= 0:
         if stop.startswith(text[start:]):
-            return start
+            return len(text) - start
         start += 1
-    return len(text)
+    return 0

@@ -46,6 +46,7 @@ class Loader:
         self._budget = budget
         self._turns = turns
         self._loaded: dict[Model, Worker] = {}
+        self._retiring: dict[Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -83,7 +84,8 @@ class Loader:
                     await self._unload(model)
 
         model.offered = False
-        self._begin(unload())
+        self._retiring[model] = task = self._begin(unload())
+        task.add_done_callback(lambda _: self._retiring.pop(model))
 
     async def close(self) -> None:
         self._closed = True
@@ -128,13 +130,14 @@ class Loader:
     async def _load(self, model: Model, *, alone: bool) -> Worker:
         await _refuse_changed(model)
         await model.read_descriptions()
+        await self._wait_for_predecessor(model, alone=alone)
         async with self._changing:
             began = time.monotonic()
-            free = self._free()
             options = replace(
                 model.offer.options,
-                memory=free + sum(self._loaded[idle].limits.memory for idle in self._idle()),
-                spare_memory=free if alone else free // 2,
+                memory=self._free()
+                + sum(self._loaded[idle].limits.memory for idle in self._idle()),
+                spare_memory=self._spare(alone=alone),
             )
             log.info("Loading %s", model.source.id)
             try:
@@ -158,6 +161,16 @@ class Loader:
             worker.on_lost = lambda reason: self._replace(model, reason, since=ready, alone=alone)
             log.info("Loaded %s in %.1f s", model.source.id, ready - began)
             return worker
+
+    async def _wait_for_predecessor(self, model: Model, *, alone: bool) -> None:
+        """Loaded beside its earlier revision, a model might be refused, or be cramped for good."""
+        for earlier, retiring in list(self._retiring.items()):
+            worker = earlier.worker if earlier.source.id == model.source.id else None
+            if worker and worker.limits.memory > self._spare(alone=alone):
+                await asyncio.wait([retiring])
+
+    def _spare(self, *, alone: bool) -> int:
+        return self._free() if alone else self._free() // 2
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
         options = model.offer.options

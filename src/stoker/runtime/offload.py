@@ -14,19 +14,26 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 _LANE_SIZES = (4_000, 64_000, 1_000_000)
-_LANES = (None, *(ThreadPoolExecutor(1, f"over-{size}") for size in _LANE_SIZES))
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
-async def offload(size: int, work: Callable[[], _Result]) -> _Result:
-    """`size` is about how many characters it handles. Cancelling drops it, or asks it to stop."""
-    abandoned, context = threading.Event(), copy_context()
-    context.run(_abandoned.set, abandoned)
-    lane = _LANES[bisect_left(_LANE_SIZES, size)]
-    try:
-        return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
-    finally:
-        abandoned.set()
+class Lanes:
+    def __init__(self) -> None:
+        self._lanes = (None, *(ThreadPoolExecutor(1, f"over-{size}") for size in _LANE_SIZES))
+
+    async def run(self, size: int, work: Callable[[], _Result]) -> _Result:
+        """`size` is about how many bytes it handles. Cancelling drops it, or asks it to stop."""
+        abandoned, context = threading.Event(), copy_context()
+        context.run(_abandoned.set, abandoned)
+        lane = self._lanes[bisect_left(_LANE_SIZES, size)]
+        try:
+            return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
+        finally:
+            abandoned.set()
+
+
+offload = Lanes().run
+"""For the work of reading a request: parsing, rendering and tokenising."""
 
 
 def stop_if_abandoned() -> None:

@@ -22,7 +22,7 @@ from stoker.runtime.machine import usable_cores
 from stoker.runtime.model import Model
 from stoker.runtime.offer import Offer
 from stoker.runtime.offload import offload
-from stoker.runtime.revision import Revision, revision_of
+from stoker.runtime.revision import is_half_written, revision_of
 from stoker.runtime.turns import Turns
 from stoker.runtime.waiting_room import Place
 from stoker.runtime.worker import Worker
@@ -107,9 +107,8 @@ class Pool:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            found = await asyncio.to_thread(self._survey)
+            current = await asyncio.to_thread(self._survey)
         before = self._models
-        current = {name: _current(before.get(name), news) for name, news in found.items()}
         self._models = {name: each for name, each in current.items() if isinstance(each, Model)}
         for name, model in before.items():
             if self._models.get(name) is not model:
@@ -185,11 +184,9 @@ class Pool:
     async def _load(self, model: Model) -> Worker:
         return await self._loader.load(model, alone=len(self._able("generation")) == 1)
 
-    def _survey(self) -> dict[str, tuple[Offer, Revision] | ModelError]:
-        return {
-            name: (offer, revision_of(offer.source)) if isinstance(offer, Offer) else offer
-            for name, offer in self._discover().items()
-        }
+    def _survey(self) -> dict[str, Model | ModelError]:
+        found = self._discover().items()
+        return {name: _current(self._models.get(name), each) for name, each in found}
 
     def _able(self, task: Task | None) -> list[Model]:
         return [model for model in self.models if task in (None, model.source.task)]
@@ -222,9 +219,12 @@ class Pool:
             await self._loader.unload_idle(idle_seconds)
 
 
-def _current(known: Model | None, found: tuple[Offer, Revision] | ModelError) -> Model | ModelError:
-    """Files that were replaced are a new model. While they are not whole, a loaded one goes on."""
+def _current(known: Model | None, found: Offer | ModelError) -> Model | ModelError:
+    """Files that were replaced are a new model. Until they are whole, a loaded one goes on."""
+    loaded = known if known and known.worker else None
     if isinstance(found, ModelError):
-        return known if known and known.worker else found
-    offer, revision = found
-    return known if known and known.revision == revision else Model(offer, revision)
+        return loaded or found
+    revision = revision_of(found.source)
+    if known and (known.source, known.revision) == (found.source, revision):
+        return known
+    return loaded if loaded and is_half_written(found.source) else Model(found, revision)

@@ -4,6 +4,7 @@ The server reads the tokenizer and the template, and a worker reads the weights,
 They belong together only if the revision is the same before the first read and after the last.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from stoker.catalog.folders import gguf_stem
+from safetensors import SafetensorError, safe_open
+
+from stoker.catalog.folders import gguf_stem, inspect
 from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
@@ -20,10 +23,11 @@ Revision: TypeAlias = frozenset[tuple[str, int, int]]
 """Each file's real path, size and time of writing."""
 
 # Not every file, or a log or a note in the folder would reload the model.
-_PART_OF_A_MODEL = re.compile(
+_DESCRIPTION = re.compile(
     r"(.*config.*|modules|.*token.*|vocab|.*\.index|chat_template)\.json|(vocab|merges)\.txt"
-    r"|.*\.(jinja|model|safetensors|bin|xml|pth?|npz)|.*\.onnx.*"
+    r"|.*\.(jinja|model)"
 )
+_WEIGHTS = re.compile(r".*\.(safetensors|bin|xml|onnx.*)")
 
 
 class ModelChangedError(ModelError):
@@ -47,6 +51,20 @@ def revision_of(source: ModelSource) -> Revision:
     return frozenset(stamps)
 
 
+def is_half_written(source: ModelSource) -> bool:
+    """As far as a file shows it without being loaded."""
+    try:
+        inspect(source.path, model_id=source.id, owner=source.owner)
+        for path in _files(source):
+            if path.suffix == ".json":
+                json.loads(path.read_bytes())
+            elif path.suffix == ".safetensors":
+                safe_open(path, "numpy")
+    except (ModelError, OSError, ValueError, SafetensorError):
+        return True
+    return False
+
+
 def _files(source: ModelSource) -> Iterator[Path]:
     if source.format == "gguf":
         stem = gguf_stem(source.path.name)
@@ -56,4 +74,6 @@ def _files(source: ModelSource) -> Iterator[Path]:
     paths = [*folder.iterdir(), *folder.glob("*_Pooling/*"), *folder.glob("*_templates/*")]
     if source.format == "onnx":
         paths += source.path.parent.iterdir()
-    yield from (path for path in paths if _PART_OF_A_MODEL.fullmatch(path.name))
+    yield from (path for path in paths if _DESCRIPTION.fullmatch(path.name))
+    if source.format != "plugin":  # A plug-in may write files of its own there.
+        yield from (path for path in paths if _WEIGHTS.fullmatch(path.name))

@@ -9,9 +9,11 @@ _REWRITES = {
     # A whole route was given as the base URL.
     r"^(/api|/openai)?(/v1)*/chat/completions(?=/(v1/|chat/completions$|models$))": "/v1",
     # The base URL ends in /v1, and the client adds its own. Others' examples begin with /openai.
-    r"^(/openai)?(/v1)+(?=/)": "/v1",
+    r"^(/api|/openai)?(/v1)+(?=/)": "/v1",
     r"^/v1(?=/(health|metrics)$)": "",
 }
+_MODEL = re.compile(r"(/api)?(/v1)?/models/[^/].*")
+"""A model's id is taken as it is."""
 
 
 def with_plain_paths(app: ASGIApp, root: str) -> ASGIApp:
@@ -31,6 +33,8 @@ def with_plain_paths(app: ASGIApp, root: str) -> ASGIApp:
 
 
 def plain_path(path: str, root: str) -> str:
+    if _MODEL.fullmatch(path):
+        return path
     # A base URL that was pasted, or read from a file, may end in a space or a carriage return.
     path = "".join(f"/{part}" for part in map(str.strip, path.split("/")) if part)
     if f"{path}/".startswith(f"{root}/"):

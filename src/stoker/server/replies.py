@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -14,15 +15,18 @@ from stoker.core.errors import StokerError
 from stoker.core.events import Delta, Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
-from stoker.runtime.offload import offload, stop_if_abandoned
+from stoker.runtime.offload import Lanes, stop_if_abandoned
 from stoker.server.record import Record, record_of
 from stoker.server.waiting import until_disconnect
 
 KEEP_ALIVE_SECONDS = 15.0
 _LONGEST_HEADER = 2000
+_MOST_NAMES = 20_000
 _BYTES_EACH = 50
 """About what an event or a logprob comes to in a reply."""
 _QUICK_BYTES = 100_000
+_WRITERS = Lanes()
+"""Apart from those of requests, so that a finished reply never waits for a tokeniser."""
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -40,8 +44,10 @@ def report_ignored(
     scope: Scope, names: Iterable[str], field_names: Mapping[str, str] | None = None
 ) -> dict[str, str]:
     """Notes for the log what had no effect, and returns the header that tells the client."""
-    spelled = dict.fromkeys(respelled(name, field_names or {}) for name in names)
-    text = ", ".join(quote(name[:100], safe="[]$/") for name in spelled)
+    spelled = dict.fromkeys(
+        respelled(name, field_names or {}) for name in islice(names, _MOST_NAMES)
+    )
+    text = ", ".join(quote(name[:100], safe="[]$/") for name in islice(spelled, _LONGEST_HEADER))
     if len(text) > _LONGEST_HEADER:
         text = text[:_LONGEST_HEADER].rpartition(",")[0] + ", ..."
     record_of(scope).ignored = text
@@ -136,7 +142,9 @@ async def _write(events: list[Event], writer: Callable[[list[Event]], bytes]) ->
         if isinstance(event, Delta):
             each = 1 + len(event.logprobs[-1].alternatives) if event.logprobs else 0
             size += len(event.text) + _BYTES_EACH * each * len(event.logprobs)
-    return writer(events) if size <= _QUICK_BYTES else await offload(size, lambda: writer(events))
+    return (
+        writer(events) if size <= _QUICK_BYTES else await _WRITERS.run(size, lambda: writer(events))
+    )
 
 
 def _json_pieces(value: Any, levels: int) -> Iterator[bytes]:

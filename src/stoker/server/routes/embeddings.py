@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import chain
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
@@ -59,7 +60,7 @@ async def _encode(
 
 
 def _headers(request: Request, ignored: Iterable[str], encoding: Encoding) -> dict[str, str]:
-    return report_ignored(request.scope, (*ignored, *encoding.ignored))
+    return report_ignored(request.scope, chain(ignored, encoding.ignored))
 
 
 async def _in_turns(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:

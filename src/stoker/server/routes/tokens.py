@@ -38,7 +38,7 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
         prompt = await compute(request, lambda: planner.prompter.prompt(chat))
         tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
     else:
-        body = TokenizeBody.parse(data)
+        body = await translate(request, lambda: TokenizeBody.parse(data))
         model = await pool.find(body.model)
         planner = await model.planner()
         tokens = await compute(
