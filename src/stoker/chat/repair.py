@@ -30,19 +30,24 @@ def _demoted(message: Message) -> Message:
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
     """Joins turns of one role, and sees that a user speaks first, and only after an answer."""
-    turns: list[Message] = []
+    runs: list[list[Message]] = []
     for message in messages:
-        if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
-            content = "\n\n".join(filter(None, (turns[-1].content, message.content)))
-            turns[-1] = replace(message, content=content)
+        last = runs[-1][-1] if runs else None
+        if last and last.role == message.role != "tool" and not last.tool_calls:
+            runs[-1].append(message)
         else:
-            if turns and message.role == "user" and _awaits_answer(turns[-1]):
-                turns.append(Message("assistant"))
-            turns.append(message)
+            if last and message.role == "user" and _awaits_answer(last):
+                runs.append([Message("assistant")])
+            runs.append([message])
+    turns = list(map(_joined, runs))
     first = 1 if turns[0].role == "system" else 0
     if first == len(turns) or turns[first].role != "user":
         turns.insert(first, Message("user"))
     return turns
+
+
+def _joined(run: list[Message]) -> Message:
+    return replace(run[-1], content="\n\n".join(each.content for each in run if each.content))
 
 
 def _awaits_answer(message: Message) -> bool:

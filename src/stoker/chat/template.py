@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import datetime
+from itertools import islice
 from typing import Any, NoReturn
 
 import jinja2
@@ -24,6 +25,7 @@ PLAIN_STOPS = ("\nuser:", "\nsystem:", "\nassistant:")
 """A model with no template knows no end of turn, and would go on to play every role."""
 MOST_LOOKUPS = 3_000_000
 """Some seconds' work. A template may search the whole history at each message."""
+_CHARACTERS_A_LOOKUP = 1000
 
 _lookups_left: ContextVar[Iterator[int]] = ContextVar("lookups_left")
 
@@ -68,21 +70,22 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     """Counts a render's lookups, since a thread cannot be stopped from outside."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        _count_lookup()
-        return super().getattr(obj, attribute)
+        return _counted(super().getattr(obj, attribute))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        _count_lookup()
-        return super().getitem(obj, argument)
+        return _counted(super().getitem(obj, argument))
 
 
-def _count_lookup() -> None:
+def _counted(value: Any) -> Any:
+    """A long text counts for more, since a template may copy it to add each message."""
+    extra = len(value) // _CHARACTERS_A_LOOKUP if isinstance(value, str) else 0
     left = _lookups_left.get(None)  # Jinja also looks up constants as it compiles.
-    if left and not next(left, 0):
+    if left and not next(islice(left, extra, None), 0):
         raise InvalidRequestError(
             "The model's chat template takes too long on this conversation. Send fewer messages.",
             param="messages",
         )
+    return value
 
 
 class _GenerationTag(Extension):
