@@ -8,7 +8,8 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from tests.support.reference import reference_dir, validate_openai
+from tests.chat.templates import TEMPLATES
+from tests.support.reference import validate_openai
 from tests.support.server import Server
 
 CHAT = "/v1/chat/completions"
@@ -124,7 +125,7 @@ def test_a_demand_that_cannot_be_met_is_refused(tiny, body, param):
 
 def test_a_reasoning_model_thinks_within_its_budget_and_then_calls(tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "thinker")
-    shutil.copyfile(reference_dir() / "templates/Qwen3.5-4B.jinja", folder / "chat_template.jinja")
+    (folder / "chat_template.jinja").write_text(TEMPLATES["QwenXml"])
     with Server(tmp_path, folder) as server:
         reply = server.ask(CHAT, **CALLING, thinking_budget=12)
         *chunks, _ = server.events(CHAT, **CALLING, thinking_budget=12)

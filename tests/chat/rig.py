@@ -14,13 +14,15 @@ from stoker.dialects.chat import ChatBody
 from stoker.engine.continuation import Continuation
 from stoker.engine.guidance import Guidance
 from stoker.runtime.planning import Planner
+from tests.chat.templates import TEMPLATES
 from tests.support.reference import reference_dir
 
 END = "</s>"
 _BARS = "\uff5c"
 _MARKER = re.compile(
-    rf"<\|[^<>\s]+>|<[a-z_]+\|>|<{_BARS}[^<>\s]+>|\[/?[A-Z_]{{4,}}\]"
-    r"|</?(?:think|tool_call|start_of_turn|end_of_turn)>"
+    rf"<\|[^<>\s]+>|<[a-z_]+\|>|<{_BARS}[^<>\s]+{_BARS}>|{_BARS}DSML{_BARS}|\[/?[A-Z_]{{4,}}\]"
+    r"|</?(?:(?:\w+:)?(?:think|tool_calls?)|start_of_turn|end_of_turn|arg_\w+|\w+:opensource)>"
+    r"|</?TOOLCALL>|</param>"
 )
 _NEVER_IN_TEMPLATES = (
     "<|constrain|>",
@@ -165,6 +167,11 @@ class Rig:
 def rig_for(name, special=True):
     [path] = reference_dir().glob(f"templates/*{name}*")
     return Rig(path.read_text(), special=special)
+
+
+@cache
+def own_rig(name, special=True):
+    return Rig(TEMPLATES[name], special=special)
 
 
 def tool(name, strict=False, **parameters):

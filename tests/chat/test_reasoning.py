@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from stoker.core.events import TokenLogprob
 from stoker.core.jobs import Piece
-from tests.chat.rig import END, calls_in, rig_for, tool
+from tests.chat.rig import END, calls_in, own_rig, rig_for, tool
 
 CHOICE = {"structured_outputs": {"choice": ["yes", "no"]}}
 FINAL = "<|channel|>final<|message|>"
@@ -16,6 +16,20 @@ THINKERS = {
     "LFM2.5": ("<think>", "</think>"),
     "gemma-4": ("<|channel>thought\n", "\n<channel|>"),
     "gpt-oss": ("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{FINAL}"),
+}
+OWN_THINKERS = {
+    "Hermes": ("<think>\n", "\n</think>\n\n"),
+    "SeedOss": ("<seed:think>", "</seed:think>"),
+    "Hunyuan": ("", "</think:opensource>"),
+    "MistralNamed": ("[THINK]", "[/THINK]"),
+    "Apriel": ("", "\n[BEGIN FINAL RESPONSE]\n"),
+    "Apertus": ("<|inner_prefix|>", "<|inner_suffix|>"),
+    "CommandR": ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+    "KimiK3": ("", "<|close|>think<|sep|><|open|>response<|sep|>"),
+    "Solar": ("<|think|>", "<|end|><|begin|>assistant<|content|>"),
+    "Muse": (" to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
+    "Gemma": THINKERS["gemma-4"],
+    "Harmony": THINKERS["gpt-oss"],
 }
 
 thinkers = pytest.mark.parametrize("name", THINKERS)
@@ -36,7 +50,7 @@ def endless_thinker(name):
         if (mark := closing.strip().removesuffix(FINAL)) not in reply:
             return "é"
         answer = (FINAL if FINAL in closing else "") + "no" + END
-        return answer[len(reply.partition(mark)[2]) :]
+        return answer[len(reply.partition(mark)[2].lstrip()) :]
 
     return script
 
@@ -70,12 +84,38 @@ def test_a_budget_closes_the_reasoning_so_that_an_answer_comes(name, special, lo
         assert (answer, choice.reason) == ("no", "stop")
         assert reasoning
         assert "\ufffd" not in reasoning
-        closing = rig.tokenizer.encode(order.jobs[0].guide.budget.closing, controls=True)
+        written = order.jobs[0].guide.budget.ending.rstrip()
+        closing = rig.tokenizer.encode(written, controls=True)
         assert 0 <= order.parsers[0].reasoning_tokens - len(closing) - budget <= 3
 
 
+@pytest.mark.parametrize("name", OWN_THINKERS)
+@both_ways
+def test_a_budget_closes_reasoning_as_the_model_itself_would(name, special):
+    """Like SmolLM3, this model answers only after the closing that it was trained on."""
+    rig, (opening, closing) = own_rig(name, special), OWN_THINKERS[name]
+    whole = f"{closing}no{END}"
+
+    def script(reply):
+        if len(reply) < len(opening):
+            return opening[len(reply) :]
+        after = reply[len(opening) :].lstrip("x")
+        return whole[len(after) :] if after and whole.startswith(after) else "x"
+
+    choice, *_ = rig.generate(rig.wishing(script), thinking_budget=40, max_tokens=150)
+    reasoning, answer = parts(choice)
+    assert (set(reasoning), answer, choice.reason) == ({"x"}, "no", "stop")
+
+
+def test_the_tags_around_an_answer_are_dropped_only_after_reasoning():
+    rig, tagged = own_rig("Granite3"), "<response>Yes.</response>"
+    assert parts(rig.parse(f"<think>Hm.</think>{tagged}")) == ("Hm.", "Yes.")
+    assert parts(rig.parse(tagged)) == ("", tagged)
+    assert not rig.accepts("<response>yes", **CHOICE)
+
+
 def test_a_budget_leaves_a_short_thought_and_a_long_answer_alone():
-    rig = rig_for("Qwen3-0.6B")
+    rig = own_rig("Hermes")
     for reply in ("<think>Hm.</think>" + "word " * 9, "word " * 9):
         script = rig.wishing(lambda so_far, reply=reply: (reply + END)[len(so_far) :])
         choice, *_ = rig.generate(script, thinking_budget=10)
@@ -108,7 +148,7 @@ def test_reasoning_that_is_cut_off_is_still_reasoning():
 
 
 def test_the_spelling_of_a_control_token_is_no_marker():
-    rig = rig_for("Qwen3-0.6B")
+    rig = own_rig("Hermes")
     text = '<think>x</think><tool_call>\n{"name": "now", "arguments": {}}'
     choice = rig.read(rig.plan(tools=[tool("now")]), [Piece(0, text)])
     assert (parts(choice), choice.reason) == (("", text), "stop")
@@ -116,7 +156,7 @@ def test_the_spelling_of_a_control_token_is_no_marker():
 
 @both_ways
 def test_a_call_that_is_only_thought_of_is_not_made(special):
-    rig = rig_for("Qwen3-0.6B", special)
+    rig = own_rig("Hermes", special)
     thought = "Use <tool_call> tags." if not special else "Use the tool."
     call = '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
     reply = f"<think>\n{thought}\n</think>\n\nOne moment.\n{call}\n"
@@ -127,7 +167,7 @@ def test_a_call_that_is_only_thought_of_is_not_made(special):
 
 @both_ways
 def test_harmony_calls_as_the_model_writes_them(special):
-    rig, tools = rig_for("gpt-oss", special), [tool("now"), tool("nowcommentary")]
+    rig, tools = own_rig("Harmony", special), [tool("now"), tool("nowcommentary")]
     turn = "<|end|><|start|>assistant"
     reply = (
         f"<|channel|>analysis<|message|>Hm.{turn}<|channel|>commentary<|message|>Looking.{turn}"
@@ -141,7 +181,7 @@ def test_harmony_calls_as_the_model_writes_them(special):
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(["<tool", "_ca", "<thin", "</think>", " ", "\n", "a", "{"])))
 def test_text_that_only_resembles_a_marker_arrives_whole(words):
-    rig, text = rig_for("Qwen3-0.6B", False), "".join(words)
+    rig, text = own_rig("Hermes", False), "".join(words)
     pieces = [Piece(0, word, logprob=TokenLogprob(word.encode(), -1.0)) for word in words]
     choice = rig.read(rig.plan(tools=[tool("now")]), pieces)
     assert choice.joined("text") == text

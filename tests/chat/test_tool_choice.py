@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chat.rig import calls_in, rig_for, tool
+from tests.chat.rig import calls_in, own_rig, tool
 
 TOOLS = [tool("now"), tool("here")]
 NOW, HERE = (
@@ -35,7 +35,7 @@ def allowing(mode):
     ],
 )
 def test_each_choice_allows_just_what_it_says(special, body, allowed):
-    rig = rig_for("Qwen2.5", special)
+    rig = own_rig("Hermes", special)
     accepted = [name for name, reply in REPLIES.items() if rig.accepts(reply, tools=TOOLS, **body)]
     assert accepted == allowed.split()
 
@@ -44,16 +44,16 @@ def test_each_choice_allows_just_what_it_says(special, body, allowed):
 @pytest.mark.parametrize(
     ("name", "reply"),
     [
-        ("Llama-3.2", '<|python_tag|>{"name": "say", "parameters": {"text": "it\'s\\n"}}'),
-        ("Llama-3.2", '{"type": "function", "name": "say", "parameters": {"text": "it\'s\\n"}}'),
-        ("Nemo", '[TOOL_CALLS][{"name": "say", "arguments": {"text": "it\'s\\n"}}]'),
-        ("LFM2.5", '<|tool_call_start|>[say(text="it\'s\\n")]<|tool_call_end|>'),
-        ("LFM2.5", "<|tool_call_start|>[say(text='it\\'s\\n')]<|tool_call_end|>"),
-        ("gemma-4", '<|tool_call>call:say{text:<|"|>it\'s\n<|"|>}<tool_call|><|tool_response>'),
+        ("Llama", '<|python_tag|>{"name": "say", "parameters": {"text": "it\'s\\n"}}'),
+        ("Llama", '{"type": "function", "name": "say", "parameters": {"text": "it\'s\\n"}}'),
+        ("MistralList", '[TOOL_CALLS][{"name": "say", "arguments": {"text": "it\'s\\n"}}]'),
+        ("Pythonic", '<|tool_call_start|>[say(text="it\'s\\n")]<|tool_call_end|>'),
+        ("Pythonic", "<|tool_call_start|>[say(text='it\\'s\\n')]<|tool_call_end|>"),
+        ("Gemma", '<|tool_call>call:say{text:<|"|>it\'s\n<|"|>}<tool_call|><|tool_response>'),
     ],
 )
 def test_models_also_write_calls_that_their_templates_would_not(name, reply, special):
-    rig, tools = rig_for(name, special), [tool("say", properties={"text": {"type": "string"}})]
+    rig, tools = own_rig(name, special), [tool("say", properties={"text": {"type": "string"}})]
     assert rig.accepts(reply, tools=tools)
     choice = rig.parse(reply, tools=tools)
     assert (calls_in(choice), choice.joined("text")) == ([("say", {"text": "it's\n"})], "")
@@ -62,17 +62,17 @@ def test_models_also_write_calls_that_their_templates_would_not(name, reply, spe
 def test_a_marker_inside_a_formatted_answer_is_part_of_it():
     answer = '{"how": "write <tool_call>"}'
     body = {"tools": TOOLS, "response_format": {"type": "json_object"}}
-    rig = rig_for("Qwen2.5", False)
+    rig = own_rig("Hermes", False)
     assert rig.accepts(answer, **body)
     assert rig.parse(answer, **body).joined("text") == answer
 
 
 def test_a_call_that_a_stop_string_cuts_off_is_not_offered_as_whole():
-    choice = rig_for("Qwen2.5").parse(NOW.partition("}")[0], tools=TOOLS)
+    choice = own_rig("Hermes").parse(NOW.partition("}")[0], tools=TOOLS)
     assert choice.reason == "stop"
 
 
 def test_without_tools_a_marker_is_just_text():
-    rig = rig_for("Qwen3-0.6B", False)
+    rig = own_rig("Hermes", False)
     assert rig.accepts(NOW, thinking_budget=9)
     assert rig.parse(NOW, thinking_budget=9).joined("text") == NOW

@@ -14,36 +14,30 @@ from stoker.chat.spans import SpanEncoder
 from stoker.chat.syntaxes import Syntax
 from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
 
+_TOOLS = "You can use these tools:\n{tools}"
 # Without their last sentences, SmolLM2-1.7B greets with a call, and answers a result with another.
-_INSTRUCTIONS = """\
-You can use these tools:
-{tools}
-
+_HOW_TO_CALL = """\
 If a tool is needed, write:
 {example}
 If no tool is needed, or you already have its result, answer the user directly in plain text."""
 _AFTER_RESULTS = "Use this to answer me, or to go on with the task. Do not repeat a call."
+_NAMES_FOR_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 
 
 def arrange(request: ChatRequest, habits: Habits, spans: SpanEncoder) -> list[Message]:
     syntax = habits.syntax
     shielded = [_shielded(message, spans) for message in request.messages]
-    messages = paired(shielded, short_ids=syntax.short_ids)
+    messages = paired(shielded, syntax.call_id)
     may_call = bool(request.tools) and request.tool_choice.mode != "none"
     if not (habits.writes_calls or habits.shows_tools or may_call):
-        messages = list(_calls_recounted(messages))
-    elif not habits.writes_calls:
+        return _results_as_text(list(_calls_recounted(messages)))
+    if not habits.writes_calls:
         messages = [_calls_as_text(message, syntax) for message in messages]
     elif not habits.writes_parallel_calls:
         messages = list(one_call_a_turn(messages))
     if not habits.shows_results:
         messages = _results_as_text(messages)
-    if may_call and not habits.shows_tools:
-        tools = [spans.shield(tool_for_template(tool))["function"] for tool in request.tools]
-        instructions = _INSTRUCTIONS.format(
-            tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
-            example=syntax.write([("tool_name", {"argument_name": "value"})]),
-        )
+    if may_call and (instructions := _instructions(request.tools, habits, spans)):
         messages = _with_instructions(messages, instructions)
     return messages
 
@@ -55,13 +49,14 @@ def message_for_template(message: Message, habits: Habits) -> Json:
     if message.role == "tool":
         fields["tool_call_id"] = message.tool_call_id
     if message.reasoning:
-        fields["reasoning_content"] = fields["thinking"] = message.reasoning
+        fields |= dict.fromkeys(_NAMES_FOR_REASONING, message.reasoning)
     if message.tool_calls:
-        fields["tool_calls"] = [_call_for_template(call) for call in message.tool_calls]
+        fields["tool_calls"] = [_call_for_template(call, habits) for call in message.tool_calls]
         fields["content"] = message.content or habits.syntax.empty_content
         if habits.syntax.frames_answers and message.reasoning and message.content:
-            # Harmony has one place for what precedes a call.
-            fields |= {"thinking": f"{message.reasoning}\n\n{message.content}", "content": ""}
+            # These templates have one place for what precedes a call.
+            both = f"{message.reasoning}\n\n{message.content}"
+            fields |= dict.fromkeys(_NAMES_FOR_REASONING, both) | {"content": ""}
     return fields
 
 
@@ -71,8 +66,8 @@ def tool_for_template(tool: Tool) -> Json:
     return {"type": "function", "function": function}
 
 
-def _call_for_template(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": json.loads(call.arguments)}
+def _call_for_template(call: ToolCall, habits: Habits) -> Json:
+    function = {"name": call.name, "arguments": habits.argument_form(json.loads(call.arguments))}
     return {"id": call.id, "type": "function", "function": function}
 
 
@@ -124,6 +119,19 @@ def _results_as_text(messages: Sequence[Message]) -> list[Message]:
         else:
             turns += group
     return turns
+
+
+def _instructions(tools: Sequence[Tool], habits: Habits, spans: SpanEncoder) -> str:
+    """What the template's own prompt leaves unsaid."""
+    parts = []
+    if not habits.shows_tools:
+        shown = (spans.shield(tool_for_template(tool))["function"] for tool in tools)
+        lines = (json.dumps(tool, ensure_ascii=False) for tool in shown)
+        parts.append(_TOOLS.format(tools="\n".join(lines)))
+    if not (habits.shows_tools and habits.has_syntax):
+        example = habits.syntax.write([("tool_name", {"argument_name": "value"})])
+        parts.append(_HOW_TO_CALL.format(example=example))
+    return "\n\n".join(parts)
 
 
 def _with_instructions(messages: list[Message], instructions: str) -> list[Message]:

@@ -67,8 +67,8 @@ def _budget(request: ChatRequest, expected: Expectation) -> ThinkingBudget | Non
     tokens = 0 if request.reasoning.enabled is False else request.reasoning.budget
     if tokens is None or not expected.may_reason or not expected.thinking:
         return None
-    opening = "" if expected.stage == "in_reasoning" else expected.thinking.opening
-    return ThinkingBudget(tokens, opening, expected.thinking.closing)
+    opening = "" if expected.stage == "in_reasoning" else expected.thinking.opening.lstrip()
+    return ThinkingBudget(tokens, opening, expected.thinking.closing, expected.thinking.ending)
 
 
 class _Writer:

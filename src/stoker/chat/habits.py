@@ -1,65 +1,162 @@
-"""What a chat template does with tools, found by rendering a conversation that has some."""
+"""What a chat template does with tools and reasoning, found by rendering samples."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from stoker.chat.syntaxes import BUILT_IN, SYNTAXES, Syntax
 from stoker.chat.template import Template, TemplateRefusedError
+from stoker.chat.thinking import SWITCHES, Switch, Thinking, find_thinking
 from stoker.core.requests import Json
 
 _DESCRIPTION = "probe_description"
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}
 _TOOL = {"name": "probe", "description": _DESCRIPTION, "parameters": _PARAMETERS}
 _QUESTION = {"role": "user", "content": "Question"}
+_NAME = "called"
+_CALLS = [(_NAME, {"key": f"argument{at}", "list": ["item"]}) for at in range(2)]
+
+ArgumentForm = Callable[[Json], Any]
+
+
+def _as_object(arguments: Json) -> Json:
+    return arguments
+
+
+def _as_text(arguments: Json) -> str:
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def _flat(arguments: Json) -> Json:
+    """For templates that would print a list or an object as Python does."""
+    return {
+        key: json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+        for key, value in arguments.items()
+    }
+
+
+_FORMS = (_as_object, _as_text, _flat)
 
 
 @dataclass(frozen=True, slots=True)
 class Habits:
-    """What the template leaves undone is done for it, in the messages' text."""
+    """Each part that the template has is used. What it lacks is done for it, in the messages."""
 
     syntax: Syntax = BUILT_IN
+    has_syntax: bool = False
+    """Whether the syntax is the model's own, and so needs no explaining."""
     shows_tools: bool = False
     writes_calls: bool = False
     writes_parallel_calls: bool = False
     shows_results: bool = False
+    argument_form: ArgumentForm = _as_object
     takes_null_tools: bool = True
     """transformers passes None where there are no tools, and a few templates loop over that."""
+    thinking: Thinking | None = None
+    switch: Switch = SWITCHES[0]
 
 
 def observe(template: Template, special_tokens: Json) -> Habits:
-    def render(messages: list[Json], tools: list[Json] | None) -> str:
-        variables = {"messages": messages, "tools": tools, "add_generation_prompt": True}
-        try:
-            return template.render(special_tokens | variables)
-        except TemplateRefusedError:
-            return ""
-
-    habits = Habits(takes_null_tools=bool(render([_QUESTION], None)))
-    tools: list[Json] = [{"type": "function", "function": _TOOL}]
-    sample = render(_conversation(1), tools)
-    syntax = next((each for each in SYNTAXES if each.recognises(sample, "called")), None)
-    if syntax is None:  # Calls in an unknown syntax could be neither constrained nor read.
+    plain = _Probe(template, special_tokens)
+    with_tools = plain.given(tools=[{"type": "function", "function": _TOOL}])
+    listing = with_tools.render()
+    habits = Habits(
+        takes_null_tools=bool(plain.given(tools=None).render()),
+        thinking=find_thinking(template.source + listing),
+        switch=next(filter(plain.heeds, SWITCHES), SWITCHES[0]),
+    )
+    shows_tools = _DESCRIPTION in listing
+    probe = with_tools if listing else plain
+    samples = [probe.calling(1, form, content) for form in _FORMS for content in ("", None)]
+    written = [sample for sample in samples if "argument0" in sample]
+    syntax = _find_syntax(written, template.source + listing)
+    if written and not syntax:  # Its calls could be neither constrained nor read.
         return habits
+    habits = replace(
+        habits, syntax=syntax or BUILT_IN, has_syntax=bool(syntax), shows_tools=shows_tools
+    )
+    if not (syntax and (form := _find_form(probe, syntax))):
+        return replace(habits, shows_results=_shows_results_of_text(probe, habits))
     return replace(
         habits,
-        syntax=syntax,
-        shows_tools=_DESCRIPTION in sample,
-        writes_calls="argument0" in sample,
-        writes_parallel_calls="argument1" in render(_conversation(2), tools),
-        shows_results="result0" in sample,
+        argument_form=form,
+        writes_calls=True,
+        writes_parallel_calls="argument1" in probe.calling(2, form, syntax.empty_content),
+        shows_results="result0" in probe.calling(1, form, syntax.empty_content),
     )
 
 
-def _conversation(count: int) -> list[Json]:
-    calls = [
-        {
-            "id": f"call0000{at}",
-            "type": "function",
-            "function": {"name": "called", "arguments": {"key": f"argument{at}"}},
-        }
+@dataclass(frozen=True, slots=True)
+class _Probe:
+    template: Template
+    variables: Json
+
+    def given(self, **variables: Any) -> "_Probe":
+        return replace(self, variables=self.variables | variables)
+
+    def render(self, *after_question: Json) -> str:
+        """Empty if the template refuses."""
+        turns = {"messages": [_QUESTION, *after_question], "add_generation_prompt": True}
+        try:
+            return self.template.render(self.variables | turns)
+        except TemplateRefusedError:
+            return ""
+
+    def heeds(self, switch: Switch) -> bool:
+        on, off = (self.given(**switch.set(each)).render() for each in (True, False))
+        return on != off
+
+    def calling(self, count: int, form: ArgumentForm, content: str | None) -> str:
+        calls = [
+            {
+                "id": _id(at),
+                "type": "function",
+                "function": {"name": name, "arguments": form(given)},
+            }
+            for at, (name, given) in enumerate(_CALLS[:count])
+        ]
+        turn = {"role": "assistant", "content": content, "tool_calls": calls}
+        return self.render(turn, *_results(count, "tool"))
+
+
+def _find_syntax(written: list[str], source: str) -> Syntax | None:
+    """Some families differ only in their whitespace, or in what is around their answers."""
+
+    def fit(syntax: Syntax) -> tuple[bool, bool]:
+        call = syntax.write(_CALLS[:1])
+        return any(call in sample for sample in written), syntax.is_hinted(source)
+
+    if not written:
+        return next((syntax for syntax in SYNTAXES if syntax.is_hinted(source)), None)
+    found = (each for each in SYNTAXES if any(each.recognises(text, _NAME) for text in written))
+    return max(found, key=fit, default=None)
+
+
+def _find_form(probe: _Probe, syntax: Syntax) -> ArgumentForm | None:
+    """None also for a template that drops the calls of a turn which has text."""
+    call = syntax.write(_CALLS[:1])
+    return max(
+        (form for form in _FORMS if "argument0" in probe.calling(1, form, "Text")),
+        key=lambda form: call in probe.calling(1, form, syntax.empty_content),
+        default=None,
+    )
+
+
+def _shows_results_of_text(probe: _Probe, habits: Habits) -> bool:
+    """Many templates print any role. That proves nothing unless the model knows of tools."""
+    turn = {"role": "assistant", "content": habits.syntax.write(_CALLS)}
+    shown, unknown = (probe.render(turn, *_results(2, role)).lower() for role in ("tool", "xyzzy"))
+    knows_role = habits.shows_tools or shown != unknown.replace("xyzzy", "tool")
+    return knows_role and "result0" in shown and "result1" in shown
+
+
+def _results(count: int, role: str) -> list[Json]:
+    return [
+        {"role": role, "tool_call_id": _id(at), "name": _NAME, "content": f"result{at}"}
         for at in range(count)
     ]
-    results = [
-        {"role": "tool", "tool_call_id": call["id"], "name": "called", "content": f"result{at}"}
-        for at, call in enumerate(calls)
-    ]
-    return [_QUESTION, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+
+
+def _id(number: int) -> str:
+    return f"call0000{number}"

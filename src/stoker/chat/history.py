@@ -1,11 +1,11 @@
 """Puts past calls and their results in order. An agent resends its flaws, so none is refused."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 
 from stoker.chat.grammar.schemas import DEEPEST, nested
 from stoker.core.requests import Json, Message, ToolCall
@@ -13,33 +13,38 @@ from stoker.core.requests import Json, Message, ToolCall
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 
 
-def paired(messages: Sequence[Message], *, short_ids: bool) -> list[Message]:
-    """Each result follows its call's turn, in the calls' order, with the call's id and name."""
+def paired(messages: Sequence[Message], call_id: Callable[[ToolCall, int], str]) -> list[Message]:
+    """Each result follows its call's turn, in the calls' order, with the call's new id and name."""
     turns: list[Message] = []
+    numbers = count()
+    sent: Sequence[ToolCall] = ()
     for are_results, group in groupby(messages, lambda message: message.role == "tool"):
         if are_results:
-            turns += _answering(turns[-1].tool_calls if turns else (), list(group))
-        else:
-            turns += group
-    return [_with_short_ids(turn) for turn in turns] if short_ids else turns
+            turns += _answering(sent, turns[-1].tool_calls if turns else (), list(group))
+            continue
+        for message in group:
+            sent = message.tool_calls
+            calls = tuple(replace(call, id=call_id(call, next(numbers))) for call in sent)
+            turns.append(replace(message, tool_calls=calls))
+    return turns
 
 
 def one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
     """For `paired` messages."""
-    waiting: list[Message] = []
+    waiting: deque[Message] = deque()
     for message in messages:
         if message.role == "tool":
             while waiting:
-                yield (turn := waiting.pop(0))
+                yield (turn := waiting.popleft())
                 if turn.tool_calls[0].id == message.tool_call_id:
                     break
             yield message
             continue
         yield from waiting
         first, *others = message.tool_calls or (None,)
-        waiting = [Message("assistant", tool_calls=(call,)) for call in others if call]
+        waiting = deque(Message("assistant", tool_calls=(call,)) for call in others if call)
         if first:
-            waiting.insert(0, replace(message, tool_calls=(first,)))
+            waiting.appendleft(replace(message, tool_calls=(first,)))
         else:
             yield message
     yield from waiting
@@ -64,25 +69,16 @@ def decoded(arguments: str) -> Json:
     return dict(json.loads(_HALF_PAIR.sub("\ufffd", json.dumps(value, ensure_ascii=False))))
 
 
-def _answering(calls: Sequence[ToolCall], results: list[Message]) -> Iterator[Message]:
-    """Results are matched by id, and those with no known id by their order."""
-    ids = {call.id for call in calls}
-    for call in calls:
-        matching = [result for result in results if result.tool_call_id == call.id]
-        unclaimed = [result for result in results if result.tool_call_id not in ids]
-        for result in (matching or unclaimed)[:1]:
-            results.remove(result)
-            yield replace(result, tool_call_id=call.id, name=call.name)
-    yield from (Message("user", result_as_text(result)) for result in results)
-
-
-def _with_short_ids(message: Message) -> Message:
-    calls = tuple(replace(call, id=_short(call.id)) for call in message.tool_calls)
-    answered = None if message.tool_call_id is None else _short(message.tool_call_id)
-    return replace(message, tool_calls=calls, tool_call_id=answered)
-
-
-def _short(call_id: str) -> str:
-    if re.fullmatch("[a-zA-Z0-9]{9}", call_id):
-        return call_id
-    return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+def _answering(
+    sent: Sequence[ToolCall], calls: Sequence[ToolCall], results: list[Message]
+) -> Iterator[Message]:
+    """Results are matched by the ids that were sent, and those with no known id by their order."""
+    ids = {call.id for call in sent}
+    places: defaultdict[str | None, deque[int]] = defaultdict(deque)
+    for at, result in enumerate(results):
+        places[result.tool_call_id if result.tool_call_id in ids else None].append(at)
+    left = dict(enumerate(results))
+    for original, call in zip(sent, calls, strict=True):
+        if waiting := places[original.id] or places[None]:
+            yield replace(left.pop(waiting.popleft()), tool_call_id=call.id, name=call.name)
+    yield from (Message("user", result_as_text(result)) for result in left.values())

@@ -46,6 +46,8 @@ class ChatReply:
             thought = yield from self._read_reasoning()
             if thought or expected.stage == "before_answer":
                 yield from self._reader.skip("\n")
+            if expected.syntax.frames_answers or (thought and not expected.offer.formatted):
+                yield from expected.syntax.read_frame(self._reader, self._blocks, expected.offer)
             yield from expected.syntax.read(self._reader, self._blocks, expected.offer)
 
     def _read_reasoning(self) -> Reading[bool]:
@@ -54,7 +56,7 @@ class ChatReply:
             return False
         if stage == "before_reasoning":
             space = yield from self._reader.skip(" \n")
-            if not (yield from self._reader.take(thinking.opening)):
+            if not (yield from self._reader.take(thinking.opening.lstrip())):
                 self._reader.put_back(space)
                 return False
         self._blocks.in_reasoning = True

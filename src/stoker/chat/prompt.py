@@ -1,6 +1,8 @@
 """From a chat request to the tokens that the model reads."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from stoker.chat.conversation import arrange, message_for_template, tool_for_template
@@ -12,13 +14,15 @@ from stoker.chat.repair import REPAIRS
 from stoker.chat.spans import SpanEncoder, unshield
 from stoker.chat.syntaxes import Offer
 from stoker.chat.template import PLAIN_STOPS, PLAIN_TEMPLATE, Template, TemplateRefusedError
-from stoker.chat.thinking import Stage, find_thinking
+from stoker.chat.thinking import Stage
 from stoker.core.errors import InvalidRequestError
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, Json, Message
 from stoker.core.tokenizer import Tokenizer
 
 _CUT_HERE = "\ufdd2"
+_MARK = re.compile("\ufdd3[0-9]+\ufdd3")
+_NAMES_FOR_EFFORT = ("reasoning_effort", "reasoning_strength")
 _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 
 
@@ -80,7 +84,7 @@ class Prompter:
             expectation,
             self._boundaries(form, messages, tokens) if boundaries else (),
             self._stop,
-            _ignored(request, form.template, expectation),
+            _ignored(request, form, expectation),
         )
 
     def _observed(self, source: str) -> tuple[Template, Habits]:
@@ -90,12 +94,14 @@ class Prompter:
     def _render(self, request: ChatRequest) -> tuple[_Form, list[Message], str]:
         uses_tools = request.tools or any(message.tool_calls for message in request.messages)
         template, habits = self._for_tools if uses_tools else self._default
-        try:
+        if not (request.tools and habits.shows_tools):
             return self._render_repaired(request, template, habits)
-        except TemplateRefusedError:
-            if not (request.tools and habits.shows_tools):
-                raise
         # Templates fail on some sound schemas, as Harmony's does on an enum with a numeric default.
+        # And SmolLM3's leaves the tools out after `/system_override`.
+        with suppress(TemplateRefusedError):
+            form, messages, text = self._render_repaired(request, template, habits)
+            if self._spans.shield(request.tools[0].name) in text:
+                return form, messages, text
         return self._render_repaired(request, template, replace(habits, shows_tools=False))
 
     def _render_repaired(
@@ -117,7 +123,7 @@ class Prompter:
         return form, messages, form.render(messages, opens_turn=opens_turn)
 
     def _variables(self, request: ChatRequest, template: Template, habits: Habits) -> Json:
-        supplied = _arguments(request, template)
+        supplied = _arguments(request, template, habits)
         if request.tools and habits.shows_tools:
             supplied["tools"] = [tool_for_template(tool) for tool in request.tools]
         elif habits.takes_null_tools:
@@ -125,7 +131,7 @@ class Prompter:
         return self._special_tokens | self._spans.shield(supplied)
 
     def _expectation(self, request: ChatRequest, form: _Form, text: str) -> Expectation:
-        thinking = find_thinking(form.template.source)
+        thinking = form.habits.thinking
         stage: Stage = "in_answer"
         if thinking and request.ending == "new_turn":
             stage = thinking.stage_after(text)
@@ -160,15 +166,15 @@ def _shows_every_system_message(form: _Form, messages: list[Message]) -> bool:
     marked = [
         replace(message, content=marks.get(at, "text")) for at, message in enumerate(messages)
     ]
-    text = form.render(marked, opens_turn=True)
-    return all(mark in text for mark in marks.values())
+    return set(_MARK.findall(form.render(marked, opens_turn=True))) >= set(marks.values())
 
 
-def _arguments(request: ChatRequest, template: Template) -> Json:
+def _arguments(request: ChatRequest, template: Template, habits: Habits) -> Json:
     reasoning = request.reasoning
     enabled = True if reasoning.enabled is None and reasoning.effort else reasoning.enabled
-    implied = {"enable_thinking": enabled, "reasoning_effort": reasoning.effort}
-    given = {name: value for name, value in implied.items() if value is not None}
+    given = {} if enabled is None else habits.switch.set(enabled)
+    if reasoning.effort:
+        given |= dict.fromkeys(_NAMES_FOR_EFFORT, reasoning.effort)
     return {
         name: value
         for name, value in (given | request.template_arguments).items()
@@ -176,10 +182,10 @@ def _arguments(request: ChatRequest, template: Template) -> Json:
     }
 
 
-def _ignored(request: ChatRequest, template: Template, expected: Expectation) -> tuple[str, ...]:
-    used, reasoning = _arguments(request, template), request.reasoning
+def _ignored(request: ChatRequest, form: _Form, expected: Expectation) -> tuple[str, ...]:
+    used, reasoning = _arguments(request, form.template, form.habits), request.reasoning
     names = [f"chat_template_kwargs.{key}" for key in request.template_arguments if key not in used]
-    if reasoning.effort and "reasoning_effort" not in used:
+    if reasoning.effort and used.keys().isdisjoint(_NAMES_FOR_EFFORT):
         names.append("reasoning_effort")
     if reasoning.budget is not None and not expected.may_reason:
         names.append("thinking_budget")
@@ -188,10 +194,11 @@ def _ignored(request: ChatRequest, template: Template, expected: Expectation) ->
 
 def _offer(request: ChatRequest) -> Offer:
     choice = request.tool_choice
+    names = None if choice.names is None else set(choice.names)
     callable_tools = {
         tool.name: replace(tool, parameters=tool_for_template(tool)["function"]["parameters"])
         for tool in request.tools
-        if choice.mode != "none" and (choice.names is None or tool.name in choice.names)
+        if choice.mode != "none" and (names is None or tool.name in names)
     }
     if choice.mode == "required" and not callable_tools:
         raise InvalidRequestError(

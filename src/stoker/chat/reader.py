@@ -72,6 +72,9 @@ class Reader:
     def put_back(self, text: str) -> None:
         self.unread = text + self.unread
 
+    def put_back_marker(self, marker: str) -> None:
+        self.put_back(self._markers.as_read(marker))
+
     def _more(self) -> Reading[None]:
         if self.ended:
             raise EndOfReply

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from stoker.core.requests import Json
+
 Stage: TypeAlias = Literal["before_reasoning", "in_reasoning", "before_answer", "in_answer"]
 
 
@@ -10,14 +12,22 @@ Stage: TypeAlias = Literal["before_reasoning", "in_reasoning", "before_answer", 
 class Thinking:
     opening: str
     closing: str
+    spacing: str = "{}"
+    """The whitespace that the model writes around `closing`."""
+    closing_opens_turn: bool = False
+    """If so, a prompt that ends with it proves nothing."""
+
+    @property
+    def ending(self) -> str:
+        """What cuts reasoning short. After a bare `</think>`, SmolLM3 begins to think anew."""
+        return self.spacing.format(self.closing)
 
     def stage_after(self, prompt: str) -> Stage:
         """For a prompt that opens a new turn."""
         end = prompt.rstrip()
         if end.endswith(self.opening):
             return "in_reasoning"
-        # Harmony's closing ends with the opening of any turn, so it proves nothing.
-        if end.endswith(self.closing) and self is not _HARMONY:
+        if end.endswith(self.closing) and not self.closing_opens_turn:
             return "before_answer"
         return "before_reasoning"
 
@@ -27,12 +37,41 @@ class Thinking:
         return "in_reasoning" if thinks else "in_answer"
 
 
-_HARMONY = Thinking("<|channel|>analysis<|message|>", "<|end|><|start|>assistant")
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A template's variable that turns reasoning on and off."""
+
+    name: str
+    on: object = True
+    off: object = False
+
+    def set(self, enabled: bool) -> Json:
+        return {self.name: self.on if enabled else self.off}
+
+
+SWITCHES = (
+    Switch("enable_thinking"),
+    Switch("thinking"),
+    Switch("reasoning"),
+    Switch("thinking_mode", "enabled", "disabled"),
+    Switch("thinking_budget", -1, 0),
+)
 _KNOWN = (
-    _HARMONY,
-    Thinking("<|channel>thought", "<channel|>"),
-    Thinking("<think>", "</think>"),
+    Thinking(
+        "<|channel|>analysis<|message|>", "<|end|><|start|>assistant", closing_opens_turn=True
+    ),
+    Thinking("<|channel>thought", "<channel|>", "\n{}"),
+    Thinking("<think>", "</think>", "\n{}\n\n"),
     Thinking("[THINK]", "[/THINK]"),
+    Thinking("<seed:think>", "</seed:think>"),
+    Thinking("<mm:think>", "</mm:think>"),
+    Thinking("<think:opensource>", "</think:opensource>"),
+    Thinking("<|START_THINKING|>", "<|END_THINKING|>"),
+    Thinking("<|inner_prefix|>", "<|inner_suffix|>"),
+    Thinking("<|think|>", "<|end|><|begin|>assistant", closing_opens_turn=True),
+    Thinking(" to=self<|message|>", "<|eom|><|start|>assistant"),
+    Thinking("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
+    Thinking("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n{}\n"),
 )
 
 

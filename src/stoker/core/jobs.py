@@ -10,12 +10,14 @@ from stoker.core.sampling import Sampling
 
 @dataclass(frozen=True, slots=True)
 class ThinkingBudget:
-    """If a reply that began with `opening` is this long and lacks `closing`, that is written."""
+    """If a reply that began with `opening` is this long and lacks `closing`, `ending` follows."""
 
     tokens: int
     opening: str
     """Empty if the prompt has opened the reasoning."""
     closing: str
+    ending: str
+    """`closing`, with the whitespace that leads the model on to its answer."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,8 @@ class _BudgetedGrammar(_Grammar):
         super().__init__(matcher, vocabulary)
         self._budget = budget.tokens
         self._opening = vocabulary.spell(vocabulary.encode(budget.opening, controls=True))
-        self._closing = vocabulary.encode(budget.closing, controls=True)
+        self._closing = vocabulary.spell(vocabulary.encode(budget.closing, controls=True))
+        self._ending = vocabulary.encode(budget.ending, controls=True)
         self._watched: list[int] | None = []
         """The reply, until it is known to be past its reasoning."""
         self._owed: list[int] = []
@@ -114,11 +115,11 @@ class _BudgetedGrammar(_Grammar):
         if not reply.startswith(self._opening):
             if not self._opening.startswith(reply):
                 self._watched = None
-        elif self._vocabulary.spell(self._closing) in reply:
+        elif self._closing in reply:
             self._watched = None
         # It cannot be closed in the middle of a character.
-        elif self._matcher.validate_tokens(self._closing) == len(self._closing):
-            self._watched, self._owed = None, list(self._closing)
+        elif self._matcher.validate_tokens(self._ending) == len(self._ending):
+            self._watched, self._owed = None, list(self._ending)
 
 
 def _sound(matcher: LLMatcher) -> LLMatcher:

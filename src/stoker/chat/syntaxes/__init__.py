@@ -1,27 +1,50 @@
 """Each family's way of writing tool calls: a grammar that holds a model to it, and a parser."""
 
+from stoker.chat.syntaxes import addressed, deepseek, elements, glm, kimi, lists, mistral, named
 from stoker.chat.syntaxes.base import Offer, Syntax
-from stoker.chat.syntaxes.deepseek import DeepSeek
 from stoker.chat.syntaxes.gemma import Gemma
 from stoker.chat.syntaxes.harmony import Harmony
 from stoker.chat.syntaxes.hermes import Hermes
 from stoker.chat.syntaxes.llama import Llama
-from stoker.chat.syntaxes.mistral import MistralList, MistralNamed, MistralNumbered
 from stoker.chat.syntaxes.pythonic import Pythonic
-from stoker.chat.syntaxes.qwen_xml import QwenXml
 
 __all__ = ["BUILT_IN", "SYNTAXES", "Offer", "Syntax"]
 
 BUILT_IN = Hermes()
 SYNTAXES = (
     BUILT_IN,
-    QwenXml(),
-    MistralList(),
-    MistralNamed(),
-    MistralNumbered(),
+    elements.QwenXml(),
+    elements.SeedOss(),
+    elements.MiniMaxM2(),
+    elements.MiniCpm(),
+    glm.Glm45(),
+    glm.Glm47(),
+    glm.Ling(),
+    glm.Hunyuan(),
+    deepseek.DeepSeek(),
+    deepseek.DeepSeekV31(),
+    deepseek.DeepSeekV32(),
+    deepseek.DeepSeekV4(),
+    mistral.MistralList(),
+    mistral.MistralNamed(),
+    mistral.MistralNumbered(),
+    lists.Granite3(),
+    lists.NemotronNano(),
+    lists.Apriel(),
+    lists.MiniMaxM1(),
+    lists.Apertus(),
+    lists.CommandR(),
+    lists.Cohere2(),
+    kimi.KimiK2(),
+    kimi.KimiK3(),
+    named.Solar(),
+    named.GigaChat(),
+    named.Functionary31(),
+    addressed.Functionary32(),
+    addressed.Muse(),
     Gemma(),
     Harmony(),
-    DeepSeek(),
     Pythonic(),
     Llama(),
 )
+"""Of two that fit a template equally well, the earlier is taken."""

@@ -1,6 +1,7 @@
 """What the families' ways of writing a call have in common."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,7 +9,7 @@ from typing import ClassVar
 from stoker.chat.blocks import Blocks
 from stoker.chat.grammar.lark import ANY_TEXT, Lark, either, literal
 from stoker.chat.reader import Reader, Reading, Write
-from stoker.core.requests import Json, Tool
+from stoker.core.requests import Json, Tool, ToolCall
 
 CALL_ID = "\0"
 """In a syntax's text, stands for an id that the model makes up."""
@@ -50,24 +51,39 @@ class Syntax:
     """None where each call has a trigger of its own."""
     closing = ""
     parallel = True
+    before_answer = ""
+    after_answer = ""
     frames_answers = False
-    """Whether even a plain answer has markers around it."""
-    short_ids = False
-    """Whether its templates demand call ids of nine letters and digits."""
+    """Whether even a plain answer has markers around it, and not only one after reasoning."""
+    id_pattern = "[0-9]{1,9}"
+    id_format = "{}"
+    """What a model may write for `CALL_ID`, and how a call's number is written there."""
     empty_content: ClassVar[str | None] = ""
     """What its templates want as the content of a turn that holds only calls."""
+    hints: tuple[str, ...] = ()
+    """Texts that give the syntax away in a template that writes no calls."""
 
     def recognises(self, sample: str, name: str) -> bool:
-        """Whether a rendered conversation holds a call to `name` in this syntax."""
-        head = self.trigger + self.opening + self.before_name + name + self.after_name
-        return "".join(head.split()) in "".join(sample.split())
+        """Whether a rendered conversation begins a call to `name` as this syntax does."""
+        return holds(sample, self.trigger + self.opening + self.head(name))
+
+    def is_hinted(self, source: str) -> bool:
+        return any(holds(source, hint) for hint in self.hints)
+
+    def head(self, name: str) -> str:
+        return self.before_name + name + self.after_name
+
+    def call_id(self, call: ToolCall, number: int) -> str:
+        """The id that the template is given for a past call, which has `number` before it."""
+        return call.id
 
     def write(self, calls: Sequence[tuple[str, Json]]) -> str:
         """For templates that do not write calls themselves."""
         written = [
-            f"{self.before_name}{name}{self.after_name}{self.before_arguments}"
-            f"{self.write_arguments(arguments)}{self.after_arguments}"
-            for name, arguments in calls
+            self._numbered(self.head(name) + self.before_arguments, at)
+            + self.write_arguments(arguments)
+            + self.after_arguments
+            for at, (name, arguments) in enumerate(calls)
         ]
         separator = f"\n{self.trigger}" if self.separator is None else self.separator
         return self.trigger + self.opening + separator.join(written) + self.closing
@@ -79,14 +95,36 @@ class Syntax:
         self, lark: Lark, offer: Offer, arguments: dict[str, str], answer: str | None
     ) -> str:
         """`arguments` has an expression for each tool, and `answer` one for the format."""
+        no_call = self.without(lark, ANY_TEXT, self.trigger) if offer.forbidden else ANY_TEXT
+        prose = answer or no_call
+        if self.before_answer and not offer.continued and (self.frames_answers or not answer):
+            prose = f"({lark.until(literal(''), self.before_answer)})? {prose}"
+        if self.after_answer and not answer:
+            prose = f"{prose} ({lark.marker(self.after_answer)})?"
         if not arguments:
-            return answer or (lark.without(ANY_TEXT, self.trigger) if offer.forbidden else ANY_TEXT)
-        calls = self._calls(lark, arguments, parallel=offer.parallel and self.parallel)
+            return prose
+        calls = self.calls_rule(lark, offer, arguments)
         if offer.required:
             return f"{lark.marker(self.trigger)} {calls}"
         if answer:
-            return either(answer, f"{lark.until(literal(''), self.trigger)} {calls}")
-        return either(ANY_TEXT, f"{lark.until(ANY_TEXT, self.trigger)} {calls}")
+            return either(prose, f"{lark.until(literal(''), self.trigger)} {calls}")
+        return either(prose, f"{self.until(lark, ANY_TEXT, self.trigger)} {calls}")
+
+    def until(self, lark: Lark, text: str, marker: str) -> str:
+        return lark.until(text, marker)
+
+    def without(self, lark: Lark, text: str, marker: str) -> str:
+        return lark.without(text, marker)
+
+    def calls_rule(self, lark: Lark, offer: Offer, arguments: dict[str, str]) -> str:
+        """All that follows the first trigger."""
+        call = lark.rule(either(*(self.call_rule(lark, *each) for each in arguments.items())))
+        if self.separator is None:
+            between = f"{_SPACE} {lark.marker(self.trigger)}"
+        else:
+            between = self._fixed(lark, self.separator)
+        more = f"({between} {call})*" if offer.parallel and self.parallel else ""
+        return lark.rule(f"{lark.marker(self.opening)} {call} {more} {self.ending_rule(lark)}")
 
     def arguments_rule(self, lark: Lark, schema: Json) -> tuple[str, list[str]]:
         """The expression, and the keywords that this notation cannot enforce."""
@@ -104,21 +142,32 @@ class Syntax:
     def tail_rule(self, lark: Lark) -> str:
         return self._fixed(lark, self.after_arguments)
 
+    def read_frame(self, reader: Reader, blocks: Blocks, offer: Offer) -> Reading[None]:
+        """Reads an answer that has markers around it, if one comes next."""
+        opened = offer.continued or (yield from reader.take(self.before_answer)) is not None
+        if opened and self.after_answer and not offer.formatted:
+            ends = [self.after_answer, *([self.trigger] if offer.tools else [])]
+            if (yield from reader.until(*ends, write=blocks.text)) == self.trigger:
+                reader.put_back_marker(self.trigger)
+
     def read(self, reader: Reader, blocks: Blocks, offer: Offer) -> Reading[None]:
         if offer.tools and not offer.formatted:
             yield from reader.until(self.trigger, write=blocks.text)
         elif not offer.tools or not (yield from reader.take(self.trigger)):
             yield from reader.until(write=blocks.text)
-        heads = {self.before_name + tool.name + self.after_name: tool for tool in offer.tools}
+        tools = {tool.name + self.after_name: tool for tool in offer.tools}
+        longest_first = sorted(tools, key=len, reverse=True)
+        before_call = self.opening
         while True:
-            tool = heads[(yield from reader.until(*heads))]
-            yield from self.read_call(reader, blocks, tool)
+            yield from reader.until(_landmark(before_call + self.before_name))
+            if found := (yield from reader.take(*longest_first)):
+                yield from self.read_call(reader, blocks, tools[found])
+            before_call = self.trigger if self.separator is None else self.separator
 
     def read_call(self, reader: Reader, blocks: Blocks, tool: Tool) -> Reading[None]:
         """From the end of `after_name` to the end of the arguments."""
         blocks.begin_call(tool.name)
-        if landmark := self.before_arguments.rpartition(CALL_ID)[2]:
-            yield from reader.until(landmark)
+        yield from reader.until(_landmark(self.before_arguments))
         yield from self.read_arguments(reader, blocks.arguments, tool.parameters or {})
         blocks.end_call()
 
@@ -126,27 +175,38 @@ class Syntax:
         """Writes them as JSON, as soon as each part is certain."""
         yield from read_json_object(reader, write)
 
-    def _calls(self, lark: Lark, arguments: dict[str, str], *, parallel: bool) -> str:
-        call = lark.rule(either(*(self.call_rule(lark, *each) for each in arguments.items())))
-        if self.separator is None:
-            between = f"{_SPACE} {lark.marker(self.trigger)}"
-        else:
-            between = self._fixed(lark, self.separator)
-        more = f"({between} {call})*" if parallel else ""
-        return lark.rule(f"{lark.marker(self.opening)} {call} {more} {self.ending_rule(lark)}")
-
     def _fixed(self, lark: Lark, text: str) -> str:
-        return " /[a-zA-Z0-9]{9}/ ".join(map(lark.marker, text.split(CALL_ID)))
+        return f" /{self.id_pattern}/ ".join(map(lark.marker, text.split(CALL_ID)))
+
+    def _numbered(self, text: str, number: int) -> str:
+        return text.replace(CALL_ID, self.id_format.format(number))
+
+
+def holds(text: str, part: str) -> bool:
+    """Whitespace aside, and with any id."""
+    pattern = r"\w+".join(map(re.escape, "".join(part.split()).split(CALL_ID)))
+    return re.search(pattern, "".join(text.split())) is not None
+
+
+def _landmark(text: str) -> str:
+    return text.rpartition(CALL_ID)[2]
 
 
 def read_json_object(reader: Reader, write: Write) -> Reading[None]:
     depth = 0
     while True:
         found = yield from reader.until("{", "}", '"', write=write)
-        write(found)
         if found == '"':
-            while (yield from reader.until('"', "\\", write=write)) == "\\":
-                write("\\" + (yield from reader.characters(1)))
-            write('"')
-        elif not (depth := depth + (1 if found == "{" else -1)):
+            yield from read_json_string(reader, write)
+            continue
+        write(found)
+        if not (depth := depth + (1 if found == "{" else -1)):
             return
+
+
+def read_json_string(reader: Reader, write: Write) -> Reading[None]:
+    """From just past its opening quote."""
+    write('"')
+    while (yield from reader.until('"', "\\", write=write)) == "\\":
+        write("\\" + (yield from reader.characters(1)))
+    write('"')

@@ -1,6 +1,11 @@
-"""DeepSeek's markers around fenced JSON."""
+"""DeepSeek's generations: markers around JSON, and from V3.2 on a markup of its own, DSML."""
 
+from stoker.chat.grammar.lark import Lark, literal
+from stoker.chat.grammar.values import TYPES
 from stoker.chat.syntaxes.base import Syntax
+from stoker.chat.syntaxes.labelled import Labelled
+
+_DSML = "\uff5cDSML\uff5c"
 
 
 def _marker(name: str) -> str:
@@ -9,10 +14,50 @@ def _marker(name: str) -> str:
 
 
 class DeepSeek(Syntax):
+    """V3, R1 and its distils."""
+
     trigger = _marker("tool calls begin")
     before_name = f"{_marker('tool call begin')}function{_marker('tool sep')}"
+    hints = (before_name,)
     after_name = "\n```json\n"
     after_arguments = f"\n```{_marker('tool call end')}"
     separator = "\n"
     closing = _marker("tool calls end")
     empty_content = None
+
+
+class DeepSeekV31(Syntax):
+    trigger = DeepSeek.trigger
+    before_name = _marker("tool call begin")
+    after_name = _marker("tool sep")
+    after_arguments = _marker("tool call end")
+    separator = ""
+    closing = DeepSeek.closing
+
+
+class DeepSeekV32(Labelled):
+    trigger = f"<{_DSML}function_calls>"
+    opening = "\n"
+    before_name = f'<{_DSML}invoke name="'
+    after_name = '">\n'
+    before_key = f'<{_DSML}parameter name="'
+    after_key = '" string="'
+    labels = dict.fromkeys(TYPES, "false") | {"string": "true"}
+    after_label = '">'
+    after_value = f"</{_DSML}parameter>\n"
+    after_values = f"</{_DSML}invoke>\n"
+    separator = ""
+    closing = f"</{_DSML}function_calls>"
+
+    def until(self, lark: Lark, text: str, marker: str) -> str:
+        """The control token is inside the tag, and the bracket before it must not end the text."""
+        bracket, token, rest = marker.partition(_DSML)
+        return lark.until(lark.terminal(f"{text} {literal(bracket)}"), token + rest)
+
+    def without(self, lark: Lark, text: str, marker: str) -> str:
+        return lark.without(text, marker[marker.index(_DSML) :])
+
+
+class DeepSeekV4(DeepSeekV32):
+    trigger = f"<{_DSML}tool_calls>"
+    closing = f"</{_DSML}tool_calls>"

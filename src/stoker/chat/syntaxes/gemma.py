@@ -1,5 +1,6 @@
 """Gemma 4: `call:name{key:value}`, with bare keys and a marker for a quote."""
 
+import json
 from typing import Any
 
 from stoker.chat.grammar.lark import ANY_TEXT, Lark
@@ -17,6 +18,9 @@ class Gemma(Syntax):
     before_name = "call:"
     after_name = "{"
     after_arguments = "<tool_call|>"
+
+    def write_arguments(self, arguments: Json) -> str:
+        return _written(arguments).removeprefix("{")
 
     def arguments_rule(self, lark: Lark, schema: Json) -> tuple[str, list[str]]:
         values = _Values(lark, schema)
@@ -44,6 +48,19 @@ class _Values(ValueGrammar):
         bare = key.name is None or can_be_bare(key.name)
         spelled = key.terminal if bare else self.string({"const": key.name})
         return f'{spelled} ":" {self.value(schema)}'
+
+
+def _written(value: Any) -> str:
+    match value:
+        case str():
+            return f"{_QUOTE}{value}{_QUOTE}"
+        case list():
+            return f"[{','.join(map(_written, value))}]"
+        case dict():
+            keys = sorted(value, key=str.lower)
+            return f"{{{','.join(f'{key}:{_written(value[key])}' for key in keys)}}}"
+        case _:
+            return json.dumps(value)
 
 
 def _read_string(reader: Reader, write: Write, quote: str) -> Reading[None]:

@@ -8,3 +8,4 @@ class Hermes(Syntax):
     before_name = '\n{"name": "'
     after_name = '", "arguments": '
     after_arguments = "}\n</tool_call>"
+    hints = ('<tool_call>{"name"',)

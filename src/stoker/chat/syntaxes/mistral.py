@@ -1,32 +1,33 @@
 """What follows `[TOOL_CALLS]`, which differs between Mistral's generations."""
 
-from stoker.chat.grammar.lark import Lark
+import hashlib
+import re
+
 from stoker.chat.syntaxes.base import CALL_ID, Syntax
+from stoker.chat.syntaxes.lists import JsonListWithIds
+from stoker.core.requests import ToolCall
 
 
-class MistralList(Syntax):
-    """Nemo: a JSON list."""
-
+class _Mistral(Syntax):
     trigger = "[TOOL_CALLS]"
-    opening = "["
-    before_name = '{"name": "'
-    after_name = '", "arguments": '
-    after_arguments = "}"
-    separator = ", "
-    closing = "]"
-    short_ids = True
+    id_pattern = "[a-zA-Z0-9]{9}"
+    id_format = "{:09}"
 
-    def tail_rule(self, lark: Lark) -> str:
-        """The template writes an id, and the model seldom does."""
-        return r'/(, "id": "[a-zA-Z0-9]{9}")?\}/'
+    def call_id(self, call: ToolCall, number: int) -> str:
+        """The templates refuse any other form."""
+        if re.fullmatch(self.id_pattern, call.id):
+            return call.id
+        return hashlib.sha256(call.id.encode()).hexdigest()[:9]
 
 
-class MistralNamed(Syntax):
+class MistralList(_Mistral, JsonListWithIds):
+    """Nemo."""
+
+
+class MistralNamed(_Mistral):
     """The name, then the arguments, after a marker each."""
 
-    trigger = "[TOOL_CALLS]"
     after_name = "[ARGS]"
-    short_ids = True
 
 
 class MistralNumbered(MistralNamed):

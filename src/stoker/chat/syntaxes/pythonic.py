@@ -20,10 +20,7 @@ class Pythonic(Syntax):
     after_name = "("
     separator = ", "
     closing = "]<|tool_call_end|>"
-
-    def recognises(self, sample: str, name: str) -> bool:
-        """LFM2's template lists the tools, and leaves the calls to whoever fills it."""
-        return super().recognises(sample, name) or "<|tool_list_start|>" in sample
+    hints = ("<|tool_list_start|>", "keep_past_thinking")
 
     def write_arguments(self, arguments: Json) -> str:
         return ", ".join(f"{key}={_as_python(value)}" for key, value in arguments.items()) + ")"
