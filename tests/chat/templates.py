@@ -63,8 +63,9 @@ def _deepseek(call, between):
 
 def _dsml(block):
     kind = "{{ 'true' if value is string else 'false' }}"
-    argument = f'<{DSML}parameter name="{{{{ key }}}}" string="{kind}">{VALUE}</{DSML}parameter>\n'
-    call = f'<{DSML}invoke name="{NAME}">\n{each_argument(argument)}</{DSML}invoke>\n'
+    argument = f'<{DSML}parameter name="{{{{ key }}}}" string="{kind}">{VALUE}</{DSML}parameter>'
+    arguments = each_argument(argument, "\n")
+    call = f'<{DSML}invoke name="{NAME}">\n{arguments}\n</{DSML}invoke>\n'
     return template(f"<{DSML}{block}>\n{each_call(call)}</{DSML}{block}>", opens="<think>")
 
 

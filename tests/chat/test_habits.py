@@ -58,6 +58,13 @@ def test_calls_that_a_template_writes_only_without_content_are_found_and_shown()
     assert calls_in(rig.parse(reply, tools=tools)) == [("look", {"key": "é"})]
 
 
+def test_a_template_that_refuses_an_empty_answer_is_given_a_space():
+    refusal = "{% if not m.content %}{{ raise_exception('Empty') }}{% endif %}{% endfor %}"
+    rig = Rig(ANY_ROLE.replace("{% endfor %}", refusal))
+    messages = [HISTORY[0], {"role": "assistant", "content": ""}, HISTORY[0]]
+    assert f"[ASSISTANT] {END}" in rig.prompt(messages=messages).text
+
+
 @pytest.mark.parametrize(
     ("name", "on", "off"),
     [

@@ -57,6 +57,8 @@ def message_for_template(message: Message, habits: Habits) -> Json:
             # These templates have one place for what precedes a call.
             both = f"{message.reasoning}\n\n{message.content}"
             fields |= dict.fromkeys(_NAMES_FOR_REASONING, both) | {"content": ""}
+    elif message.role == "assistant" and not habits.takes_empty_answers:
+        fields["content"] = message.content or " "
     return fields
 
 

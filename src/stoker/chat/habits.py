@@ -53,6 +53,7 @@ class Habits:
     argument_form: ArgumentForm = _as_object
     takes_null_tools: bool = True
     """transformers passes None where there are no tools, and a few templates loop over that."""
+    takes_empty_answers: bool = True
     thinking: Thinking | None = None
     switch: Switch = SWITCHES[0]
 
@@ -63,6 +64,7 @@ def observe(template: Template, special_tokens: Json) -> Habits:
     listing = with_tools.render()
     habits = Habits(
         takes_null_tools=bool(plain.given(tools=None).render()),
+        takes_empty_answers=bool(plain.render({"role": "assistant", "content": ""}, _QUESTION)),
         thinking=find_thinking(template.source + listing),
         switch=next(filter(plain.heeds, SWITCHES), SWITCHES[0]),
     )

@@ -53,6 +53,7 @@ class Syntax:
     parallel = True
     before_answer = ""
     after_answer = ""
+    """Around an answer, and no part of it."""
     frames_answers = False
     """Whether even a plain answer has markers around it, and not only one after reasoning."""
     id_pattern = "[0-9]{1,9}"
@@ -111,6 +112,7 @@ class Syntax:
         return either(prose, f"{self.until(lark, ANY_TEXT, self.trigger)} {calls}")
 
     def until(self, lark: Lark, text: str, marker: str) -> str:
+        """This and `without` are for a marker that may end free text."""
         return lark.until(text, marker)
 
     def without(self, lark: Lark, text: str, marker: str) -> str:

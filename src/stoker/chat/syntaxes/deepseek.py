@@ -4,6 +4,7 @@ from stoker.chat.grammar.lark import Lark, literal
 from stoker.chat.grammar.values import TYPES
 from stoker.chat.syntaxes.base import Syntax
 from stoker.chat.syntaxes.labelled import Labelled
+from stoker.core.requests import Json
 
 _DSML = "\uff5cDSML\uff5c"
 
@@ -48,6 +49,11 @@ class DeepSeekV32(Labelled):
     after_values = f"</{_DSML}invoke>\n"
     separator = ""
     closing = f"</{_DSML}function_calls>"
+
+    def arguments_rule(self, lark: Lark, schema: Json) -> tuple[str, list[str]]:
+        """V4 leaves a blank line where there are none."""
+        rule, unenforced = super().arguments_rule(lark, schema)
+        return rf'"\n"? {rule}', unenforced
 
     def until(self, lark: Lark, text: str, marker: str) -> str:
         """The control token is inside the tag, and the bracket before it must not end the text."""
