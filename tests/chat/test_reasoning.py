@@ -18,7 +18,7 @@ THINKERS = {
     "gpt-oss": ("<|channel|>analysis<|message|>", f"<|end|><|start|>assistant{FINAL}"),
 }
 OWN_THINKERS = {
-    "Hermes": ("<think>\n", "\n</think>\n\n"),
+    "Hermes": ("<think>\n", "\n\n</think>\n\n"),
     "SeedOss": ("<seed:think>", "</seed:think>"),
     "Hunyuan": ("", "</think:opensource>"),
     "MistralNamed": ("[THINK]", "[/THINK]"),

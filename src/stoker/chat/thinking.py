@@ -19,7 +19,11 @@ class Thinking:
 
     @property
     def ending(self) -> str:
-        """What cuts reasoning short. After a bare `</think>`, SmolLM3 begins to think anew."""
+        """What cuts reasoning short.
+
+        After a bare `</think>`, SmolLM3 begins to think anew. After an empty thought with no blank
+        line in it, it writes `</think>` again.
+        """
         return self.spacing.format(self.closing)
 
     def stage_after(self, prompt: str) -> Stage:
@@ -61,7 +65,7 @@ _KNOWN = (
         "<|channel|>analysis<|message|>", "<|end|><|start|>assistant", closing_opens_turn=True
     ),
     Thinking("<|channel>thought", "<channel|>", "\n{}"),
-    Thinking("<think>", "</think>", "\n{}\n\n"),
+    Thinking("<think>", "</think>", "\n\n{}\n\n"),
     Thinking("[THINK]", "[/THINK]"),
     Thinking("<seed:think>", "</seed:think>"),
     Thinking("<mm:think>", "</mm:think>"),
