@@ -37,7 +37,7 @@ def work(monkeypatch):
     def trace(frame, *_):
         if frame.f_code is Message.__init__.__code__:
             add(len(frame.f_locals["content"]))
-        elif frame.f_globals["__name__"].startswith("stoker.chat"):
+        elif frame.f_globals.get("__name__", "").startswith("stoker.chat"):
             add(1)
             return trace
         return None
