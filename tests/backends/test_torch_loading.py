@@ -115,6 +115,7 @@ def test_an_index_of_safetensors_cannot_name_a_pickle(folder):
     torch.save(weights, folder / "part.bin")
     index = {"metadata": {}, "weight_map": dict.fromkeys(weights, "part.bin")}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / "model.safetensors").unlink()
     with pytest.raises(ModelError, match="--trust-model-code"):
         load(folder)
 

@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from stoker.backends import load_encoder
 from stoker.backends.openvino.encoder import ov
@@ -108,6 +109,17 @@ def test_an_openvino_folder_gives_the_vectors_of_its_safetensors(tmp_path):
     assert cosines(run(tmp_path), run(folder_of(MINILM))).min() >= 0.9999
 
 
+def test_wrapped_names_are_read_and_tensors_that_go_unused_are_named(bert, tmp_path, caplog):
+    expected = run(bert)
+    assert not caplog.text
+    shutil.copytree(bert, tmp_path, dirs_exist_ok=True)
+    weights = load_file(bert / "model.safetensors") | {"adapter.weight": np.ones(2)}
+    wrapped = {f"_orig_mod.bert.{name}": weight for name, weight in weights.items()}
+    save_file(wrapped, tmp_path / "model.safetensors")
+    assert (run(tmp_path) == expected).all()
+    assert "does not use these weights: bert.adapter.weight." in caplog.text
+
+
 def cut_short(folder):
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:5000])
@@ -134,6 +146,7 @@ def with_config(**changes):
     ("damage", "phrase"),
     [
         (cut_short, "damaged or cut short"),
+        (lambda folder: (folder / "adapter_model.bin").touch(), "is an adapter"),
         (damaged_onnx, "OpenVINO cannot run .*model.onnx"),
         (with_config(model_type="mpnet"), "'mpnet'.* Use an ONNX, OpenVINO or GGUF file"),
         (with_config(position_embedding_type="alibi"), "'alibi'"),
@@ -144,7 +157,7 @@ def with_config(**changes):
         ),
         (with_module("Pooling", pooling_mode_max_tokens=True), "pools by max_tokens"),
         (with_module("SpladePooling"), "SpladePooling, which is not implemented"),
-        (lambda folder: (folder / "modules.json").write_text("[3]"), "Download the model again"),
+        (lambda folder: (folder / "modules.json").write_text("[3]"), "json: modules.0 is 3"),
     ],
 )
 def test_what_cannot_be_run_right_is_refused(bert, tmp_path, damage, phrase):

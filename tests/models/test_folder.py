@@ -30,11 +30,14 @@ HELLO = [{"role": "user", "content": "Hello"}]
 def server(tmp_path_factory, tiny_folder, bert_folder, gguf_file):
     home = tmp_path_factory.mktemp("folder")
     models = home / "my models"
-    for name in ("chat", "no-tokenizer", "no-weights", "pointer", "cut"):
+    for name in ("chat", "no-tokenizer", "no-weights", "pointer", "cut", "null-index"):
         shutil.copytree(tiny_folder, models / name)
     shutil.copytree(bert_folder, models / "bert")
     (models / "no-tokenizer" / "tokenizer.json").unlink()
     (models / "no-weights" / "model.safetensors").unlink()
+    (models / "null-index" / "model.safetensors").unlink()
+    (models / "null-index" / "model.safetensors.index.json").write_text('{"weight_map": null}')
+    (models / "chat" / "generation_config.json").write_text('{"top_k": 50.0}')
     (models / "pointer" / "model.safetensors").write_text(LFS_POINTER)
     os.truncate(models / "cut" / "model.safetensors", 100_000)
     (models / "half.gguf").write_bytes(gguf_file.read_bytes()[:-100_000])
@@ -58,6 +61,7 @@ def names(server):
     [
         ("no-tokenizer", "tokenizer.json is missing"),
         ("no-weights", "model.safetensors is missing"),
+        ("null-index", "index.json: weight_map is missing"),
         ("pointer", "Git LFS pointer"),
         ("half", "half.gguf is cut short"),
     ],
@@ -108,6 +112,7 @@ def test_a_models_settings_go_before_the_flags_and_a_request_before_both(server)
     assert first["choices"] == second["choices"]
     longer = server.ask("/v1/chat/completions", model="chat", messages=HELLO, max_tokens=5)
     assert longer["usage"]["completion_tokens"] == 5
+    assert server.ask("/v1/completions", model="chat", prompt="a", temperature=1)["choices"]
     tokens = server.ask("/tokenize", model="chat", messages=HELLO)["tokens"]
     assert server.ask("/detokenize", model="chat", tokens=tokens)["prompt"] == "Q: Hello"
     described = server.http.get("/v1/models/chat").json()

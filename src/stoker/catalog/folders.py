@@ -1,19 +1,32 @@
 """Recognising models on disk."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 from stoker.catalog.gguf import inspect_gguf
 from stoker.catalog.tasks import needs_export, task_of
-from stoker.core.encoder_card import folder_of, read_encoder_card
+from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
-from stoker.core.files import read_json, require_file, safetensors_files
+from stoker.core.files import read_json, require_file
 from stoker.core.models import Format, ModelSource
 from stoker.core.requests import Json
+from stoker.formats.model_config import ModelConfig
+from stoker.formats.onnx import external_data
+from stoker.formats.sentence_transformers import read_encoder_card
+from stoker.formats.tokenizer_config import vocabulary_files
+from stoker.formats.weight_files import (
+    has_safetensors,
+    pickle_files,
+    refuse_adapter,
+    safetensors_files,
+)
+
+log = logging.getLogger(__name__)
 
 _GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 _DEEPEST_MODEL = 2
@@ -46,7 +59,7 @@ def is_gguf_model(name: str) -> bool:
 
 
 def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
-    try:
+    with contained(path):
         if path.is_dir() and not _holds_one_model(path):
             path = _only_gguf(path)
         if path.is_dir() or path.suffix.lower() == ".onnx":
@@ -56,8 +69,22 @@ def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
         stamps = (require_file(path).stat(), path.parent.stat())
         version = tuple((each.st_size, each.st_mtime_ns) for each in stamps)
         return _inspect_gguf_once(path.absolute(), model_id, owner, version)
+
+
+@contextmanager
+def contained(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in reading one model is that model's error, and harms no other."""
+    try:
+        yield
+    except ModelError:
+        raise
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    except Exception as error:
+        log.debug("Reading %s failed.", path, exc_info=True)
+        raise ModelError(
+            f"{path} cannot be read: {error!r} (--log-level debug shows more.)"
+        ) from None
 
 
 def plain_onnx(names: Iterable[str]) -> str | None:
@@ -89,15 +116,17 @@ def _inspect_gguf_once(path: Path, model_id: str, owner: str, _version: object) 
 
 def _inspect_described(path: Path, model_id: str, owner: str) -> ModelSource:
     folder = folder_of(path)
+    if not (folder / "config.json").exists():
+        refuse_adapter(folder)
     config = read_json(folder / "config.json")
     task = task_of(folder, config)
     kind, weights = _weights(folder, config) if path.is_dir() else _onnx(path)
     statuses = [require_file(file).stat() for file in weights]
-    require_file(folder / "tokenizer.json")
+    vocabulary_files(folder)
     created = int(max(status.st_mtime for status in statuses))
     size = sum(status.st_size for status in statuses)
     context = (
-        config.get("max_position_embeddings") or config.get("n_positions")
+        ModelConfig.parse(config, folder / "config.json").text.context
         if task == "generation"
         else read_encoder_card(folder).context
     )
@@ -137,13 +166,14 @@ def _weights(folder: Path, config: Json) -> tuple[Format, list[Path]]:
         return "plugin", [path for path in folder.iterdir() if path.is_file()]
     if any(folder.glob("openvino_model.*")):
         return "openvino", [folder / "openvino_model.xml", folder / "openvino_model.bin"]
-    has_safetensors = any(folder.glob("model*.safetensors*"))
-    pickles = sorted(folder.glob("pytorch_model*.bin"))
-    bare = has_safetensors or (pickles and task_of(folder, config) == "generation")
+    safe, pickled = has_safetensors(folder), any(folder.glob("pytorch_model*.bin"))
+    bare = safe or (pickled and task_of(folder, config) == "generation")
     if (not bare or needs_export(folder, config)) and (onnx := _onnx_in(folder)):
         return _onnx(onnx)
-    if pickles and not has_safetensors:
-        return "pickle", pickles
+    if pickled and not safe:
+        return "pickle", pickle_files(folder)
+    if not safe:
+        refuse_adapter(folder)
     return "safetensors", safetensors_files(folder)
 
 
@@ -156,6 +186,4 @@ def _onnx_in(folder: Path) -> Path | None:
 
 
 def _onnx(path: Path) -> tuple[Format, list[Path]]:
-    """A large one keeps its weights beside it, in files whose names begin with its own."""
-    beside = sorted(each for each in path.parent.iterdir() if each.name.startswith(path.name))
-    return "onnx", beside or [path]
+    return "onnx", [path, *external_data(path)]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from stoker.catalog.folders import contained
 from stoker.catalog.gguf import inspect_gguf
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.files import read_json
@@ -52,7 +53,8 @@ def inspect(name: str, manifest: Path) -> ModelSource:
     if "adapter" in layers:
         raise ModelError(f"{name} applies a LoRA adapter, which is not supported. Merge it first.")
     blob = manifest.parents[4] / "blobs" / Path(layers["model"].replace(":", "-")).name
-    source = inspect_gguf(blob, model_id=name, owner=manifest.parents[1].name)
+    with contained(blob):
+        source = inspect_gguf(blob, model_id=name, owner=manifest.parents[1].name)
     return replace(source, go_template="template" in layers)
 
 

@@ -6,25 +6,25 @@ from stoker.core.encoder_card import BERT_TYPES
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.models import Task
 from stoker.core.requests import Json
+from stoker.formats.model_config import ModelConfig
 
 
 def task_of(folder: Path, config: Json) -> Task:
     if "stoker_plugin" in config:
         return "generation"
-    names = config.get("architectures")
-    name = str(names[0]) if isinstance(names, list) and names else ""
+    model = ModelConfig.parse(config, folder / "config.json")
+    name = next(iter(model.architectures), "")
     if name.endswith("ForSequenceClassification"):
-        labels = len(config.get("id2label") or ()) or config.get("num_labels", 2)
-        if labels != 1:
+        if (labels := len(model.id2label) or model.num_labels) != 1:
             raise UnsupportedModelError(
                 f"{folder} holds a classifier with {labels} labels. A reranker has one."
             )
         return "rerank"
     if (folder / "modules.json").exists() or name.endswith("ForMaskedLM"):
         return "embedding"
-    if name.endswith(("LMHeadModel", "ForCausalLM")) or "CausalLM" in str(config.get("auto_map")):
+    if name.endswith(("LMHeadModel", "ForCausalLM")) or "CausalLM" in str(model.auto_map):
         return "generation"
-    headless = name.endswith("Model") or config.get("model_type") in BERT_TYPES
+    headless = name.endswith("Model") or model.model_type in BERT_TYPES
     return "embedding" if headless else "generation"
 
 

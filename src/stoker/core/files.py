@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -23,10 +24,19 @@ _SAMPLES, _SAMPLE_BYTES = 64, 4096
 def require_file(path: Path) -> Path:
     """Refuses a model's file that is missing, unreadable, or only a Git LFS pointer."""
     try:
+        if not stat.S_ISREG(path.stat().st_mode):  # To open a pipe would be to wait for ever.
+            raise ModelError(f"{path} should be a file, and is not.")
         with path.open("rb") as file:
             head = file.read(len(_LFS_POINTER))
     except FileNotFoundError:
-        raise ModelError(f"{path} is missing. Download or copy the model again.") from None
+        if path.is_symlink():
+            raise ModelError(
+                f"{path} is a link to {path.readlink()}, which is missing. Restore that file. To "
+                "copy a folder of links, use `cp -rL`."
+            ) from None
+        raise ModelError(
+            f"{path} is missing. Copy it from where the model came from, or finish the download."
+        ) from None
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
     if head == _LFS_POINTER:
@@ -34,27 +44,33 @@ def require_file(path: Path) -> Path:
     return path
 
 
+def read_text(path: Path) -> str:
+    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
+    data = require_file(path).read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 def read_json(path: Path, *, optional: bool = False) -> Json:
-    if optional and not path.exists():
+    if optional and not os.path.lexists(path):
         return {}
     value = read_json_value(path)
     if not isinstance(value, dict):
-        raise ModelError(f"{path} should hold a JSON object. Fix or download it again.")
+        raise ModelError(f"{path} should hold a JSON object, in braces.")
     return value
 
 
 def read_json_value(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(require_file(path).read_bytes())
-    except ValueError as error:
-        raise ModelError(f"{path} is not valid JSON: {error}. Fix or download it again.") from None
-
-
-def safetensors_files(folder: Path) -> list[Path]:
-    """The files that should hold a folder's weights, whole or sharded."""
-    index = read_json(folder / "model.safetensors.index.json", optional=True)
-    names = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
-    return [folder / name for name in names]
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        # A file that was edited by hand is whole, and to download it would undo the edit.
+        whole = text.rstrip().endswith(("}", "]"))
+        cure = "Correct it there." if whole else "If it was cut short, download it again."
+        raise ModelError(f"{path} is not valid JSON: {error}. {cure}") from None
 
 
 def fingerprint_files(paths: Iterable[Path]) -> str:

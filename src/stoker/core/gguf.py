@@ -83,7 +83,7 @@ def _parts(path: Path, count: object) -> tuple[Path, ...]:
 def _read_part(path: Path, lists: Container[str]) -> Gguf:
     with require_file(path).open("rb") as file:
         if file.read(len(MAGIC)) != MAGIC:
-            raise ModelError(f"{path} is not a GGUF file. Check the name, or download it again.")
+            raise ModelError(f"{path} is not a GGUF file. Check the name, and where it came from.")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
                 return _parse(path, _Reader(data), lists)

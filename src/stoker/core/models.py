@@ -48,6 +48,8 @@ class ModelCard:
     """Spellings under the names that templates use, such as "bos_token"."""
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    """The stop strings of a request that has none."""
 
 
 def _ignore(_: float) -> None:

@@ -1,1 +1,1 @@
-"""Reading and writing files of tensors, with no engine imported."""
+"""Reading models' files, and writing our own, with no engine imported."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.formats.model_config import DecoderConfig
 from stoker.models.rotary import Rotary, describe_rotary, rope_type
 
 Activation = Literal["silu", "gelu", "gelu_tanh"]
@@ -58,65 +59,61 @@ class Architecture:
 
 def describe(config: Json, context: int | None) -> Architecture:
     """Reads a config.json of transformers 4 or 5. Refuses by name what is not implemented."""
-    family = _FAMILIES.get(config.get("model_type", ""))
-    if family is None:
+    kind = config.get("model_type")
+    if not isinstance(kind, str) or kind not in _FAMILIES:
         raise UnsupportedModelError(
-            f"The architecture {config.get('model_type')!r} is not one that Stoker "
-            f"implements ({', '.join(_FAMILIES)})."
+            f"The architecture {kind!r} is not one that Stoker implements ({', '.join(_FAMILIES)})."
         )
     for key in _UNIMPLEMENTED:
         if config.get(key):
             raise UnsupportedModelError(f"The config sets {key!r}, which is not implemented.")
-    try:
-        return family(config, context)
-    except KeyError as error:
-        raise ModelError(f"config.json lacks {error}. Download the model again.") from None
+    return _FAMILIES[kind](config, context)
 
 
-def _decoder(config: Json, context: int | None, slides: Callable[[int], bool]) -> Architecture:
+def _read(config: Json, **defaults: object) -> DecoderConfig:
+    """`defaults` are what transformers takes for keys left out, where that differs from Llama."""
+    return DecoderConfig.parse(defaults | config, "config.json")
+
+
+def _decoder(
+    config: DecoderConfig, context: int | None, slides: Callable[[int], bool] = lambda _: False
+) -> Architecture:
     """The Llama-like stack. `slides` tells the windowed layers where the config does not."""
-    heads = config["num_attention_heads"]
-    head_size = config.get("head_dim") or config["hidden_size"] // heads
-    window = config.get("sliding_window")
-    kinds = config.get("layer_types") or [
-        _SLIDING if window and slides(index) else _FULL
-        for index in range(config["num_hidden_layers"])
+    heads, window = config.num_attention_heads, config.sliding_window or None
+    head_size = config.head_dim or config.hidden_size // heads
+    if not head_size:
+        raise ModelError("config.json: num_attention_heads is larger than hidden_size.")
+    kinds = config.layer_types or [
+        _SLIDING if window and slides(index) else _FULL for index in range(config.num_hidden_layers)
     ]
     if unknown := set(kinds) - {_SLIDING, _FULL}:
         raise UnsupportedModelError(f"The layer type {unknown.pop()!r} is not implemented.")
-    rotaries = {
-        kind: describe_rotary(_rope(config, kind), head_size, context) for kind in set(kinds)
-    }
-    activation = config.get("hidden_activation") or config.get("hidden_act", "silu")
+    activation = config.hidden_activation or config.hidden_act
     if activation not in _ACTIVATIONS:
         raise UnsupportedModelError(f"The activation {activation!r} is not implemented.")
+    try:
+        rotaries = {
+            kind: describe_rotary(config.rope(kind), head_size, context) for kind in set(kinds)
+        }
+        trained_context = _trained_context(config.rope(_FULL), context)
+    except KeyError as error:
+        raise ModelError(f"config.json: the rope scaling lacks {error}. Add it.") from None
+    except (ArithmeticError, ValueError) as error:
+        raise ModelError(f"config.json: the rope scaling does not work out ({error}).") from None
     return Architecture(
         layers=tuple(Layer(rotaries[kind], window if kind == _SLIDING else None) for kind in kinds),
-        vocabulary=config["vocab_size"],
-        width=config["hidden_size"],
-        mlp_width=config["intermediate_size"],
+        vocabulary=config.vocab_size,
+        width=config.hidden_size,
+        mlp_width=config.intermediate_size,
         heads=heads,
-        kv_heads=config.get("num_key_value_heads") or heads,
+        kv_heads=config.num_key_value_heads or heads,
         head_size=head_size,
-        context=_trained_context(_rope(config, _FULL), context),
-        epsilon=config.get("rms_norm_eps", 1e-6),
+        context=trained_context,
+        epsilon=config.rms_norm_eps,
         activation=_ACTIVATIONS[activation],
-        tied_head=config.get("tie_word_embeddings", False),
+        tied_head=config.tie_word_embeddings,
         attention_scale=head_size**-0.5,
     )
-
-
-def _rope(config: Json, layer_kind: str) -> Json:
-    parameters: Json = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    parameters = parameters.get(layer_kind, parameters)
-    longest = config["max_position_embeddings"]
-    return {
-        "rope_theta": config.get("rope_theta", 10_000),
-        "partial_rotary_factor": config.get("partial_rotary_factor") or 1.0,
-        "max_position_embeddings": longest,
-        "original_max_position_embeddings": config.get("original_max_position_embeddings", longest),
-        **{key: value for key, value in parameters.items() if value is not None},
-    }
 
 
 def _trained_context(rope: Json, asked: int | None) -> int:
@@ -128,64 +125,102 @@ def _trained_context(rope: Json, asked: int | None) -> int:
     return int(longest)
 
 
-def _llama(config: Json, context: int | None) -> Architecture:
-    return _decoder(config, context, slides=lambda _: False)
+def _llama(stored: Json, context: int | None) -> Architecture:
+    return _decoder(_read(stored), context)
 
 
-def _mistral(config: Json, context: int | None) -> Architecture:
+def _mistral(stored: Json, context: int | None) -> Architecture:
+    config = _read(
+        stored, max_position_embeddings=131_072, num_key_value_heads=8, sliding_window=4096
+    )
     return _decoder(config, context, slides=lambda _: True)
 
 
-def _qwen2(config: Json, context: int | None) -> Architecture:
-    def slides(index: int) -> bool:
-        return bool(config.get("use_sliding_window")) and index >= config["max_window_layers"]
+def _phi3(stored: Json, context: int | None) -> Architecture:
+    """It differs from Mistral only in the grouping of its tensors, which `tensors` evens out."""
+    config = _read(
+        stored,
+        max_position_embeddings=4096,
+        original_max_position_embeddings=4096,
+        rms_norm_eps=1e-5,
+    )
+    return _decoder(config, context, slides=lambda _: True)
 
-    return _decoder(config, context, slides)
 
-
-def _qwen3(config: Json, context: int | None) -> Architecture:
-    return replace(_qwen2(config, context), head_norms=True)
-
-
-def _granite(config: Json, context: int | None) -> Architecture:
-    return replace(
-        _llama(config, context),
-        attention_scale=config.get("attention_multiplier", 1.0),
-        embedding_scale=config.get("embedding_multiplier", 1.0),
-        residual_scale=config.get("residual_multiplier", 1.0),
-        logit_scale=1 / config.get("logits_scaling", 1.0),
+def _qwen2(stored: Json, context: int | None) -> Architecture:
+    config = _read(
+        stored, max_position_embeddings=32_768, num_key_value_heads=32, sliding_window=4096
+    )
+    return _decoder(
+        config,
+        context,
+        slides=lambda index: config.use_sliding_window and index >= config.max_window_layers,
     )
 
 
-def _gemma3(config: Json, context: int | None) -> Architecture:
-    ropes = {
-        _FULL: {"rope_theta": config.get("rope_theta", 1e6), **(config.get("rope_scaling") or {})},
-        _SLIDING: {"rope_theta": config.get("rope_local_base_freq", 10_000)},
-    }
-    config = {"tie_word_embeddings": True, "rope_parameters": ropes, **config}
-    period = config.get("sliding_window_pattern", 6)
+def _qwen3(stored: Json, context: int | None) -> Architecture:
+    return replace(_qwen2({"head_dim": 128} | stored, context), head_norms=True)
+
+
+def _granite(stored: Json, context: int | None) -> Architecture:
+    config = _read(stored)
+    return replace(
+        _decoder(config, context),
+        attention_scale=config.attention_multiplier,
+        embedding_scale=config.embedding_multiplier,
+        residual_scale=config.residual_multiplier,
+        logit_scale=1 / config.logits_scaling,
+    )
+
+
+def _gemma3(stored: Json, context: int | None) -> Architecture:
+    config = _read(
+        stored,
+        head_dim=256,
+        hidden_activation="gelu_pytorch_tanh",
+        max_position_embeddings=131_072,
+        num_attention_heads=8,
+        num_key_value_heads=4,
+        rope_theta=1e6,
+        sliding_window=4096,
+        tie_word_embeddings=True,
+        vocab_size=262_208,
+    )
+    if not config.rope_parameters:
+        config.rope_parameters = {
+            _FULL: config.rope_scaling,
+            _SLIDING: {"rope_theta": config.rope_local_base_freq},
+        }
+    period = config.sliding_window_pattern
     return replace(
         _decoder(config, context, slides=lambda index: (index + 1) % period != 0),
-        attention_scale=config["query_pre_attn_scalar"] ** -0.5,
-        embedding_scale=config["hidden_size"] ** 0.5,
+        attention_scale=config.query_pre_attn_scalar**-0.5,
+        embedding_scale=config.hidden_size**0.5,
         norm_offset=1.0,
         head_norms=True,
         output_norms=True,
     )
 
 
-def _smollm3(config: Json, context: int | None) -> Architecture:
-    period = config.get("no_rope_layer_interval", 4)
-    turns = config.get("no_rope_layers") or [  # Despite the name, 1 marks a layer that has rope.
-        (index + 1) % period != 0 for index in range(config["num_hidden_layers"])
-    ]
+def _smollm3(stored: Json, context: int | None) -> Architecture:
+    config = _read(
+        stored,
+        max_position_embeddings=32_768,
+        num_key_value_heads=4,
+        rope_theta=2e6,
+        tie_word_embeddings=True,
+    )
+
+    def turns(index: int) -> bool:
+        if index < len(config.no_rope_layers):
+            return config.no_rope_layers[index]  # Despite the name, 1 marks a layer that has rope.
+        return (index + 1) % config.no_rope_layer_interval != 0
+
     stack = _decoder(
-        {"tie_word_embeddings": True, **config},
-        context,
-        slides=lambda index: bool(config.get("use_sliding_window")) and not turns[index],
+        config, context, slides=lambda index: config.use_sliding_window and not turns(index)
     )
     layers = (
-        layer if turns[index] else replace(layer, rotary=None)
+        layer if turns(index) else replace(layer, rotary=None)
         for index, layer in enumerate(stack.layers)
     )
     return replace(stack, layers=tuple(layers))
@@ -197,7 +232,7 @@ _FAMILIES: dict[str, Callable[[Json, int | None], Architecture]] = {
     "qwen2": _qwen2,
     "qwen3": _qwen3,
     "gemma3_text": _gemma3,
-    "phi3": _mistral,  # Only the grouping of its tensors differs, which `tensors` evens out.
+    "phi3": _phi3,
     "granite": _granite,
     "smollm3": _smollm3,
 }

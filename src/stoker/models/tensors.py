@@ -1,7 +1,9 @@
 """A decoder's tensors: which ones an architecture has, under what names and in what shapes."""
 
+import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,18 @@ from numpy.typing import NDArray
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.files import read_json
 from stoker.formats.checkpoint import Checkpoint
+from stoker.formats.weight_files import mention_unused_files
 from stoker.models.architectures import Architecture, describe
+
+log = logging.getLogger(__name__)
 
 Shape = tuple[int, ...]
 
 EMBEDDING, HEAD, FINAL_NORM = "model.embed_tokens", "lm_head", "model.norm"
+_TIED = (f"{EMBEDDING}.weight", f"{HEAD}.weight")
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
-_REDUNDANT = (f"{HEAD}.weight", "rotary_emb.inv_freq")
+_COMPUTED = "rotary_emb.inv_freq"
+"""Old checkpoints store this, though it follows from the config."""
 
 
 class DecoderTensors:
@@ -29,19 +36,25 @@ class DecoderTensors:
 
     def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
         self.shapes: dict[str, Shape] = {}
-        self._checkpoint = checkpoint
+        self.checkpoint = checkpoint
         self._homes: dict[str, tuple[str, slice]] = {}
         expected = dict(_expected(architecture))
         for stored, shape in checkpoint.shapes.items():
-            parts = _parts_of(stored)
-            if all(part in expected for part in parts):
-                self._add(stored, shape, {part: expected[part] for part in parts})
-            elif not stored.endswith(_REDUNDANT):
+            if stored.endswith(_COMPUTED):
+                continue
+            _require_floats(checkpoint, stored)
+            parts = _parts_of(_full_name(stored))
+            if not all(part in expected for part in parts):
                 raise UnsupportedModelError(f"The weights hold {stored}, which is not implemented.")
+            self._add(stored, shape, {part: expected[part] for part in parts})
+        self._spare_head: str | None = None
+        if architecture.tied_head:
+            self._tie(expected)
         for name in expected:
             if name not in self.shapes and not self._may_lack(name):
                 raise ModelError(
-                    f"The weights lack {name}, which config.json implies. Download them again."
+                    f"The weights in {checkpoint.folder} lack {name}, which config.json implies. "
+                    "Use the config that belongs to these weights, or save the whole model again."
                 )
         identity = repr((checkpoint.fingerprint, self.shapes)).encode()
         self.fingerprint = xxhash.xxh3_128_hexdigest(identity)
@@ -54,7 +67,23 @@ class DecoderTensors:
     def read(self, name: str) -> NDArray[np.floating[Any]]:
         """In the type it is stored in."""
         stored, rows = self._homes[name]
-        return self._checkpoint.read(stored)[rows]
+        return self.checkpoint.read(stored)[rows]
+
+    def hides_a_head(self) -> bool:
+        """Whether a head is stored that differs from the embedding to which the config ties it."""
+        embedding, _ = self._homes[_TIED[0]]
+        return bool(self._spare_head and not self.checkpoint.are_equal(embedding, self._spare_head))
+
+    def _tie(self, expected: dict[str, Shape]) -> None:
+        """The one matrix may be stored under either of its names, or under both."""
+        embedding, head = _TIED
+        del expected[head]
+        if head in self.shapes:
+            shape, home = self.shapes.pop(head), self._homes.pop(head)
+            if embedding in self.shapes:
+                self._spare_head, _ = home
+            else:
+                self.shapes[embedding], self._homes[embedding] = shape, home
 
     def _may_lack(self, name: str) -> bool:
         """Biases are optional, but projections that can be fused have all of theirs or none."""
@@ -81,6 +110,34 @@ def open_decoder(folder: Path, context: int | None) -> tuple[Architecture, Decod
     """Reads the config and the tensors' headers, and no weights."""
     architecture = describe(read_json(folder / "config.json"), context)
     return architecture, DecoderTensors(Checkpoint(folder), architecture)
+
+
+def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, DecoderTensors]:
+    """As `open_decoder`, for a back end that will run it. It may read the head and embedding."""
+    architecture, tensors = open_decoder(folder, context)
+    mention_unused_files(folder, tensors.checkpoint.files)
+    if not tensors.hides_a_head():
+        return architecture, tensors
+    log.warning(
+        "%s sets tie_word_embeddings, but the weights hold a different %s, which is used.",
+        folder / "config.json",
+        _TIED[1],
+    )
+    untied = replace(architecture, tied_head=False)
+    return untied, DecoderTensors(tensors.checkpoint, untied)
+
+
+def _require_floats(checkpoint: Checkpoint, name: str) -> None:
+    if not checkpoint.holds_floats(name):
+        raise UnsupportedModelError(
+            f"The tensor {name} is stored as {checkpoint.types[name]}. Safetensors that are "
+            "already quantised are not implemented; use the original model."
+        )
+
+
+def _full_name(stored: str) -> str:
+    """A model that was saved without its head has no `model.` before its names."""
+    return stored if stored.startswith(("model.", f"{HEAD}.")) else f"model.{stored}"
 
 
 def _parts_of(stored: str) -> list[str]:
@@ -116,5 +173,4 @@ def _expected(model: Architecture) -> Iterator[tuple[str, Shape]]:
         for name, size in norms.items():
             yield f"model.layers.{index}.{name}.weight", (size,)
     yield f"{FINAL_NORM}.weight", (model.width,)
-    if not model.tied_head:
-        yield f"{HEAD}.weight", (model.vocabulary, model.width)
+    yield f"{HEAD}.weight", (model.vocabulary, model.width)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from stoker.core.encoder import Text
-from stoker.core.encoder_card import EncoderCard, folder_of, read_encoder_card
+from stoker.core.encoder_card import EncoderCard, folder_of
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.gguf import read_gguf
 from stoker.core.models import ModelSource
 from stoker.core.tokenizer import Tokenizer
+from stoker.formats.sentence_transformers import read_encoder_card
 from stoker.tokenizer import load_tokenizer
+from stoker.tokenizer.assembly import assemble
 from stoker.tokenizer.huggingface import HuggingFaceTokenizer
 
 _PROBE = "a"
@@ -38,7 +40,7 @@ def load_framing(source: ModelSource) -> tuple[Tokenizer, EncoderCard, Frame]:
     if source.format == "gguf":
         return _of_gguf(source)
     folder = folder_of(source.path)
-    tokenizer = HuggingFaceTokenizer(folder / "tokenizer.json")
+    tokenizer = HuggingFaceTokenizer(assemble(folder)[0])
     frame = _pair_frame(tokenizer) if source.task == "rerank" else _text_frame(tokenizer)
     return tokenizer, read_encoder_card(folder), frame
 

@@ -14,6 +14,7 @@ from stoker.core.gguf import Gguf, read_gguf
 from stoker.core.llamacpp import LlamaModel
 from stoker.core.models import ModelCard
 from stoker.core.sampling import Sampling
+from stoker.formats.generation_config import BANNED
 
 _TOKENS = "tokenizer.ggml.tokens"
 _TEMPLATE = "tokenizer.chat_template"
@@ -24,7 +25,6 @@ _SAMPLING_KEYS = {
     "min_p": "min_p",
     "repetition_penalty": "penalty_repeat",
 }
-_BANNED = -100.0
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _LONGEST_WORD, _LONGEST_CONTROL = 2048, 64
 _WORD_KINDS = (r"[\W_]", r"[^\s!-/:-@\[-`{-~\u3001\u3002\uff0c]")
@@ -201,4 +201,4 @@ def _sampling(file: Gguf) -> Sampling:
     if defaults.get("top_k", 1) <= 0:
         del defaults["top_k"]
     suppressed = file.metadata.get("tokenizer.ggml.suppress_tokens", ())
-    return Sampling(logit_bias=dict.fromkeys(suppressed, _BANNED)).overridden(defaults)
+    return Sampling(logit_bias=dict.fromkeys(suppressed, BANNED)).overridden(defaults)

@@ -1,15 +1,13 @@
-"""A tokenizer.json, through the tokenizers library."""
+"""A folder's tokenizer, through the tokenizers library."""
 
+import copy
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import tokenizers
 
-from stoker.core.errors import ModelError
-from stoker.core.files import require_file
 from stoker.core.requests import Json
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -22,9 +20,8 @@ _BYTE_OF_CHARACTER = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
 
 
 class HuggingFaceTokenizer:
-    def __init__(self, path: Path) -> None:
-        self._path = require_file(path)
-        self._tokenizer = self._load()
+    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
+        self._tokenizer = tokenizer
         added = self._tokenizer.get_added_tokens_decoder()
         self._added: dict[int, str] = {index: token.content for index, token in added.items()}
         self.controls = {index: self._added[index] for index in added if added[index].special}
@@ -54,20 +51,8 @@ class HuggingFaceTokenizer:
     @cached_property
     def _plain(self) -> tokenizers.Tokenizer:
         """A second copy, as switching the one would race between threads. Few texts need it."""
-        tokenizer = self._load()
+        tokenizer = copy.copy(self._tokenizer)
         tokenizer.encode_special_tokens = True
-        return tokenizer
-
-    def _load(self) -> tokenizers.Tokenizer:
-        try:
-            tokenizer = tokenizers.Tokenizer.from_buffer(
-                self._path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            )
-        except ValueError as error:
-            raise ModelError(f"{self._path} is damaged ({error}). Download it again.") from None
-        # Some files carry these over from training, and would cut prompts in silence.
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
         return tokenizer
 
 

@@ -21,7 +21,7 @@ from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
-from stoker.models.tensors import DecoderTensors, open_decoder
+from stoker.models.tensors import DecoderTensors, load_decoder
 
 _STATE_VERSION = 1
 """Goes up whenever the kernels would put other bytes in the KV cache."""
@@ -29,7 +29,7 @@ _SEQUENCES = 4096
 
 
 def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
-    model, source = open_decoder(folder, options.context)
+    model, source = load_decoder(folder, options.context)
     runner = Runner(options.threads)
     quantised = options.precision == "int8"
     shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)

@@ -1,21 +1,22 @@
 """BERT and the RoBERTa family as an OpenVINO graph, with the inputs that exporters give them."""
 
+import logging
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 import openvino as ov
 import openvino.opset14 as op
-from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from stoker.backends.openvino.graph import Node, parameter
 from stoker.core.encoder_card import BERT_TYPES, first_position
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import read_json, require_file, safetensors_files
+from stoker.core.files import read_json
 from stoker.core.requests import Json
+from stoker.formats.checkpoint import Checkpoint
+from stoker.formats.model_config import BertConfig
+from stoker.formats.weight_files import mention_unused_files, some
+
+log = logging.getLogger(__name__)
 
 _ACTIVATIONS = {
     "gelu": lambda x: op.gelu(x, "erf"),
@@ -24,6 +25,8 @@ _ACTIVATIONS = {
     "relu": op.relu,
 }
 _MASKED = np.float32(-1e9)
+_SPARE = ("pooler.", "embeddings.position_ids", "embeddings.token_type_ids")
+"""transformers saves these with every model, and no embedding depends on them."""
 _OTHER_FORMATS = "Use an ONNX, OpenVINO or GGUF file of the model."
 
 
@@ -31,25 +34,27 @@ class Tensors:
     """A folder's safetensors, under the names that a bare BERT gives them."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._tensors: dict[str, NDArray[Any]] = {}
-        for path in safetensors_files(folder):
-            try:
-                stored = load_file(require_file(path))
-            except SafetensorError as error:
-                raise ModelError(
-                    f"{path} is damaged or cut short ({error}). Download it again."
-                ) from None
-            self._tensors |= {_bare(name): tensor for name, tensor in stored.items()}
+        self._checkpoint = Checkpoint(folder)
+        self._left = {_bare(name): name for name in self._checkpoint.shapes}
 
     def take(self, name: str) -> Node:
-        if name not in self._tensors:
-            raise ModelError(f"The weights in {self._folder} lack {name}. Download them again.")
-        if self._tensors[name].dtype.kind in "iu":
+        if name not in self._left:
+            raise ModelError(
+                f"The weights in {self._checkpoint.folder} lack {name}, which config.json implies. "
+                "Use the config that belongs to these weights, or save the whole model again."
+            )
+        stored = self._left.pop(name)
+        if not self._checkpoint.holds_floats(stored):
             raise UnsupportedModelError(f"Its safetensors are quantised. {_OTHER_FORMATS}")
         # Given a bare array, an operation would copy it through a list, at ten times its size.
-        weights = self._tensors.pop(name).astype(np.float32, copy=False)
+        weights = self._checkpoint.read(stored).astype(np.float32, copy=False)
         return op.constant(weights, shared_memory=True)
+
+    def mention_unused(self) -> None:
+        folder = self._checkpoint.folder
+        mention_unused_files(folder, self._checkpoint.files)
+        if unused := [stored for name, stored in self._left.items() if not name.startswith(_SPARE)]:
+            log.warning("The model in %s does not use these weights: %s.", folder, some(unused))
 
     def linear(self, x: Node, name: str, *, bias: bool = True) -> Node:
         product = op.matmul(x, self.take(f"{name}.weight"), False, True)
@@ -58,18 +63,18 @@ class Tensors:
 
 def build_bert(folder: Path, *, scoring: bool, first_token_only: bool) -> ov.Model:
     """Returns the state of every token or of the first, or with `scoring` a reranker's logit."""
-    config = read_json(folder / "config.json")
-    _refuse_unless_implemented(config)
-    try:
-        bert = _Bert(config, Tensors(folder))
-        states = bert.states(first_token_only=first_token_only or scoring)
-        return ov.Model([bert.score(states) if scoring else states], bert.inputs)
-    except KeyError as error:
-        raise ModelError(f"{folder / 'config.json'} lacks {error}. Download it again.") from None
+    stored = read_json(folder / "config.json")
+    _refuse_unless_implemented(stored)
+    tensors = Tensors(folder)
+    bert = _Bert(BertConfig.parse(stored, folder / "config.json"), tensors)
+    states = bert.states(first_token_only=first_token_only or scoring)
+    graph = ov.Model([bert.score(states) if scoring else states], bert.inputs)
+    tensors.mention_unused()
+    return graph
 
 
 class _Bert:
-    def __init__(self, config: Json, tensors: Tensors) -> None:
+    def __init__(self, config: BertConfig, tensors: Tensors) -> None:
         self._config = config
         self._tensors = tensors
         names = ("input_ids", "attention_mask", "token_type_ids")
@@ -79,7 +84,7 @@ class _Bert:
         x = self._embed()
         padding = op.subtract(np.float32(1), op.convert(self.inputs[1], "f32"))
         bias = op.unsqueeze(op.multiply(padding, _MASKED), [1, 2])
-        layers = self._config["num_hidden_layers"]
+        layers = self._config.num_hidden_layers
         for index in range(layers):
             at = f"encoder.layer.{index}"
             attended = self._attend(x, bias, f"{at}.attention.self")
@@ -87,14 +92,14 @@ class _Bert:
                 x, attended = (op.slice(each, [0], [1], [1], [1]) for each in (x, attended))
             x = self._join(x, attended, f"{at}.attention.output")
             inner = self._tensors.linear(x, f"{at}.intermediate.dense")
-            activate = _ACTIVATIONS[self._config.get("hidden_act", "gelu")]
+            activate = _ACTIVATIONS[self._config.hidden_act]
             x = self._join(x, activate(inner), f"{at}.output")
         return x
 
     def score(self, states: Node) -> Node:
         inner, outer = (
             ("pooler.dense", "classifier")
-            if self._config["model_type"] == "bert"
+            if self._config.model_type == "bert"
             else ("classifier.dense", "classifier.out_proj")
         )
         pooled = op.tanh(self._tensors.linear(op.gather(states, 0, 1), inner))
@@ -108,12 +113,14 @@ class _Bert:
         )
         length = op.gather(op.shape_of(tokens), [1], 0)
         x = op.add(op.gather(words, tokens, 0), op.gather(kinds, segments, 0))
-        first = np.array([first_position(self._config)], np.int64)
+        first = np.array(
+            [first_position(self._config.model_type, self._config.pad_token_id)], np.int64
+        )
         used = op.slice(positions, first, op.add(length, first), [1], [0])
         return self._norm(op.add(x, used), "embeddings")
 
     def _attend(self, x: Node, bias: Node, at: str) -> Node:
-        width, heads = self._config["hidden_size"], self._config["num_attention_heads"]
+        width, heads = self._config.hidden_size, self._config.num_attention_heads
         query, key, value = (
             op.transpose(
                 op.reshape(
@@ -130,7 +137,7 @@ class _Bert:
         return self._norm(op.add(self._tensors.linear(branch, f"{at}.dense"), x), at)
 
     def _norm(self, x: Node, at: str) -> Node:
-        epsilon = self._config.get("layer_norm_eps", 1e-12)
+        epsilon = self._config.layer_norm_eps
         x = op.mvn(x, np.array([-1]), True, epsilon, "inside_sqrt")
         gain, shift = (self._tensors.take(f"{at}.LayerNorm.{name}") for name in ("weight", "bias"))
         return op.add(op.multiply(x, gain), shift)

@@ -11,11 +11,13 @@ import openvino as ov
 from stoker.backends.openvino.bert import build_bert
 from stoker.backends.openvino.devices import CPU, choose_device, reason_of
 from stoker.backends.openvino.encoder_head import only_output, with_pooling
+from stoker.backends.openvino.onnx import read_onnx
 from stoker.backends.openvino.properties import threading
 from stoker.core.encoder import EncoderLimits, Text, Vectors
-from stoker.core.encoder_card import EncoderCard, folder_of, read_encoder_card
+from stoker.core.encoder_card import EncoderCard, folder_of
 from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
 from stoker.core.models import LoadOptions, ModelSource
+from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +46,8 @@ def load_openvino_encoder(source: ModelSource, options: LoadOptions) -> "OpenVin
         return OpenVinoEncoder(compiled, context, batch_tokens, memory, alone=alone)
     except RuntimeError as error:
         raise ModelError(
-            f"OpenVINO cannot run {source.path}: {reason_of(error)}. If the file is damaged, "
-            "download it again."
+            f"OpenVINO cannot run {source.path}: {reason_of(error)}. If the file is whole, use "
+            "the model in another format."
         ) from error
 
 
@@ -113,7 +115,7 @@ def _graph(source: ModelSource, card: EncoderCard, options: LoadOptions) -> ov.M
     if source.format == "safetensors":
         graph = build_bert(source.path, scoring=scoring, first_token_only=pooling == "cls")
         return graph if scoring else with_pooling(graph, pooling, card.projections)
-    graph = _read_exported(source)
+    graph = _read_exported(source, options)
     finished = only_output(graph, "logits" if scoring else "sentence_embedding")
     if finished is not None and (scoring or not options.pooling):
         return finished
@@ -122,14 +124,16 @@ def _graph(source: ModelSource, card: EncoderCard, options: LoadOptions) -> ov.M
     return with_pooling(graph, pooling, card.projections)
 
 
-def _read_exported(source: ModelSource) -> ov.Model:
+def _read_exported(source: ModelSource, options: LoadOptions) -> ov.Model:
     if source.format not in ("onnx", "openvino"):
         raise UnsupportedModelError(
             f"Embedding and reranking models do not run from the {source.format} format. Use the "
             "model's safetensors, or an ONNX, OpenVINO or GGUF file of it."
         )
-    path = source.path if source.format == "onnx" else source.path / "openvino_model.xml"
-    graph = ov.Core().read_model(path)
+    if source.format == "onnx":
+        graph = read_onnx(source.path, options.cache_dir)
+    else:
+        graph = ov.Core().read_model(source.path / "openvino_model.xml")
     names = set(map(_name, graph.inputs))
     if not {"input_ids", "attention_mask"} <= names <= _INPUTS:
         raise UnsupportedModelError(

@@ -9,7 +9,7 @@ import openvino.opset14 as op
 from stoker.backends.openvino.bert import Tensors
 from stoker.backends.openvino.graph import Node
 from stoker.core.errors import UnsupportedModelError
-from stoker.core.files import read_json
+from stoker.formats.sentence_transformers import DenseConfig
 
 
 def with_pooling(graph: ov.Model, pooling: str, projections: tuple[Path, ...]) -> ov.Model:
@@ -59,9 +59,11 @@ def _pool(states: Node, mask: Node, pooling: str) -> Node:
 
 
 def _project(vectors: Node, folder: Path) -> Node:
-    config = read_json(folder / "config.json")
-    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
-    if activation not in ("Tanh", "Identity") or config.get("use_residual"):
+    config = DenseConfig.read(folder / "config.json")
+    activation = config.activation_function.rpartition(".")[2]
+    if activation not in ("Tanh", "Identity") or config.use_residual:
         raise UnsupportedModelError(f"The kind of layer in {folder} is not implemented.")
-    projected = Tensors(folder).linear(vectors, "linear", bias=config.get("bias", True))
+    tensors = Tensors(folder)
+    projected = tensors.linear(vectors, "linear", bias=config.bias)
+    tensors.mention_unused()
     return op.tanh(projected) if activation == "Tanh" else projected

@@ -65,7 +65,7 @@ def _read(xml: Path, weights: Path) -> ov.Model:
     except RuntimeError as error:
         raise ModelError(
             f"{xml} or its .bin is damaged, cut short or too new for this OpenVINO "
-            f"({reason_of(error)}). Download or export the model again."
+            f"({reason_of(error)}). If both are whole, export the model with this OpenVINO."
         ) from None
 
 

@@ -14,11 +14,11 @@ from stoker.backends.sizing import CacheSize, size_cache
 from stoker.backends.weight_cache import FORMAT_VERSION
 from stoker.core.backend import Backend
 from stoker.core.models import LoadOptions
-from stoker.models.tensors import open_decoder
+from stoker.models.tensors import load_decoder
 
 
 def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
-    architecture, source = open_decoder(folder, options.context)
+    architecture, source = load_decoder(folder, options.context)
     device = choose_device(options.device)
     # Full precision has no file to fall back on, so it holds float32 weights and their repacking.
     parameter_bytes = 8 if options.precision == "full" else weight_copies(architecture.width)

@@ -1,7 +1,7 @@
 """A folder as transformers reads it: offline, with every weight, and running no code unasked."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,17 @@ from safetensors import SafetensorError
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import fingerprint_files, read_json, require_file, safetensors_files
+from stoker.core.files import fingerprint_files, read_json, require_file
+from stoker.formats.checkpoint import WRAPPERS
+from stoker.formats.weight_files import (
+    adapter_files,
+    has_safetensors,
+    mention_unused_files,
+    pickle_files,
+    refuse_adapter,
+    safetensors_files,
+    some,
+)
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +33,12 @@ class Checkpoint:
     def __init__(self, folder: Path, *, trusted: bool) -> None:
         self._folder = folder
         self._trusted = trusted
-        adapters = folder.glob("adapter_model.*")  # Applied if peft is installed.
-        weights = [require_file(path) for path in (*_weight_files(folder), *adapters)]
+        if not transformers.utils.is_peft_available():  # With it, transformers applies one.
+            refuse_adapter(folder)
+        pickled = not has_safetensors(folder) and any(folder.glob("pytorch_model*.bin"))
+        weights = pickle_files(folder) if pickled else safetensors_files(folder)
+        weights += map(require_file, adapter_files(folder))
+        mention_unused_files(folder, weights)
         self._safetensors = weights[0].suffix == ".safetensors"
         if not trusted and any(path.suffix != ".safetensors" for path in weights):
             raise ModelError(
@@ -53,6 +67,7 @@ class Checkpoint:
                 local_files_only=True,
                 trust_remote_code=self._trusted,
                 use_safetensors=self._safetensors,
+                key_mapping=dict.fromkeys(WRAPPERS, ""),
                 ignore_mismatched_sizes=True,  # Reported below, by name.
                 output_loading_info=True,
             )
@@ -95,10 +110,10 @@ class Checkpoint:
             if names:
                 raise ModelError(
                     f"The weights in {self._folder} do not match its config.json. These {fault}: "
-                    f"{_some(names)}. Download or save the model again."
+                    f"{some(names)}. Use the config that belongs to these weights."
                 )
         if unused := report["unexpected_keys"]:
-            log.warning("The model does not use these of its weights: %s.", _some(unused))
+            log.warning("The model does not use these of its weights: %s.", some(unused))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -118,16 +133,3 @@ class Checkpoint:
                 f"transformers cannot load {self._folder}: {type(error).__name__}: {reason} "
                 "(--log-level debug shows more.)"
             ) from None
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    safe = safetensors_files(folder)
-    index = read_json(folder / "pytorch_model.bin.index.json", optional=True)
-    names = sorted(set(index.get("weight_map", {}).values())) or ["pytorch_model.bin"]
-    pickled = [folder / name for name in names]
-    return safe if any(map(Path.exists, safe)) or not any(map(Path.exists, pickled)) else pickled
-
-
-def _some(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")
