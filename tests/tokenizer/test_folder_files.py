@@ -148,6 +148,13 @@ def test_files_saved_on_windows_mean_the_same(write, encoding):
     assert saved.encode(TEXTS[2], controls=True) == tokenizer.encode(TEXTS[2], controls=True)
 
 
+def test_an_empty_template_file_is_mentioned_and_hides_no_other(write, caplog):
+    folder = write("tokenizer.json", tokenizer_config={"chat_template": "inline"})
+    (folder / "chat_template.jinja").touch()
+    assert load_folder(folder)[1].templates == {"default": "inline"}
+    assert "chat_template.jinja is empty" in caplog.text
+
+
 def test_what_generation_config_sets_is_honoured(write):
     settings = {"top_k": 50.0, "temperature": "0.7", "top_p": None, "max_new_tokens": 9.0}
     settings |= {"eos_token_id": [1.0, 2, -1], "stop_strings": "User:", "presence_penalty": 1.5}
@@ -218,6 +225,7 @@ PANIC = {"type": "Precompiled", "precompiled_charsmap": None}
         ("vocab.txt", "a", "how the tokenizer of 'llama' splits text. transformers can write one"),
         ("tokenizer.json", '{"model": {"vocab', "If it was cut short, download it again"),
         ("tokenizer.json", '{"model": {},}', r"line 1 column 1\d .*Correct it there"),
+        ("tokenizer.json", "```json\n{}\n```", "Correct it there"),
         ("tokenizer.json", '{"model": {"type": "Future"}}', "tokenizers .* cannot read"),
         ("tokenizer.json", json.dumps({"normalizer": PANIC}), "tokenizers .* cannot read"),
     ],

@@ -66,11 +66,13 @@ def read_json_value(path: Path) -> Any:
     text = read_text(path)
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        # A file that was edited by hand is whole, and to download it would undo the edit.
-        whole = text.rstrip().endswith(("}", "]"))
-        cure = "Correct it there." if whole else "If it was cut short, download it again."
+    except json.JSONDecodeError as error:
+        # Any other fault comes from an edit, which a download would undo.
+        cut_short = error.pos >= len(text) or error.msg.startswith("Unterminated string")
+        cure = "If it was cut short, download it again." if cut_short else "Correct it there."
         raise ModelError(f"{path} is not valid JSON: {error}. {cure}") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}.") from None
 
 
 def fingerprint_files(paths: Iterable[Path]) -> str:

@@ -3,9 +3,9 @@
 import json
 import textwrap
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from stoker.core.errors import ModelError
 from stoker.core.files import read_json
@@ -13,10 +13,20 @@ from stoker.core.files import read_json
 _LONGEST_QUOTE = 60
 
 
+def _printable(name: str) -> str:
+    if not name.isprintable():
+        raise ValueError("should have only printable characters")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_printable)]
+"""Fit to be part of a path, or of a message."""
+
+
 class Document(BaseModel):
     """`50.0` and `"50"` are read as 50, and null as if the key were absent."""
 
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, protected_namespaces=())
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, validate_default=True)
 
     @classmethod
     def read(cls, path: Path, *, optional: bool = False) -> Self:

@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat
 
 from stoker.core.encoder_card import ROBERTA_TYPES, EncoderCard, first_position
-from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.core.errors import UnsupportedModelError
 from stoker.core.files import read_json_value
-from stoker.formats.documents import Document, as_list
+from stoker.formats.documents import Document, Name, as_list
 from stoker.formats.model_config import ModelConfig
 
 _KNOWN_MODULES = ("Transformer", "Pooling", "Dense", "Normalize")
@@ -42,8 +42,8 @@ class _TokenizerLimit(Document):
 
 
 class _Module(Document):
-    type: str
-    path: str
+    type: Name
+    path: Name
 
 
 class _Modules(Document):
@@ -108,9 +108,7 @@ def _modules(folder: Path) -> dict[str, list[Path]]:
     for module in _Modules.parse({"modules": listed}, listing).modules:
         kind = module.type.rpartition(".")[2]
         if kind not in _KNOWN_MODULES:
-            raise UnsupportedModelError(f"{listing} names {kind!r}, which is not implemented.")
-        if not module.path.isprintable():
-            raise ModelError(f"{listing}: {module.path!r} is not the name of a folder.")
+            raise UnsupportedModelError(f"{listing} names {kind}, which is not implemented.")
         modules.setdefault(kind, []).append(folder / Path(module.path).name)
     return modules
 

@@ -4,27 +4,20 @@ import logging
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from stoker.core.errors import ModelError
 from stoker.core.files import require_file
-from stoker.formats.documents import Document
+from stoker.formats.documents import Document, Name
 
 log = logging.getLogger(__name__)
 
 _MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and save that."
 
 
-def _printable(name: str) -> str:
-    if not name.isprintable():
-        raise ValueError("should be the name of a file")
-    return name
-
-
 class _Index(Document):
-    weight_map: dict[str, Annotated[str, AfterValidator(_printable)]] = Field(min_length=1)
+    weight_map: dict[str, Name] = Field(min_length=1)
 
 
 def safetensors_files(folder: Path) -> list[Path]:

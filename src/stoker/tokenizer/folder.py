@@ -1,6 +1,7 @@
 """What a folder in the Hugging Face layout says about its model."""
 
 import logging
+import os
 from pathlib import Path
 
 from stoker.core.encoder_card import folder_of
@@ -50,4 +51,11 @@ def _templates(folder: Path, settings: TokenizerConfig) -> dict[str, str]:
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
     files["default"] = folder / "chat_template.jinja"
     templates = {each.name: each.template for each in inline if each.template}
-    return templates | {name: read_text(path) for name, path in files.items() if path.exists()}
+    for name, path in files.items():
+        if not os.path.lexists(path):
+            continue
+        if (source := read_text(path)).strip():
+            templates[name] = source
+        else:
+            log.warning("%s is empty, and is not used.", path)
+    return templates
