@@ -117,12 +117,12 @@ def test_an_adapter_is_never_left_out_in_silence(folder, backend):
         logits_of(folder, backend)
 
 
-def test_an_adapter_without_its_base_is_not_called_damaged(folder):
-    (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
-    for _ in ("with a config", "without"):
+def test_a_folder_with_an_adapter_is_listed_as_such_whatever_else_it_has(folder):
+    (folder / "adapter_model.safetensors").touch()
+    for name in ("generation_config.json", "model.safetensors", "config.json"):
+        (folder / name).unlink()
         with pytest.raises(ModelError, match="is an adapter"):
             find_model(str(folder))
-        (folder / "config.json").unlink(missing_ok=True)
 
 
 def test_what_is_left_of_a_merged_adapter_is_mentioned(folder, caplog):

@@ -12,6 +12,7 @@ from stoker.catalog.gguf import inspect_gguf
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
+from stoker.core.extras import has_module
 from stoker.core.files import read_json, require_file
 from stoker.core.models import Format, ModelSource
 from stoker.core.requests import Json
@@ -170,10 +171,10 @@ def _weights(folder: Path, config: Json) -> tuple[Format, list[Path]]:
     bare = safe or (pickled and task_of(folder, config) == "generation")
     if (not bare or needs_export(folder, config)) and (onnx := _onnx_in(folder)):
         return _onnx(onnx)
+    if not (bare and has_module("peft")):  # With that, the PyTorch back end applies one.
+        refuse_adapter(folder)
     if pickled and not safe:
         return "pickle", pickle_files(folder)
-    if not safe:
-        refuse_adapter(folder)
     return "safetensors", safetensors_files(folder)
 
 
