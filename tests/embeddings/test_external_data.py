@@ -12,7 +12,8 @@ from stoker.core.encoder import Text
 from stoker.core.errors import ModelError
 from stoker.core.models import LoadOptions
 
-TABLE = np.arange(40, dtype=np.float32).reshape(10, 4)
+TABLE = np.arange(2**21, dtype=np.float32).reshape(-1, 4)
+"""So large that OpenVINO puts off reading it."""
 FLOAT, INT64, EXTERNAL = 1, 7, 1
 
 
@@ -42,7 +43,7 @@ def lookup_graph(location):
         return message((1, name), (2, message((1, message((1, kind), (2, shape))))))
 
     place = message((1, "location"), (2, location))
-    table = message((1, 10), (1, 4), (2, FLOAT), (8, "table"), (13, place), (14, EXTERNAL))
+    table = message((1, len(TABLE)), (1, 4), (2, FLOAT), (8, "table"), (13, place), (14, EXTERNAL))
     graph = message(
         (1, message((1, "table"), (1, "input_ids"), (2, "states"), (4, "Gather"))),
         (5, table),

@@ -148,6 +148,12 @@ def test_models_filed_by_publisher_are_found_and_equal_names_kept_apart(
     assert found == {"a", "only", "b-Q4_0", "b-Q8_0", "llm", "two/llm/"}
 
 
+def test_a_name_that_is_not_utf8_is_made_fit_for_json(tmp_path, tiny_folder):
+    (tmp_path / os.fsdecode(b"caf\xe9")).symlink_to(tiny_folder)
+    [(name, source)] = list_folder(tmp_path).items()
+    assert name == source.id == "caf\ufffd"
+
+
 def test_a_name_that_the_console_cannot_show_is_listed_escaped(tmp_path, tiny_folder, hub):
     (tmp_path / "modèle").symlink_to(tiny_folder)
     environment = hub.environment | {"PYTHONIOENCODING": "ascii"}

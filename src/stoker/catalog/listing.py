@@ -17,13 +17,21 @@ def list_folder(folder: Path) -> Listing:
         found = list(folders.entries(folder))
     except OSError as error:
         return {folder.name: ModelError(f"{folder} cannot be read: {error.strerror}.")}
-    for name, path in found:
+    for stored, path in found:
+        name = _legible(stored)
         # Of a folder and a file with one name, the later one goes by its path.
         unique = (
-            path.relative_to(folder).as_posix() + "/" * path.is_dir() if name in listing else name
+            _legible(path.relative_to(folder).as_posix()) + "/" * path.is_dir()
+            if name in listing
+            else name
         )
         listing[unique] = inspected(path, unique, "local")
     return listing
+
+
+def _legible(name: str) -> str:
+    """An archive from another system may leave names that are not UTF-8, which JSON cannot hold."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def list_hub_cache() -> Listing:

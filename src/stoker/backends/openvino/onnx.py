@@ -18,11 +18,13 @@ def read_onnx(path: Path, scratch: Path) -> ov.Model:
         return ov.Core().read_model(path)
     try:
         scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="onnx-", dir=scratch) as folder:
+        with tempfile.TemporaryDirectory(
+            prefix="onnx-", dir=scratch, ignore_cleanup_errors=True
+        ) as folder:
             for file in (path, *data):
                 _place(file.resolve(), folder / file.relative_to(path.parent))
-            # Windows cannot delete a file that is mapped.
-            return ov.Core().read_model(Path(folder, path.name), config={"ENABLE_MMAP": False})
+            # The graph maps its data, so it outlives the folder.
+            return ov.Core().read_model(Path(folder, path.name))
     except OSError as error:
         raise ModelError(
             f"The files of {path} are links, and cannot be copied to {scratch} to be read: "
