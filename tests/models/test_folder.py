@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from stoker.catalog.listing import list_folder
-from tests.support.encoders import embed
+from tests.support.encoders import amend_json, embed
 from tests.support.server import Server, run_stoker
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -30,7 +30,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 def server(tmp_path_factory, tiny_folder, bert_folder, gguf_file):
     home = tmp_path_factory.mktemp("folder")
     models = home / "my models"
-    for name in ("chat", "no-tokenizer", "no-weights", "pointer", "cut", "null-index"):
+    for name in ("chat", "no-tokenizer", "no-weights", "pointer", "cut", "null-index", "tuned"):
         shutil.copytree(tiny_folder, models / name)
     shutil.copytree(bert_folder, models / "bert")
     (models / "no-tokenizer" / "tokenizer.json").unlink()
@@ -38,6 +38,9 @@ def server(tmp_path_factory, tiny_folder, bert_folder, gguf_file):
     (models / "null-index" / "model.safetensors").unlink()
     (models / "null-index" / "model.safetensors.index.json").write_text('{"weight_map": null}')
     (models / "chat" / "generation_config.json").write_text('{"top_k": 50.0}')
+    amend_json(models / "tuned" / "config.json", eos_token_id=0)
+    amend_json(models / "tuned" / "tokenizer_config.json", eos_token="<|endoftext|>")
+    amend_json(models / "tuned" / "generation_config.json", eos_token_id=0, stop_strings="2")
     (models / "pointer" / "model.safetensors").write_text(LFS_POINTER)
     os.truncate(models / "cut" / "model.safetensors", 100_000)
     (models / "half.gguf").write_bytes(gguf_file.read_bytes()[:-100_000])
@@ -101,7 +104,7 @@ def test_a_request_cannot_name_a_path_or_start_a_download(server, tiny_folder):
 
 
 def test_an_alias_is_listed_and_answers(server):
-    assert names(server) == {"chat", "bert", "cut", "gpt-4o"}
+    assert names(server) == {"chat", "bert", "cut", "tuned", "gpt-4o"}
     assert server.openai.models.retrieve("gpt-4o").owned_by == "Zoë's lab"
     assert server.ask("/v1/chat/completions", model="gpt-4o", messages=HELLO)["model"] == "chat"
 
@@ -117,6 +120,19 @@ def test_a_models_settings_go_before_the_flags_and_a_request_before_both(server)
     assert server.ask("/detokenize", model="chat", tokens=tokens)["prompt"] == "Q: Hello"
     described = server.http.get("/v1/models/chat").json()
     assert (described["context_length"], described["created"]) == (300, 1_700_000_000)
+
+
+def test_the_templates_end_of_turn_and_the_models_stop_strings_end_a_reply(server):
+    def reply(favourite, **body):
+        [token] = server.ask("/tokenize", model="tuned", prompt=favourite)["tokens"]
+        body |= {"model": "tuned", "messages": HELLO, "max_tokens": 5, "logit_bias": {token: 100}}
+        [choice] = server.ask("/v1/chat/completions", **body)["choices"]
+        return choice["message"]["content"], choice["finish_reason"]
+
+    assert reply("<|im_end|>") == reply("2") == ("", "stop")
+    number = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "integer"}}}
+    digits, reason = reply("<|im_end|>", response_format=number, stop="x")
+    assert (len(digits.lstrip("- ")), reason) == (1, "stop")
 
 
 def test_an_embedding_models_settings_apply(server):

@@ -6,12 +6,12 @@ from fnmatch import fnmatch
 from stoker.catalog.folders import gguf_stem, is_gguf_model, plain_onnx
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import Format
+from stoker.formats.tokenizer_config import VOCABULARIES
 
 _DESCRIPTIONS = (
     *("*.json", "*.jinja", "*.py", "additional_chat_templates/*.jinja"),
     *("[0-9]_*/config.json", "[0-9]_*/model.safetensors"),  # sentence-transformers' modules
 )
-_TOKENIZERS = (["tokenizer.json"], ["vocab.json", "merges.txt"], ["vocab.txt"])
 _FORMATS: dict[str, Format] = {
     "openvino_model.*": "openvino",
     "*.gguf": "gguf",
@@ -26,7 +26,7 @@ _PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 
 def descriptions(repository: str, files: list[str]) -> list[str]:
-    tokenizer = next((each for each in _TOKENIZERS if set(each) <= set(files)), _TOKENIZERS[0])
+    tokenizer = next((each for each in VOCABULARIES if set(each) <= set(files)), VOCABULARIES[0])
     for name in ("config.json", *tokenizer):
         if name not in files:
             raise NoSuchModelError(

@@ -24,7 +24,8 @@ _MARKER = re.compile(rb"<[^/\s][^\s]+>")
 
 def with_turn_ends(card: ModelCard, tokenizer: Tokenizer) -> ModelCard:
     """Takes the card as the operator has amended it, since that may change the template."""
-    found = {_turn_end(Template(source), card, tokenizer) for source in card.templates.values()}
+    used = (card.templates[name] for name in card.templates.keys() & {"default", "tool_use"})
+    found = {_turn_end(Template(source), card, tokenizer) for source in used}
     return replace(card, end_tokens=card.end_tokens | {each for each in found if each is not None})
 
 

@@ -67,9 +67,7 @@ def _refusal(file: Gguf, reason: str) -> ModelError:
             f"llama.cpp has no memory for {path}: {reason}. Choose a smaller quantisation, or "
             "put fewer layers on a GPU, as in --device gpu@16."
         )
-    return ModelError(
-        f"llama.cpp cannot load {path}: {reason}. Download it again, or take another conversion."
-    )
+    return ModelError(f"llama.cpp cannot load {path}: {reason}. Take another conversion of it.")
 
 
 def _on_log(level: int, text: bytes, _: object) -> None:

@@ -129,20 +129,20 @@ class Loader:
 
     async def _load(self, model: Model, *, alone: bool) -> Worker:
         await _refuse_changed(model)
-        await model.read_descriptions()
+        end_tokens = await model.read_descriptions()
         await self._wait_for_predecessor(model, alone=alone)
         async with self._changing:
             began = time.monotonic()
+            reclaimable = sum(self._loaded[idle].limits.memory for idle in self._idle())
             options = replace(
                 model.offer.options,
-                memory=self._free()
-                + sum(self._loaded[idle].limits.memory for idle in self._idle()),
+                memory=self._free() + reclaimable,
                 spare_memory=self._spare(alone=alone),
             )
             log.info("Loading %s", model.source.id)
             try:
                 worker = await Worker.start(
-                    Load(model.source, options, model.offer.engine),
+                    Load(model.source, options, model.offer.engine, end_tokens),
                     self._make_room,
                     self._stall_seconds,
                 )

@@ -18,6 +18,8 @@ class Load:
     source: ModelSource
     options: LoadOptions
     engine: EngineOptions
+    end_tokens: frozenset[int] = frozenset()
+    """They depend on the template, which only the server reads."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
+from stoker.chat.turn_ends import with_turn_ends
 from stoker.core.backend import MOST_SEATS, Limits
 from stoker.core.errors import InvalidRequestError
 from stoker.core.jobs import EngineStats
@@ -105,9 +106,12 @@ class Model:
     async def has_changed(self) -> bool:
         return await asyncio.to_thread(revision_of, self.source) != self.revision
 
-    async def read_descriptions(self) -> None:
-        """Done before the weights are loaded, as it is quicker to fail."""
-        await (self.planner() if self.source.task == "generation" else self.text_planner())
+    async def read_descriptions(self) -> frozenset[int]:
+        """Done before the weights are loaded, as it is quicker to fail. Returns the end tokens."""
+        if self.source.task == "generation":
+            return (await self.planner()).card.end_tokens
+        await self.text_planner()
+        return frozenset()
 
     async def text_planner(self) -> TextPlanner:
         async with self._reading:
@@ -134,4 +138,4 @@ class Model:
 
     def _read_planner(self) -> Planner:
         tokenizer, card = load_tokenizer(self.source)
-        return Planner(tokenizer, self.offer.amend(card))
+        return Planner(tokenizer, with_turn_ends(self.offer.amend(card), tokenizer))

@@ -140,7 +140,7 @@ class Planner:
             max_tokens=0,
             sampling=sampling,
             end_tokens=own_ends.union(options.stop_tokens),
-            stop=options.stop,
+            stop=options.stop or self.card.stop,
             logprobs=options.logprobs,
             cache_salt=options.owner + options.cache_salt,
             guide=guide,

@@ -71,7 +71,7 @@ def _files(source: ModelSource) -> Iterator[Path]:
         yield from (path for path in source.path.parent.iterdir() if gguf_stem(path.name) == stem)
         return
     folder = folder_of(source.path)
-    paths = [*folder.iterdir(), *folder.glob("*_Pooling/*"), *folder.glob("*_templates/*")]
+    paths = [*folder.iterdir(), *folder.glob("[0-9]_*/*"), *folder.glob("*_templates/*")]
     if source.format == "onnx":
         paths += source.path.parent.iterdir()
     yield from (path for path in paths if _DESCRIPTION.fullmatch(path.name))

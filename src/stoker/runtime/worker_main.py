@@ -78,7 +78,8 @@ def _run_encoder(pipe: Pipe, load: Load) -> None:
 
 class _Generator:
     def __init__(self, pipe: Pipe, load: Load) -> None:
-        tokenizer, card = load_tokenizer(load.source)
+        logging.getLogger("stoker.tokenizer").setLevel(logging.ERROR)  # The server has warned.
+        tokenizer, _ = load_tokenizer(load.source)
         backend = load_backend(load.source, load.options)
         disk = None
         if load.engine.disk_cache_bytes and backend.fingerprint:
@@ -87,7 +88,7 @@ class _Generator:
             )
         self._pipe = pipe
         self._engine = Engine(backend, tokenizer, load.engine, disk)
-        self._guidance = Guidance(tokenizer, card.end_tokens)
+        self._guidance = Guidance(tokenizer, load.end_tokens)
         # Grammars compile beside the loop, so that a slow one delays nobody else.
         self._compiler = ThreadPoolExecutor(_COMPILING_THREADS, "grammar")
         self._compiling: dict[int, Future[Constraint]] = {}
