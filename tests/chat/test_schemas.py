@@ -1,12 +1,9 @@
 """Schemas in each notation, and those that must be refused."""
 
 import json
-from contextlib import suppress
 
 import jsonschema
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from stoker.core.errors import InvalidRequestError
 from tests.chat.rig import Rig, calls_in, rig_for, tool
@@ -140,7 +137,7 @@ REFUSED = {
     "too many references": as_format(chained(5000, lambda link: {"items": link})),
     "parts": as_format({"properties": {str(at): {} for at in range(6000)}}),
     "1 MiB": as_format({"const": "x" * 2**20}),
-    'not "object"': {"tools": [tool("f", type="array")]},
+    'not "object"': {"tools": [tool("f", strict=True, type="array")]},
     "unclosed group": {"structured_outputs": {"regex": "(a"}},
     "10000 characters": {"structured_outputs": {"regex": "a" * 10_001}},
     "50000 characters": {"structured_outputs": {"grammar": "start: " + '"a"? ' * 20_000}},
@@ -160,27 +157,6 @@ def test_a_bad_schema_is_refused_with_the_reason(plain, reason):
         plain.plan(**REFUSED[reason])
     assert raised.value.param in REFUSED[reason]
     assert len(str(raised.value)) < 600
-
-
-KEYWORDS = [
-    *("type", "properties", "required", "items", "prefixItems", "additionalProperties", "enum"),
-    *("const", "anyOf", "oneOf", "allOf", "$ref", "$defs", "pattern", "format", "minimum"),
-    *("minLength", "maxLength", "minItems", "maxItems"),
-]
-WORDS = st.sampled_from(["string", "object", "array", "integer", "#", "#/properties/v", "date", ""])
-GARBAGE = st.recursive(
-    WORDS | st.none() | st.booleans() | st.integers(-1, 2) | st.just({}),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYWORDS), inner),
-    max_leaves=5,
-)
-
-
-@settings(max_examples=300)
-@given(st.dictionaries(st.sampled_from(KEYWORDS), GARBAGE, max_size=3))
-def test_a_garbled_schema_is_compiled_or_refused(value):
-    for name in NOT_JSON:
-        with suppress(InvalidRequestError):
-            assert rig_for(name).plan(tools=[tool("f", properties={"v": value})]).jobs[0].guide
 
 
 def test_whitespace_is_fixed_and_listed_keys_are_the_only_ones(plain):

@@ -6,15 +6,17 @@ Everything is compiled here once, so that a bad schema is refused before a reply
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from stoker.chat.expectation import Expectation
+from stoker.chat.grammar.checker import GrammarError
 from stoker.chat.grammar.formats import format_rule
-from stoker.chat.grammar.lark import ANY_TEXT, GrammarError, Lark, literal
-from stoker.chat.grammar.schemas import enforceable
+from stoker.chat.grammar.lark import ANY_TEXT, Lark, literal
+from stoker.chat.grammar.parameters import fit_parameters
 from stoker.chat.markers import Markers
 from stoker.core.errors import InvalidRequestError
 from stoker.core.jobs import Guide, ThinkingBudget
-from stoker.core.requests import ChatRequest, JsonFormat, OutputFormat, Tool
+from stoker.core.requests import ChatRequest, Json, JsonFormat, OutputFormat, Tool
 
 _LARGEST_BYTES = 2**20
 _GAP = r"/\n{0,2}/"
@@ -28,21 +30,30 @@ def guide_completion(output: OutputFormat | None) -> tuple[Guide | None, list[st
     return Guide(writer.lark.source(writer.answer(output))), writer.ignored
 
 
-def guide_chat(request: ChatRequest, expected: Expectation) -> tuple[Guide | None, list[str]]:
-    """The guide if one is needed, and the names of what it does not enforce."""
+def guide_chat(
+    request: ChatRequest, expected: Expectation
+) -> tuple[Guide | None, Expectation, list[str]]:
+    """The guide if one is needed, what it lets a reply hold, and what it does not enforce.
+
+    The reply's parser needs the tools' schemas as the grammar has read them.
+    """
     output, budget = request.options.output_format, _budget(request, expected)
     if not (request.tools or output or budget):
-        return None, []
+        return None, expected, []
     writer = _Writer(expected.markers)
-    lark, offer = writer.lark, expected.offer
+    lark = writer.lark
     answer = writer.answer(output) if output else None
-    arguments = {tool.name: writer.arguments(tool, expected) for tool in offer.tools}
+    tools, arguments = [], {}
+    for tool in expected.offer.tools:
+        schema, arguments[tool.name] = writer.arguments(tool, expected)
+        tools.append(replace(tool, parameters=schema))
+    offer = replace(expected.offer, tools=tuple(tools))
     rest = lark.rule(expected.syntax.grammar(lark, offer, arguments, answer))
     start = _after_reasoning(lark, expected, rest)
     if arguments:
         with _compiling("The tools", "tools"):
             lark.check(start)
-    return Guide(lark.source(start), budget), writer.ignored
+    return Guide(lark.source(start), budget), replace(expected, offer=offer), writer.ignored
 
 
 def _after_reasoning(lark: Lark, expected: Expectation, rest: str) -> str:
@@ -87,20 +98,17 @@ class _Writer:
             self.lark.check(rule)
         return rule
 
-    def arguments(self, tool: Tool, expected: Expectation) -> str:
+    def arguments(self, tool: Tool, expected: Expectation) -> tuple[Json, str]:
+        """The schema that is enforced, and its expression."""
         with _compiling(f"The parameters of the tool {tool.name!r}", "tools"):
             self._count(json.dumps(tool.parameters))
-            schema, unenforced = enforceable(tool.parameters or {})
-            if schema.setdefault("type", "object") != "object":
-                raise GrammarError('its type is not "object"')
-            if schema.get("properties") == {} and schema.keys().isdisjoint(("anyOf", "oneOf")):
-                schema.setdefault("additionalProperties", bool(schema.get("required")))
-            rule, also = expected.syntax.arguments_rule(self.lark, schema)
-            self._note(unenforced + also, f"tools.{tool.name}", strict=tool.strict)
-        return rule
+            plain, rule = fit_parameters(self.lark, tool, expected.syntax.arguments_rule)
+            self._note([*plain.flaws, *plain.unenforced], f"tools.{tool.name}", strict=tool.strict)
+        return plain.schema, rule
 
     def _count(self, text: str) -> None:
         self._size += len(text)
+        self.lark.checker.allow_for(len(text))
         if self._size > _LARGEST_BYTES:
             raise GrammarError("a request's schemas and grammars may take 1 MiB together")
 

@@ -1,7 +1,9 @@
 """Turns a job's guide into a constraint, through llguidance."""
 
 import threading
-from functools import lru_cache
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
@@ -13,10 +15,17 @@ from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.vocabulary import CONTROL, Vocabulary
 
-_GRAMMARS_KEPT = 8
+FULL_FUEL = 1_000_000
+"""llguidance counts the work of compiling in fuel. This much takes up to a second."""
+_SECONDS_A_TOKEN = 0.025
+_SECONDS_IN_RESERVE = 0.5
+"""The processor time that following a grammar may take from the loop, which everyone shares."""
+_LONGEST_GUESS = 1000
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _BIASES = np.where(_BITS, 0, -np.inf).astype(np.float32)
 """For each byte of a mask, what to add to its eight logits."""
+
+_Result = TypeVar("_Result")
 
 
 class Guidance:
@@ -27,22 +36,31 @@ class Guidance:
         self._end_tokens = end_tokens
         self._building = threading.Lock()
         self._built: Vocabulary | None = None
-        # An agent sends the same tools in every turn.
-        self._unused_matcher = lru_cache(_GRAMMARS_KEPT)(self._compile)
 
     def compile(self, job: Job) -> Constraint:
+        """For one job alone."""
         assert job.guide is not None
-        vocabulary = self._vocabulary()
-        matcher = self._unused_matcher(job.guide.grammar).deep_copy()
-        if job.guide.budget:
-            return _BudgetedGrammar(matcher, vocabulary, job.guide.budget)
-        return _Grammar(matcher, vocabulary)
+        return self.prepare(job.guide.grammar).follow(job)
 
-    def _compile(self, grammar: str) -> LLMatcher:
-        limits = LLParserLimits(verbose_errors=False)
-        matcher = LLMatcher(self._vocabulary().trie, grammar, log_level=0, limits=limits)
+    def prepare(self, grammar: str, fuel: int = FULL_FUEL) -> "CompiledGrammar":
+        """llguidance releases the GIL for this."""
+        limits = LLParserLimits(
+            initial_lexer_fuel=fuel,
+            max_grammar_size=fuel // 2,
+            # A large grammar may offer thousands of keys at once. A small one with as many ways
+            # to go on is ambiguous.
+            max_items_in_row=max(2000, len(grammar) // 16),
+            verbose_errors=False,
+        )
+        vocabulary = self._vocabulary()
+        matcher = LLMatcher(vocabulary.trie, grammar, log_level=0, limits=limits)
         matcher.compute_bitmask()  # The first can be slow, and here it holds up no other reply.
-        return _sound(matcher)
+        # Fuel that ran out within the text that a grammar begins with shows only after that text.
+        trial = _sound(matcher).deep_copy()
+        trial.consume_tokens(trial.compute_ff_tokens())
+        trial.compute_bitmask()
+        _sound(trial)
+        return CompiledGrammar(matcher, vocabulary)
 
     def _vocabulary(self) -> Vocabulary:
         with self._building:
@@ -51,34 +69,77 @@ class Guidance:
             return self._built
 
 
-class _Grammar:
+class CompiledGrammar:
+    """Any number of jobs can follow it, all on one thread. They share its allowance of time."""
+
     def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
-        self._matcher = matcher
-        self._vocabulary = vocabulary
+        self.matcher = matcher
+        self.vocabulary = vocabulary
+        self.spoiled = False
+        """Copies of a matcher share their lexer, so after one has failed no new job may use it."""
+        self._seconds = _SECONDS_IN_RESERVE
+
+    def follow(self, job: Job) -> Constraint:
+        if job.guide and job.guide.budget:
+            return _BudgetedGrammar(self, job, job.guide.budget)
+        return _Grammar(self, job)
+
+    def earn(self) -> None:
+        self._seconds = min(self._seconds + _SECONDS_A_TOKEN, _SECONDS_IN_RESERVE)
+
+    def spend(self, matcher: LLMatcher, work: Callable[[], _Result]) -> _Result:
+        """llguidance's limits bound one call for one job. This bounds all of them together."""
+        if self._seconds < 0:
+            self.spoiled = True
+            raise _too_hard("it takes too long for each token")
+        started = time.thread_time()
+        result = work()
+        self._seconds -= time.thread_time() - started
+        self.spoiled |= matcher.is_error()
+        _sound(matcher)
+        return result
+
+
+class _Grammar:
+    def __init__(self, compiled: CompiledGrammar, job: Job) -> None:
+        self._compiled = compiled
+        self._matcher = compiled.matcher.deep_copy()
+        self._vocabulary = compiled.vocabulary
+        self._end_tokens = list(job.end_tokens)
 
     def restrict(self, logits: Logits) -> None:
-        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        _sound(self._matcher)
-        logits += _BIASES.take(mask, axis=0).ravel()[: len(logits)]
+        mask = np.frombuffer(self._run(self._matcher.compute_bitmask), np.uint8)
+        biases = _BIASES.take(mask, axis=0).ravel()[: len(logits)]
+        if not biases[self._vocabulary.end_token]:
+            biases[self._end_tokens] = 0  # The request's own are no part of the grammar.
+        logits += biases
 
     def advance(self, token: int) -> None:
-        self._matcher.consume_token(token)
-        _sound(self._matcher)
+        self._run(lambda: self._matcher.consume_token(token))
+        self._compiled.earn()
 
     def forced(self) -> list[int]:
         if _sound(self._matcher).is_stopped():
             return [self._vocabulary.end_token]
-        return self._matcher.compute_ff_tokens()
+        return self._run(self._matcher.compute_ff_tokens)
 
     def likely(self) -> list[int]:
         """Such as the quote that opens a value, which some tokens join to what follows it."""
-        text = self._matcher.compute_ff_bytes().partition(CONTROL)[0].decode(errors="ignore")
+        try:
+            forced = self._run(self._matcher.compute_ff_bytes)
+        except InvalidRequestError:
+            return []  # A guess is made while a step is planned. The next mask fails the job.
+        text = forced[:_LONGEST_GUESS].partition(CONTROL)[0].decode(errors="ignore")
         return self._vocabulary.encode(text, controls=False) if text else []
+
+    def _run(self, work: Callable[[], _Result]) -> _Result:
+        return self._compiled.spend(self._matcher, work)
 
 
 class _BudgetedGrammar(_Grammar):
-    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary, budget: ThinkingBudget) -> None:
-        super().__init__(matcher, vocabulary)
+    def __init__(self, compiled: CompiledGrammar, job: Job, budget: ThinkingBudget) -> None:
+        super().__init__(compiled, job)
+        vocabulary = compiled.vocabulary
         self._budget = budget.tokens
         self._opening = vocabulary.spell(vocabulary.encode(budget.opening, controls=True))
         self._closing = vocabulary.spell(vocabulary.encode(budget.closing, controls=True))
@@ -124,8 +185,11 @@ class _BudgetedGrammar(_Grammar):
 
 def _sound(matcher: LLMatcher) -> LLMatcher:
     if matcher.is_error():
-        reason = matcher.get_error().partition("\n")[0][:300]
-        raise InvalidRequestError(
-            f"The schema or grammar cannot be followed ({reason}). Make it simpler."
-        )
+        raise _too_hard(matcher.get_error().partition("\n")[0][:300])
     return matcher
+
+
+def _too_hard(reason: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"The schema or grammar cannot be followed ({reason}). Make it simpler."
+    )

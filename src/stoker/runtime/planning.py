@@ -71,7 +71,7 @@ class Planner:
         options = request.options
         prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
         expected = prompt.expectation
-        guide, unenforced = guide_chat(request, expected)
+        guide, expected, unenforced = guide_chat(request, expected)
         job = self._blank_job(options, limits, guide)
         job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
         wanted = self._wanted_tokens(options, None)

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import queue
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from stoker.backends import describe_backend, load_backend, load_encoder
@@ -11,9 +9,9 @@ from stoker.core.errors import ModelError, StokerError
 from stoker.core.jobs import Job
 from stoker.core.models import PREFIXES_FOLDER
 from stoker.engine.batcher import Batcher
-from stoker.engine.constraint import Constraint
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
+from stoker.engine.grammar_compiler import GrammarCompiler
 from stoker.engine.guidance import Guidance
 from stoker.runtime.child import Pipe
 from stoker.runtime.messages import (
@@ -31,8 +29,6 @@ from stoker.runtime.messages import (
 from stoker.tokenizer import load_tokenizer
 
 log = logging.getLogger("stoker.worker")
-
-_COMPILING_THREADS = 4
 
 
 def main() -> None:
@@ -88,11 +84,7 @@ class _Generator:
             )
         self._pipe = pipe
         self._engine = Engine(backend, tokenizer, load.engine, disk)
-        self._guidance = Guidance(tokenizer, load.end_tokens)
-        # Grammars compile beside the loop, so that a slow one delays nobody else.
-        self._compiler = ThreadPoolExecutor(_COMPILING_THREADS, "grammar")
-        self._compiling: dict[int, Future[Constraint]] = {}
-        self._compiled: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._compiler = GrammarCompiler(Guidance(tokenizer, load.end_tokens), pipe.wake)
         pipe.send(Ready(backend.limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
@@ -114,28 +106,19 @@ class _Generator:
     def _submit(self, job: Job) -> None:
         if job.guide is None:
             self._engine.submit(job)
-            return
-
-        def done(_: Future[Constraint]) -> None:
-            self._compiled.put(job)
-            self._pipe.wake()
-
-        self._compiling[job.id] = self._compiler.submit(self._guidance.compile, job)
-        self._compiling[job.id].add_done_callback(done)
+        else:
+            self._compiler.submit(job)
 
     def _submit_compiled(self) -> None:
-        while not self._compiled.empty():
-            job = self._compiled.get()
-            if compiled := self._compiling.pop(job.id, None):
-                try:
-                    self._engine.submit(job, compiled.result())
-                except StokerError as error:
-                    self._pipe.send(Refused(job.id, error))
+        for job, result in self._compiler.finished():
+            if isinstance(result, StokerError):
+                self._pipe.send(Refused(job.id, result))
+            else:
+                self._engine.submit(job, result)
 
     def _cancel(self, job_id: int) -> None:
         self._engine.cancel(job_id)
-        if compiling := self._compiling.pop(job_id, None):
-            compiling.cancel()
+        self._compiler.cancel(job_id)
 
 
 if __name__ == "__main__":

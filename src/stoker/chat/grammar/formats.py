@@ -2,9 +2,9 @@
 
 import re
 
-from llguidance.gbnf_to_lark import any_to_lark
-
-from stoker.chat.grammar.lark import GrammarError, Lark, literal, regex
+from stoker.chat.grammar.checker import GrammarError
+from stoker.chat.grammar.gbnf import from_gbnf
+from stoker.chat.grammar.lark import Lark, literal, regex
 from stoker.chat.grammar.schemas import enforceable
 from stoker.core.requests import ChoiceFormat, GrammarFormat, JsonFormat, OutputFormat, RegexFormat
 
@@ -12,14 +12,17 @@ _LONGEST_REGEX = 10_000
 _LONGEST_GRAMMAR = 50_000
 _MOST_RULES = 1000
 _RULE_OR_GROUP = re.compile(r"^[ \t]*[?!]?[\w-]+[^:\n]*:|[(\[]", re.MULTILINE)
+_LARK_START = re.compile(r"^[ \t]*[?!]?start[ \t]*(\[.*\][ \t]*)?:(?!:=)", re.MULTILINE)
 
 
 def format_rule(lark: Lark, output: OutputFormat) -> tuple[str, list[str]]:
     """The expression, and the keywords that it does not enforce."""
     match output:
         case JsonFormat(schema):
-            schema, unenforced = enforceable(schema)
-            return lark.json(schema), unenforced
+            plain = enforceable(lark, schema)
+            plain.refuse_flaws()
+            # A schema's author may put the reasons before the verdict, so that the model does.
+            return lark.json(plain.schema, ordered=True), plain.unenforced
         case RegexFormat(pattern):
             if len(pattern) > _LONGEST_REGEX:
                 raise GrammarError(f"it is longer than {_LONGEST_REGEX} characters")
@@ -36,9 +39,10 @@ def _as_lark(grammar: str) -> str:
         raise GrammarError(f"it is longer than {_LONGEST_GRAMMAR} characters")
     if len(_RULE_OR_GROUP.findall(grammar)) > _MOST_RULES:
         raise GrammarError(f"it has more than {_MOST_RULES} rules and groups")
+    if not _LARK_START.search(grammar):
+        if "::=" not in grammar:
+            raise GrammarError("it is neither Lark nor GBNF, as it lacks `start:` and `root ::=`")
+        return from_gbnf(grammar)
     if "%json" in grammar:
         raise GrammarError("it holds %json, and a schema is taken only as a schema")
-    try:
-        return any_to_lark(grammar)
-    except Exception as error:  # The converter raises plain Exceptions.
-        raise GrammarError(f"it is neither Lark nor GBNF: {str(error)[:200]}") from None
+    return grammar

@@ -8,37 +8,38 @@ import json
 import re
 from itertools import takewhile
 
-from llguidance import LLMatcher, regex_to_lark
+from llguidance import regex_to_lark
 
+from stoker.chat.grammar.checker import Checker, GrammarError
 from stoker.chat.markers import Markers
-from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
 
 ANY_TEXT = "/(?s:.*)/"
 _DEEPEST_RULE = 500
 """llguidance compiles by recursion, and a few thousand levels overflow the stack."""
-_RULE_NAME = re.compile(r"\br\d+\b")
+_LARGEST_BYTES = 2**24
+_NAME = re.compile(r"\b[rT]\d+\b")
 _JSON_STYLE = {
     # Fixed whitespace cannot run away, and lets the grammar force whole keys.
     "whitespace_flexible": False,
     "item_separator": ", ",
     "key_separator": ": ",
+    "lenient": True,
 }
-
-
-class GrammarError(InvalidRequestError):
-    """Its message is a reason, to which the catcher adds what was being compiled."""
 
 
 class Lark:
     """Methods take and return expressions."""
 
     def __init__(self, markers: Markers) -> None:
+        self.checker = Checker()
         self._markers = markers
-        self._lines: list[str] = []
+        self._lines: dict[str, str] = {}
+        self._uses: dict[str, list[str]] = {}
         self._names: dict[tuple[str, str], str] = {}
         self._depths: dict[str, int] = {}
         self._included: list[Json] = []
+        self._size = 0
 
     def reserve(self) -> str:
         """A name for a rule that refers to itself."""
@@ -47,11 +48,15 @@ class Lark:
         return name
 
     def define(self, name: str, body: str, *, options: str = "") -> str:
-        used = (self._depths.get(each, 0) for each in _RULE_NAME.findall(body))
+        self._size += len(body)
+        if self._size > _LARGEST_BYTES:
+            raise GrammarError("its grammar is too large")
+        self._uses[name] = _NAME.findall(body)
+        used = (self._depths.get(each, 0) for each in self._uses[name])
         self._depths[name] = 1 + max(used, default=0)
         if self._depths[name] > _DEEPEST_RULE:
-            raise GrammarError("it has too many properties or levels")
-        self._lines.append(f"{name}{options}: {body}")
+            raise GrammarError("it has too many levels")
+        self._lines[name] = f"{name}{options}: {body}"
         return name
 
     def rule(self, body: str, *, options: str = "") -> str:
@@ -62,13 +67,18 @@ class Lark:
     def terminal(self, body: str) -> str:
         """One lexeme. Only here may `&` and `~` stand."""
         if ("terminal", body) not in self._names:
-            self._names["terminal", body] = name = f"T{len(self._names)}"
-            self._lines.append(f"{name}: {body}")
+            self._names["terminal", body] = self.define(f"T{len(self._depths)}", body)
         return self._names["terminal", body]
 
-    def json(self, schema: Json, *, lenient: bool = True) -> str:
-        styled = schema | {"x-guidance": _JSON_STYLE | {"lenient": lenient}}
-        return self.rule("%json " + json.dumps(styled))
+    def json(self, schema: Json, *, ordered: bool = False) -> str:
+        """Keys come in any order. With `ordered`, the required ones keep that of the schema."""
+        from stoker.chat.grammar.json_values import json_rule  # It is built on this class.
+
+        return json_rule(self, schema, ordered=ordered)
+
+    def fixed_json(self, schema: Json) -> str:
+        """By llguidance's own compiler, which fixes the order of all keys."""
+        return self.rule(_fixed_json(schema))
 
     def include(self, grammar: str) -> str:
         """Another's grammar, whose names stay apart from ours."""
@@ -96,15 +106,22 @@ class Lark:
         return self.terminal(f"({text}) & ~({ANY_TEXT} {_part(spelled[0])} {ANY_TEXT})")
 
     def source(self, start: str) -> str:
-        main = {"name": "main", "lark_grammar": "\n".join([f"start: {start}", *self._lines])}
+        """With only the rules that `start` leads to."""
+        lines, pending = {"start": f"start: {start}"}, _NAME.findall(start)
+        while pending:
+            if (name := pending.pop()) in self._lines and name not in lines:
+                lines[name] = self._lines[name]
+                pending += self._uses[name]
+        main = {"name": "main", "lark_grammar": "\n".join(lines.values())}
         return json.dumps({"grammars": [main, *self._included]})
 
     def check(self, start: str) -> list[str]:
-        """Compiles the grammar, without the GIL, and returns the warnings."""
-        failed, messages = LLMatcher.validate_grammar_with_warnings(self.source(start))
-        if failed:
-            raise GrammarError(_reason(messages[0]))
-        return messages
+        """Compiles the grammar, and returns the warnings."""
+        return self.checker.check(self.source(start))
+
+    def check_schema(self, schema: Json) -> list[str]:
+        """The same for a schema, which does not join the grammar."""
+        return self.checker.check(f"start: {_fixed_json(schema)}")
 
 
 def literal(text: str) -> str:
@@ -119,13 +136,9 @@ def either(*options: str) -> str:
     return f"({' | '.join(options)})"
 
 
+def _fixed_json(schema: Json) -> str:
+    return "%json " + json.dumps(schema | {"x-guidance": _JSON_STYLE})
+
+
 def _part(part: int | str) -> str:
     return f"<[{part}]>" if isinstance(part, int) else literal(part)
-
-
-def _reason(message: str) -> str:
-    """Without the place and the excerpt, which are in a grammar that the client never saw."""
-    reason = re.split(r"\n +\d+ \| ", message)[0]
-    reason = re.sub(r"^(at )?\d+\(\d+\): (failed to compile JSON schema: )?", "", reason)
-    words = " ".join(word for word in reason.split() if word.strip("^"))
-    return words if len(words) < 400 else f"{words[:200]} ... {words[-200:]}"

@@ -1,0 +1,123 @@
+"""Compiles grammars beside the loop: each once, and a quick one never behind a slow one.
+
+How slow a grammar is shows only when it is compiled, and that cannot be interrupted. So there are
+lanes, each with a thread and a limit on fuel. A grammar that fails in one moves to the next, and
+within a lane the owners take turns. Only the lines and the results are shared between threads.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from stoker.core.errors import StokerError
+from stoker.core.jobs import Job
+from stoker.engine.constraint import Constraint
+from stoker.engine.guidance import FULL_FUEL, CompiledGrammar, Guidance
+
+_FUELS = (FULL_FUEL // 64, FULL_FUEL // 8, FULL_FUEL)
+_GRAMMARS_KEPT = 8
+
+
+@dataclass(eq=False, slots=True)
+class _Task:
+    grammar: str
+    owner: str
+    jobs: dict[int, Job] = field(default_factory=dict)
+    lane: int = 0
+
+
+class GrammarCompiler:
+    """Its methods are for the loop's thread. `wake` is called when `finished` has work to do."""
+
+    def __init__(self, guidance: Guidance, wake: Callable[[], None]) -> None:
+        self._guidance = guidance
+        self._wake = wake
+        self._lanes = [_Lane(fuel, self._attempt) for fuel in _FUELS]
+        self._tasks: dict[str, _Task] = {}
+        self._task_of: dict[int, _Task] = {}
+        self._results: queue.SimpleQueue[tuple[_Task, CompiledGrammar | Exception]]
+        self._results = queue.SimpleQueue()
+        self._kept: dict[str, CompiledGrammar] = {}
+        """An agent sends the same tools in every turn."""
+
+    def submit(self, job: Job) -> None:
+        assert job.guide is not None
+        grammar = job.guide.grammar
+        if not (task := self._tasks.get(grammar)):
+            task = self._tasks[grammar] = _Task(grammar, job.owner)
+            if (kept := self._kept.pop(grammar, None)) and not kept.spoiled:
+                self._results.put((task, kept))
+            else:
+                # Reading a grammar burns no fuel, so a long one skips the quick lanes.
+                task.lane = sum(len(grammar) > 4 * fuel for fuel in _FUELS[:-1])
+                self._lanes[task.lane].add(task)
+        task.jobs[job.id] = job
+        self._task_of[job.id] = task
+
+    def cancel(self, job: int) -> None:
+        if task := self._task_of.pop(job, None):
+            del task.jobs[job]
+            if not task.jobs and self._lanes[task.lane].discard(task):
+                del self._tasks[task.grammar]
+
+    def finished(self) -> Iterator[tuple[Job, Constraint | StokerError]]:
+        while not self._results.empty():
+            task, result = self._results.get()
+            if isinstance(result, CompiledGrammar):
+                self._kept[task.grammar] = result
+                if len(self._kept) > _GRAMMARS_KEPT:
+                    del self._kept[next(iter(self._kept))]
+            elif not isinstance(result, StokerError):
+                raise result
+            elif task.jobs and task.lane + 1 < len(self._lanes):
+                task.lane += 1
+                self._lanes[task.lane].add(task)
+                continue
+            del self._tasks[task.grammar]
+            for job in task.jobs.values():
+                del self._task_of[job.id]
+                yield job, result if isinstance(result, StokerError) else result.follow(job)
+
+    def _attempt(self, task: _Task, fuel: int) -> None:
+        try:
+            self._results.put((task, self._guidance.prepare(task.grammar, fuel)))
+        except Exception as error:
+            self._results.put((task, error))
+        self._wake()
+
+
+class _Lane:
+    def __init__(self, fuel: int, attempt: Callable[[_Task, int], None]) -> None:
+        self._fuel = fuel
+        self._attempt = attempt
+        self._thread = ThreadPoolExecutor(1, "grammar")
+        self._lock = threading.Lock()
+        self._lines: dict[str, list[_Task]] = {}
+
+    def add(self, task: _Task) -> None:
+        with self._lock:
+            self._lines.setdefault(task.owner, []).append(task)
+        self._thread.submit(self._take_turn)
+
+    def discard(self, task: _Task) -> bool:
+        """False if it is too late."""
+        with self._lock:
+            line = self._lines.get(task.owner, [])
+            if task not in line:
+                return False
+            line.remove(task)
+            if not line:
+                del self._lines[task.owner]
+            return True
+
+    def _take_turn(self) -> None:
+        with self._lock:
+            if not self._lines:
+                return
+            owner = next(iter(self._lines))
+            task, *rest = self._lines.pop(owner)
+            if rest:
+                self._lines[owner] = rest
+        self._attempt(task, self._fuel)
