@@ -141,6 +141,15 @@ def test_a_grammar_that_becomes_too_hard_fails_alone_and_aloud(tiny):
     assert text_of(tiny.ask(CHAT, messages=ADA, structured_outputs={"choice": ["ok"]})) == "ok"
 
 
+def test_a_sloppy_tool_is_called_and_its_flaw_named(tiny):
+    properties = {"meta": "object", "on": {"type": "BOOLEAN", "nullable": True}}
+    parameters = {"type": "object", "properties": properties, "required": ["on"]}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+    response = tiny.post(CHAT, messages=ADA, tools=tools, tool_choice="required", max_tokens=30)
+    assert response.headers["stoker-ignored"] == "tools.f.properties.meta"
+    assert response.json()["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "f"
+
+
 @pytest.mark.parametrize("keyword", ["items", "anyOf", "properties"])
 def test_the_longest_chain_of_references_that_is_let_in_harms_no_process(tiny, keyword):
     def link(at):

@@ -110,12 +110,15 @@ def test_the_older_functions_are_answered_in_kind(tiny):
     assert "get_weather returned:\nFog" in tiny.ask("/detokenize", tokens=tokens)["prompt"]
 
 
+STRICT_AND_FLAWED = {"name": "f", "parameters": {"type": "dict"}, "strict": True}
+
+
 @pytest.mark.parametrize(
     ("body", "param"),
     [
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": TOOLS[1:], "tool_choice": NAMED}, "tool_choice"),
-        ({"tools": [{"function": {"name": "f", "parameters": {"type": "dict"}}}]}, "tools"),
+        ({"tools": [{"function": STRICT_AND_FLAWED}]}, "tools"),
     ],
 )
 def test_a_demand_that_cannot_be_met_is_refused(tiny, body, param):

@@ -76,10 +76,10 @@ def test_so_do_the_keys_of_an_object_within_an_argument(notation):
     assert not rig.accepts(reply("limit", "limit", "path"), **body)
 
 
-@pytest.mark.parametrize("count", [510, 1800])
+@pytest.mark.parametrize("count", [510, 2100])
 def test_a_great_many_optional_arguments_work(notation, count):
     rig, write = notation
-    body = calling(properties={f"p{at}": NUMBER for at in range(count)}, required=["p7"])
+    body = calling(properties={f"p{at}": {} for at in range(count)}, required=["p7"])
     assert rig.accepts(write(numbered(["p509", "p3", "p7", "p400"])), **body)
     if count == 510:
         assert rig.plan(**body).ignored == ()

@@ -20,6 +20,8 @@ FULL_FUEL = 1_000_000
 _SECONDS_A_TOKEN = 0.025
 _SECONDS_IN_RESERVE = 0.5
 """The processor time that following a grammar may take from the loop, which everyone shares."""
+_SMALL_VOCABULARY = 50_000
+"""A mask costs more for a larger one, and is allowed more in proportion."""
 _LONGEST_GUESS = 1000
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _BIASES = np.where(_BITS, 0, -np.inf).astype(np.float32)
@@ -47,9 +49,9 @@ class Guidance:
         limits = LLParserLimits(
             initial_lexer_fuel=fuel,
             max_grammar_size=fuel // 2,
-            # A large grammar may offer thousands of keys at once. A small one with as many ways
-            # to go on is ambiguous.
-            max_items_in_row=max(2000, len(grammar) // 16),
+            # An object may offer thousands of keys at once, each in 18 characters of the grammar
+            # or more. A grammar with more ways than that to go on is ambiguous.
+            max_items_in_row=max(2000, len(grammar) // 18),
             verbose_errors=False,
         )
         vocabulary = self._vocabulary()
@@ -78,6 +80,7 @@ class CompiledGrammar:
         self.spoiled = False
         """Copies of a matcher share their lexer, so after one has failed no new job may use it."""
         self._seconds = _SECONDS_IN_RESERVE
+        self._per_token = _SECONDS_A_TOKEN * max(1, vocabulary.trie.vocab_size / _SMALL_VOCABULARY)
 
     def follow(self, job: Job) -> Constraint:
         if job.guide and job.guide.budget:
@@ -85,7 +88,7 @@ class CompiledGrammar:
         return _Grammar(self, job)
 
     def earn(self) -> None:
-        self._seconds = min(self._seconds + _SECONDS_A_TOKEN, _SECONDS_IN_RESERVE)
+        self._seconds = min(self._seconds + self._per_token, _SECONDS_IN_RESERVE)
 
     def spend(self, matcher: LLMatcher, work: Callable[[], _Result]) -> _Result:
         """llguidance's limits bound one call for one job. This bounds all of them together."""

@@ -1,12 +1,16 @@
 """From llama.cpp's GBNF to Lark.
 
-llguidance has a converter, but it misreads `.`, most escapes and some names. It also makes greedy
-lexemes of rules, so that one which can end in a newline takes the newline that must follow it.
-GBNF has no lexer. So here a grammar is one lexeme, or if it is recursive, each character is.
+llguidance has a converter, but it misreads `.`, most escapes and some names.
+
+GBNF has no lexer, and llguidance's is greedy. A grammar without recursion becomes one lexeme, which
+is exact. In any other, a lexeme for each character would be exact too, but far too slow. There
+each rule without recursion is a lexeme, less the whitespace at its end, or `ws "\\n"` could never
+reach its newline.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 
 from stoker.chat.grammar.checker import GrammarError
 from stoker.chat.grammar.lark import literal
@@ -27,7 +31,9 @@ _TOKEN = re.compile(
 _CHARACTER = re.compile(r"\\x[\da-fA-F]{2}|\\u[\da-fA-F]{4}|\\U[\da-fA-F]{8}|\\.|(?s:.)")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
-_Rules = dict[str, list[re.Match[str]]]
+_BLANK = re.compile(r"([ \t]|\\[nrt])*")
+
+_Body = list[re.Match[str]]
 
 
 def from_gbnf(grammar: str) -> str:
@@ -37,18 +43,51 @@ def from_gbnf(grammar: str) -> str:
         raise GrammarError("it has no rule named root")
     if missing := set().union(*uses.values()) - rules.keys():
         raise GrammarError(f"it uses the rule {min(missing)[:100]}, which it does not define")
-    regular: set[str] = set()
-    while found := {name for name in rules.keys() - regular if uses[name] <= regular}:
-        regular |= found
-    prefix = "T" if "root" in regular else "r"
-    names = {name: f"{prefix}{at}" for at, name in enumerate(rules)}
-    lines = (f"{names[name]}: {_body(body, names)}" for name, body in rules.items())
-    return "\n".join([f"start: {names['root']}", *lines])
+    regular = _closed(uses)
+    blank = _closed({name: uses[name] for name in regular if all(map(_is_blank, rules[name]))})
+    as_lexeme, as_rule = ({name: f"{kind}{at}" for at, name in enumerate(rules)} for kind in "Tr")
+    lines = [f"start: {(as_lexeme if 'root' in regular else as_rule)['root']}"]
+    for name, body in rules.items():
+        cut, head = 0, ""
+        if name in regular:
+            lines.append(f"{as_lexeme[name]}: {_body(body, as_lexeme)}")
+        if name in regular and name not in blank:
+            cut, head = _blank_end(body, blank), f"{as_lexeme[name]}_HEAD"
+            lines.append(f"{head}: {_body(body[:cut], as_lexeme)}")
+        lines.append(f"{as_rule[name]}: {head} {_body(body[cut:], as_rule)}")
+    return "\n".join(lines)
 
 
-def _rules(grammar: str) -> _Rules:
-    rules: _Rules = {}
-    body: list[re.Match[str]] | None = None
+def _closed(uses: dict[str, set[str]]) -> set[str]:
+    """Those of these rules that lead only to others of them, and never round in a circle."""
+    closed: set[str] = set()
+    while found := {name for name in uses.keys() - closed if uses[name] <= closed}:
+        closed |= found
+    return closed
+
+
+def _is_blank(token: re.Match[str]) -> bool:
+    """Whether it brings nothing but whitespace, names aside."""
+    return not token["any"] and bool(_BLANK.fullmatch(token["text"] or token["characters"] or ""))
+
+
+def _blank_end(body: _Body, blank: set[str]) -> int:
+    """Where the whitespace begins with which a rule ends."""
+    cut = len(body)
+    depths = accumulate((token["sign"] == "(") - (token["sign"] == ")") for token in body)
+    if any(token["sign"] == "|" and not depth for token, depth in zip(body, depths, strict=True)):
+        return cut
+    for at, token in reversed(list(enumerate(body))):
+        if token["sign"] or not _is_blank(token) or (token["name"] and token["name"] not in blank):
+            break
+        if not token["repeat"]:
+            cut = at
+    return cut
+
+
+def _rules(grammar: str) -> dict[str, _Body]:
+    rules: dict[str, _Body] = {}
+    body: _Body | None = None
     for token in _tokens(grammar):
         if token["rule"]:
             body = rules[token["rule"]] = []
@@ -69,7 +108,7 @@ def _tokens(grammar: str) -> Iterator[re.Match[str]]:
         at = token.end()
 
 
-def _body(tokens: list[re.Match[str]], names: dict[str, str]) -> str:
+def _body(tokens: _Body, names: dict[str, str]) -> str:
     groups: list[list[str]] = [[]]
     for token in tokens:
         items = groups[-1]
@@ -101,8 +140,8 @@ def _lexeme(token: re.Match[str]) -> str:
     if token["any"]:
         return "/(?s:.)/"
     if token["text"] is not None:
-        characters = (_character(each, token) for each in _CHARACTER.findall(token["text"]))
-        return f"({_sequence([*map(literal, characters)])})"
+        spelled = _CHARACTER.findall(token["text"])
+        return literal("".join(_character(each, token) for each in spelled))
     negated = token["characters"].startswith("^")
     spelled, ranges = _CHARACTER.findall(token["characters"][negated:]), []
     while spelled:
