@@ -108,13 +108,14 @@ class _Grammar:
         self._compiled = compiled
         self._matcher = compiled.matcher.deep_copy()
         self._vocabulary = compiled.vocabulary
-        self._end_tokens = list(job.end_tokens)
+        self._end_tokens = np.array([*job.end_tokens], np.int64)
 
     def restrict(self, logits: Logits) -> None:
         mask = np.frombuffer(self._run(self._matcher.compute_bitmask), np.uint8)
         biases = _BIASES.take(mask, axis=0).ravel()[: len(logits)]
         if not biases[self._vocabulary.end_token]:
-            biases[self._end_tokens] = 0  # The request's own are no part of the grammar.
+            # The request's own end tokens are no part of the grammar.
+            biases[self._end_tokens[self._end_tokens < len(biases)]] = 0
         logits += biases
 
     def advance(self, token: int) -> None:
