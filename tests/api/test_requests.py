@@ -161,3 +161,8 @@ def test_what_had_no_effect_is_named_in_the_header_and_the_log(tiny):
     ignored = response.headers["stoker-ignored"]
     assert set(ignored.split(", ")) == {"verbosity", "reasoning_effort", "odd%0D%0Akey"}
     wait_until(lambda: f"ignored: {ignored}" in tiny.log)
+
+
+def test_asking_a_model_to_think_that_cannot_is_named(tiny):
+    body = {"messages": [{"content": "Hi"}], "max_tokens": 1, "think": True}
+    assert tiny.post("/v1/chat/completions", **body).headers["stoker-ignored"] == "reasoning"

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 
-from stoker.runtime.offload import offload, stop_if_abandoned
+from stoker.core.abandonment import stop_if_abandoned
+from stoker.runtime.offload import offload
 
 HUGE = 10**7
 

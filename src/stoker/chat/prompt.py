@@ -189,6 +189,8 @@ def _ignored(request: ChatRequest, form: _Form, expected: Expectation) -> tuple[
         names.append("reasoning_effort")
     if reasoning.budget is not None and not expected.may_reason:
         names.append("thinking_budget")
+    elif reasoning.enabled and not (reasoning.effort or expected.thinking):
+        names.append("reasoning")
     return tuple(names)
 
 

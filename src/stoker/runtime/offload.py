@@ -8,13 +8,14 @@ import asyncio
 import threading
 from bisect import bisect_left
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
+
+from stoker.core.abandonment import abandoned
 
 _Result = TypeVar("_Result")
 _LANE_SIZES = (4_000, 64_000, 1_000_000)
-_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 class Lanes:
@@ -23,20 +24,14 @@ class Lanes:
 
     async def run(self, size: int, work: Callable[[], _Result]) -> _Result:
         """`size` is about how many bytes it handles. Cancelling drops it, or asks it to stop."""
-        abandoned, context = threading.Event(), copy_context()
-        context.run(_abandoned.set, abandoned)
+        given_up, context = threading.Event(), copy_context()
+        context.run(abandoned.set, given_up)
         lane = self._lanes[bisect_left(_LANE_SIZES, size)]
         try:
             return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
         finally:
-            abandoned.set()
+            given_up.set()
 
 
 offload = Lanes().run
 """For the work of reading a request: parsing, rendering and tokenising."""
-
-
-def stop_if_abandoned() -> None:
-    """For work to call between its parts, since a thread cannot be interrupted."""
-    if (abandoned := _abandoned.get()) and abandoned.is_set():
-        raise CancelledError

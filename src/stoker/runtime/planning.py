@@ -9,6 +9,7 @@ from stoker.chat.oversize import refuse_oversize
 from stoker.chat.parsing import ChatReply
 from stoker.chat.prompt import Prompter
 from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
+from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.backend import Limits
 from stoker.core.bounds import check_size
 from stoker.core.errors import ContextLengthError, InvalidRequestError
@@ -16,7 +17,6 @@ from stoker.core.jobs import Guide, Job
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
-from stoker.runtime.offload import stop_if_abandoned
 
 _COMPLETION_TOKENS = 16
 """OpenAI's default for `/v1/completions`."""

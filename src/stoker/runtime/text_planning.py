@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.bounds import check_size
 from stoker.core.encoder import (
     EmbeddingRequest,
@@ -15,7 +16,6 @@ from stoker.core.encoder import (
 )
 from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.runtime.offer import Offer
-from stoker.runtime.offload import stop_if_abandoned
 from stoker.tokenizer.framing import load_framing
 
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}

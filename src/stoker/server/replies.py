@@ -11,11 +11,12 @@ from fastapi import Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.errors import StokerError
 from stoker.core.events import Delta, Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
-from stoker.runtime.offload import Lanes, stop_if_abandoned
+from stoker.runtime.offload import Lanes
 from stoker.server.record import Record, record_of
 from stoker.server.waiting import until_disconnect
 

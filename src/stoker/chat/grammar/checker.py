@@ -7,6 +7,7 @@ import time
 
 from llguidance import LLMatcher
 
+from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.errors import InvalidRequestError
 
 _SECONDS = 2
@@ -34,6 +35,7 @@ class Checker:
 
     def check(self, grammar: str) -> list[str]:
         """Returns the warnings."""
+        stop_if_abandoned()
         if time.thread_time() > self._deadline:
             raise InvalidRequestError(
                 "The schemas of this request take too long to compile. Send fewer, or with fewer "

@@ -18,6 +18,7 @@ from stoker.dialects.wire import Body
 
 FIELD_NAMES = {
     "response_format": "output_config.format",
+    "reasoning": "thinking",
     "reasoning_effort": "output_config.effort",
     "thinking_budget": "thinking.budget_tokens",
 }
