@@ -79,19 +79,19 @@ def test_a_sloppy_tool_can_be_called_and_so_can_the_next(parameters, named):
 
 
 @pytest.mark.parametrize(
-    ("schema", "named"),
-    [
-        ({"city": {"type": "string"}}, "city"),
-        ({"city": "string"}, "city"),
-        ({"title": {"type": "string"}}, "title"),
-        ({"schema": {"type": "object"}, "name": "s"}, "schema"),
-        ({"type": "object", "city": {"type": "string"}}, "city"),
-    ],
+    "schema", [{"title": NUMBER}, {"schema": {"properties": {"title": NUMBER}}, "name": "s"}]
 )
-def test_a_schema_one_level_off_is_never_anything_in_silence(schema, named):
-    assert f"tools.f.{named}" in PLAIN.plan(**offering(schema)).ignored
+def test_a_schema_that_is_plainly_one_level_off_is_enforced(schema):
+    body = offering(schema, strict=True)
+    assert PLAIN.accepts(in_json([("title", "1")]), **body)
+    assert not PLAIN.accepts(in_json([("title", '"a"')]), **body)
+
+
+@pytest.mark.parametrize("schema", [{"city": "string"}, {"type": "object", "city": NUMBER}])
+def test_any_other_is_never_anything_in_silence(schema):
+    assert "tools.f.city" in PLAIN.plan(**offering(schema)).ignored
     for body in (as_format(schema), offering(schema, strict=True)):
-        with pytest.raises(InvalidRequestError, match=f"at {named}: this is no keyword"):
+        with pytest.raises(InvalidRequestError, match="no keyword of JSON Schema"):
             PLAIN.plan(**body)
 
 
