@@ -46,6 +46,8 @@ class Mishaps:
             self.many_logprobs,
             self.huge_logit_bias,
             self.many_system_messages,
+            self.many_stop_strings,
+            self.many_unknown_keys,
             self.replaced_files,
             self.nan_weights,
         ]
@@ -85,6 +87,18 @@ class Mishaps:
     async def many_system_messages(self, http):
         messages = [{"role": "system", "content": "Be brief."}, *SHORT_CHAT["messages"]] * 5000
         await send(http, CHAT, {"messages": messages}, allowed=(400,))
+
+    async def many_stop_strings(self, http):
+        """The reply is all equals signs, with which each of them begins."""
+        token = (await http.post("/tokenize", json={"prompt": "=" * 16})).json()["tokens"][-1]
+        stop = ["=" * 999 + "x", *(f"={at:02}" + "y" * 997 for at in range(63))]
+        body = {"prompt": "=", "n": 64, "max_tokens": 40, "logit_bias": {token: 100}, "stop": stop}
+        await send(http, COMPLETE, body)
+
+    async def many_unknown_keys(self, http):
+        await send(
+            http, CHAT, SHORT_CHAT | {f"key {at}": 1 for at in range(450_000)}, allowed=(400,)
+        )
 
     async def replaced_files(self, http):
         """Each template has its own length, which shows in the usage."""

@@ -96,6 +96,7 @@ EXCESSES = {
     "128 levels": (CHAT, {"messages": HELLO, "x": json.loads("[" * 128 + "]" * 128)}),
     "200,000 objects": (CHAT, {"messages": [[]] * 200_000}),
     "1,000,000 values": (COMPLETE, {"prompt": [1] * 1_000_002}),
+    "10,000 fields": (CHAT, {"messages": HELLO} | dict.fromkeys(map(str, range(10_000)), 1)),
     "10000 items": (CHAT, {"messages": HELLO * 10_001}),
     "at most 10000": ("/v1/messages", {"messages": HELLO * 10_001}),
     "input: List should have at most 10000": ("/v1/responses", {"input": HELLO * 10_001}),

@@ -1,4 +1,4 @@
-"""Advice to the operating system about memory that kernels stream through."""
+"""Advice to the operating system about memory."""
 
 import ctypes
 import logging
@@ -19,6 +19,12 @@ def prefer_huge_pages(memory: mmap.mmap) -> None:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # Linux can be built without them.
             memory.madvise(mmap.MADV_HUGEPAGE)
+
+
+def release_free_memory() -> None:
+    """glibc keeps what a thread has freed, however much that is."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def lock_in_memory(arrays: Iterable[NDArray[Any]]) -> None:

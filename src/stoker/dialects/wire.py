@@ -12,6 +12,7 @@ from stoker.core.events import Event, Reply
 from stoker.core.requests import Json, ToolChoice
 
 COMMENT = b": waiting\n\n"
+_MOST_FIELDS = 10_000
 
 
 class Body(BaseModel):
@@ -22,11 +23,11 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None}
-            if isinstance(data, dict)
-            else data
-        )
+        if not isinstance(data, dict):
+            return data
+        if len(data) > _MOST_FIELDS:
+            raise ValueError(f"it has more than {_MOST_FIELDS:,} fields")
+        return {key: value for key, value in data.items() if value is not None}
 
     @classmethod
     def parse(cls, data: Json) -> Self:

@@ -13,6 +13,7 @@ from contextvars import copy_context
 from typing import TypeVar
 
 from stoker.core.abandonment import abandoned
+from stoker.core.memory import release_free_memory
 
 _Result = TypeVar("_Result")
 _LANE_SIZES = (4_000, 64_000, 1_000_000)
@@ -31,6 +32,8 @@ class Lanes:
             return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
         finally:
             given_up.set()
+            if lane and size > _LANE_SIZES[-1]:
+                lane.submit(release_free_memory)
 
 
 offload = Lanes().run
