@@ -91,3 +91,11 @@ def test_a_templates_own_variable_is_not_taken_for_a_switch():
     )
     messages = [HISTORY[0], {"role": "assistant", "content": "Gone"}, HISTORY[0]]
     assert rig.prompt(messages=messages, reasoning_effort="high").text == "GoGoneGo"
+
+
+def test_text_beside_a_call_goes_where_a_template_has_room_for_it():
+    source = (
+        "{% for m in messages %}{% for c in m.tool_calls %}{{ m.tool_plan }}<tool_call>\n"
+        "{{ c.function | tojson }}\n</tool_call>{% else %}{{ m.content }}{% endfor %}{% endfor %}"
+    )
+    assert f"Well.{CALL}" in Rig(source).prompt(messages=HISTORY, tools=LOOK).text

@@ -156,3 +156,20 @@ def test_no_garbled_argument_refuses_a_request_or_frees_another(value, name):
     order = (rig_for(name) if name else PLAIN).plan(**offering(beside_a_number(value)))
     assert order.jobs[0].guide
     assert not {"tools.f.parameters", "tools.f.properties.n"} & {*order.ignored}
+
+
+def test_a_bare_map_may_have_a_field_that_is_named_like_a_keyword():
+    body = as_format({"customer": NUMBER, "items": {"type": "array"}})
+    assert PLAIN.accepts('{"customer": 1, "items": []}', **body)
+    assert not PLAIN.accepts("42", **body)
+
+
+def test_a_note_with_a_type_of_its_own_is_no_flaw():
+    body = offering(beside_a_number({"title": "x", "ui": {"type": "slider"}}), strict=True)
+    assert PLAIN.plan(**body).ignored == ()
+
+
+def test_a_property_that_calls_itself_required_is():
+    body = offering(beside_a_number(NUMBER | {"required": True}), strict=True)
+    assert PLAIN.accepts(in_json([("v", "1")]), **body)
+    assert not PLAIN.accepts(in_json([("n", "1")]), **body)

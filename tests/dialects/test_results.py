@@ -54,3 +54,15 @@ def test_parts_stay_parts_beside_data(api):
 def test_data_in_a_users_message_is_json_too():
     [message] = translate("chat", messages=[{"content": [{"city": "Oslo"}]}]).messages
     assert message.content == '[{"city": "Oslo"}]'
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "resource", "resource": {"blob": "QUJD"}},
+        {"type": "image", "base64": "QUJD", "mime_type": "image/png"},
+        {"type": "media", "data": "QUJD", "mediaType": "image/png"},
+    ],
+)
+def test_an_attachments_bytes_never_reach_the_prompt(part):
+    assert text_of("chat", [part]).startswith("[An attachment was left out")

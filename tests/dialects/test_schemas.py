@@ -141,3 +141,8 @@ def test_a_tools_schema_is_found(api, fields):
 def test_a_chat_tools_fields_may_stand_beside_its_type(name):
     tool = {"type": "function", "parameters": FILE, "strict": True} | name
     assert translate("chat", tools=[tool]).tools == (Tool("read", "", FILE, strict=True),)
+
+
+def test_a_function_with_a_stray_custom_key_is_a_function():
+    tool = {"type": "function", "custom": {"defer": 1}, "function": {"name": "f"}}
+    assert translate("chat", tools=[tool]).tools == (Tool("f"),)

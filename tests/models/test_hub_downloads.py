@@ -196,3 +196,10 @@ def test_a_hub_that_is_out_of_reach_is_named(hub, publish):
     hub.server_close()
     with pytest.raises(NoSuchModelError, match=r"Connection refused\. Check the connection"):
         find_model("o/r")
+
+
+def test_all_the_external_data_that_a_graph_names_is_fetched(publish):
+    files = {"onnx/model.onnx": "\n\blocation\x12\x05Const", "onnx/Const": "1", "onnx/other": "2"}
+    publish("owner/m", LLAMA | {"config.json": '{"model_type": "bert"}'} | files)
+    folder = find_model("owner/m").path.parent
+    assert sorted(path.name for path in folder.iterdir()) == ["Const", "model.onnx"]

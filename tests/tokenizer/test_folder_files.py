@@ -235,3 +235,11 @@ def test_a_tokenizer_that_cannot_be_read_gets_a_cure_that_helps(write, name, con
     (folder / name).write_text(content)
     with pytest.raises(ModelError, match=message):
         load_folder(folder)
+
+
+def test_a_token_that_the_model_has_no_id_for_stays_text(tiny_folder, tmp_path, caplog):
+    folder = shutil.copytree(tiny_folder, tmp_path / "model")
+    amend_json(folder / "tokenizer_config.json", pad_token="[PAD]")
+    tokenizer, _ = load_folder(folder)
+    assert len(tokenizer.encode("[PAD]", controls=True)) > 1
+    assert "no ids for these tokens, so they are text: [PAD]" in caplog.text

@@ -18,6 +18,7 @@ from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.files import read_json
 from stoker.core.models import ModelSource
+from stoker.formats.onnx import external_data
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +102,10 @@ def _download(repository: _Repository, model_id: str, check: Check | None) -> Pa
     repository.require_space(weights)
     log.info("Downloading %s (%s)", f"{name.repository}:{weights[0]}" if one_file else name, size)
     folder = repository.get(weights)
+    if source.format == "onnx":  # Only the graph knows the names of all its external data.
+        named = {path.relative_to(folder).as_posix() for path in external_data(folder / weights[0])}
+        if rest := sorted(named.intersection(files).difference(weights)):
+            repository.get(rest)
     return folder / weights[0] if one_file else folder
 
 

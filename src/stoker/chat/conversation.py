@@ -53,9 +53,10 @@ def message_for_template(message: Message, habits: Habits) -> Json:
     if message.tool_calls:
         fields["tool_calls"] = [_call_for_template(call, habits) for call in message.tool_calls]
         fields["content"] = message.content or habits.syntax.empty_content
-        if habits.syntax.frames_answers and message.reasoning and message.content:
+        crowded = habits.syntax.frames_answers and message.reasoning
+        if message.content and (crowded or not habits.shows_text_beside_calls):
             # These templates have one place for what precedes a call.
-            both = f"{message.reasoning}\n\n{message.content}"
+            both = "\n\n".join(filter(None, (message.reasoning, message.content)))
             fields |= dict.fromkeys(_NAMES_FOR_REASONING, both) | {"content": ""}
     elif message.role == "assistant" and not habits.takes_empty_answers:
         fields["content"] = message.content or " "

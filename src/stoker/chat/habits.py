@@ -15,6 +15,7 @@ _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "descr
 _TOOL = {"name": "probe", "description": _DESCRIPTION, "parameters": _PARAMETERS}
 _QUESTION = {"role": "user", "content": "Question"}
 _NAME = "called"
+_PREAMBLE = "preamble0"
 _CALLS = [(_NAME, {"key": f"argument{at}", "list": ["item"]}) for at in range(2)]
 
 ArgumentForm = Callable[[Json], Any]
@@ -49,6 +50,7 @@ class Habits:
     shows_tools: bool = False
     writes_calls: bool = False
     writes_parallel_calls: bool = False
+    shows_text_beside_calls: bool = True
     shows_results: bool = False
     argument_form: ArgumentForm = _as_object
     takes_null_tools: bool = True
@@ -84,6 +86,7 @@ def observe(template: Template, special_tokens: Json) -> Habits:
         habits,
         argument_form=form,
         writes_calls=True,
+        shows_text_beside_calls=_PREAMBLE in probe.calling(1, form, _PREAMBLE),
         writes_parallel_calls="argument1" in probe.calling(2, form, syntax.empty_content),
         shows_results="result0" in probe.calling(1, form, syntax.empty_content),
     )
@@ -139,7 +142,7 @@ def _find_form(probe: _Probe, syntax: Syntax) -> ArgumentForm | None:
     """None also for a template that drops the calls of a turn which has text."""
     call = syntax.write(_CALLS[:1])
     return max(
-        (form for form in _FORMS if "argument0" in probe.calling(1, form, "Text")),
+        (form for form in _FORMS if "argument0" in probe.calling(1, form, _PREAMBLE)),
         key=lambda form: call in probe.calling(1, form, syntax.empty_content),
         default=None,
     )

@@ -12,10 +12,18 @@ _TEXT_KINDS = ("text", "input_text", "output_text", "refusal")
 _OTHER_KINDS = (
     *("image", "image_url", "input_image", "computer_screenshot"),
     *("audio", "audio_url", "input_audio", "video", "video_url", "input_video"),
-    *("file", "input_file", "document", "search_result", "tool_reference", "encrypted_content"),
+    *(
+        "media",
+        "file",
+        "input_file",
+        "document",
+        "search_result",
+        "tool_reference",
+        "encrypted_content",
+    ),
 )
 _PAYLOADS = {
-    *("source", "data", "image_url", "audio_url", "video_url", "tool_name"),
+    *("source", "data", "base64", "image_url", "audio_url", "video_url", "tool_name"),
     *("file_id", "file_data", "file_url"),
 }
 
@@ -63,6 +71,8 @@ def _is_part(item: Any) -> bool:
     kind = item.get("type")
     if kind in _OTHER_KINDS:
         return kind in item or not _PAYLOADS.isdisjoint(item)
+    if kind == "resource":  # MCP's holds either text, which is data, or bytes.
+        return isinstance(item.get(kind), dict) and "blob" in item[kind]
     if kind in _TEXT_KINDS:
         return isinstance(item.get("text", item.get("refusal")), str)
     return item.keys() == {"text"} and isinstance(item["text"], str)

@@ -43,7 +43,9 @@ def _found(schema: Json) -> Json:
         case [key] if key in HOLDERS and isinstance(schema[key], dict):
             return _found(schema[key])
     all_objects = all(isinstance(value, dict) for value in schema.values())
-    if schema and all_objects and _OBJECT_KEYWORDS.isdisjoint(schema):
+    # A field may be called `items` or `default`, so one that is no keyword decides.
+    has_field = any(key not in _OBJECT_KEYWORDS and not key.startswith("x-") for key in schema)
+    if all_objects and has_field and _STRAYS.keys().isdisjoint(schema):
         return {"type": "object", "properties": schema}
     return schema
 

@@ -10,6 +10,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from stoker.core.errors import ModelError
 from stoker.core.files import read_json, read_text
+from stoker.formats.model_config import ModelConfig
 from stoker.formats.tokenizer_config import Token, TokenizerConfig, vocabulary_files
 from stoker.formats.weight_files import some
 from stoker.tokenizer.vocabularies import find_recipe
@@ -43,7 +44,8 @@ def assemble(folder: Path) -> tuple[Tokenizer, TokenizerConfig]:
 
 def _from_json(path: Path, config: TokenizerConfig) -> Tokenizer:
     tokenizer = Tokenizer.from_str(read_text(path))
-    _add_tokens(tokenizer, config)
+    model = ModelConfig.read(path.with_name("config.json"), optional=True).text
+    _add_tokens(tokenizer, config, model.vocab_size)
     return tokenizer
 
 
@@ -68,7 +70,7 @@ def _from_recipe(path: Path, config: TokenizerConfig) -> Tokenizer:
     return tokenizer
 
 
-def _add_tokens(tokenizer: Tokenizer, config: TokenizerConfig) -> None:
+def _add_tokens(tokenizer: Tokenizer, config: TokenizerConfig, size: int | None = None) -> None:
     """Those that the config lists. Each keeps the id that it has, or else takes the next one."""
     held = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
     listed = [token for _, token in sorted((config.added_tokens_decoder or {}).items())]
@@ -81,7 +83,10 @@ def _add_tokens(tokenizer: Tokenizer, config: TokenizerConfig) -> None:
         old = held.get(token.content)
         if token.content not in tokens and (old is None or (control and not old.special)):
             tokens[token.content] = _as_added(old or token, control=control)
-    tokenizer.add_tokens(list(tokens.values()))
+    new = [spelling for spelling in tokens if tokenizer.token_to_id(spelling) is None]
+    if spare := new[max(size - tokenizer.get_vocab_size(), 0) :] if size else []:
+        log.warning("The model has no ids for these tokens, so they are text: %s.", some(spare))
+    tokenizer.add_tokens([token for spelling, token in tokens.items() if spelling not in spare])
 
 
 def _as_added(token: Token | AddedToken, *, control: bool) -> AddedToken:

@@ -167,9 +167,18 @@ class _Reader:
         for key, value in given.items():
             if key in (*KEYWORDS, *_UNENFORCED, *_HOLDERS_OF_DATA) or key.startswith("x-"):
                 continue
-            is_schema = isinstance(value, dict) and not value.keys().isdisjoint(KEYWORDS)
-            if is_schema or not (part or path or key in _ANNOTATIONS):
+            if _is_schema(value) or not (part or path or key in _ANNOTATIONS):
                 self._plain.note_flaw(path, key, _STRAY)
+
+
+def _is_schema(value: Any) -> bool:
+    """A note may have a `type` of its own, such as that of a form's widget."""
+    if not isinstance(value, dict):
+        return False
+    kind = value.get("type")
+    return (
+        kind.lower() in _TYPES if isinstance(kind, str) else not value.keys().isdisjoint(KEYWORDS)
+    )
 
 
 def _modernised(node: Json) -> Json:
@@ -188,6 +197,7 @@ def _modernised(node: Json) -> Json:
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(given.get(exclusive), bool) and given.pop(exclusive) and bound in given:
             given[exclusive] = given.pop(bound)
+    _lift_required(given)
     if isinstance(given.get("items"), list):
         given["prefixItems"], given["items"] = given["items"], given.get("additionalItems", True)
     if given.get("type") in ("any", "TYPE_UNSPECIFIED"):
@@ -197,6 +207,23 @@ def _modernised(node: Json) -> Json:
     if given.get("uniqueItems") is False:
         del given["uniqueItems"]
     return given
+
+
+def _lift_required(given: Json) -> None:
+    """In draft 3, each property says for itself whether it is required."""
+    if _speaks_for_itself(given):
+        del given["required"]
+    properties, listed = given.get("properties"), given.get("required", [])
+    if isinstance(properties, dict) and isinstance(listed, list):
+        parts = ((key, part) for key, part in properties.items() if _speaks_for_itself(part))
+        if own := [key for key, part in parts if part["required"]]:
+            given["required"] = listed + own
+
+
+def _speaks_for_itself(part: Any) -> bool:
+    """On an object, `required: true` may as well be meant for its properties."""
+    is_flag = isinstance(part, dict) and isinstance(part.get("required"), bool)
+    return is_flag and part.get("type", "object") != "object"
 
 
 def _simple_value(keyword: str, value: Any) -> Any:

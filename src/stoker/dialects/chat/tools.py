@@ -50,12 +50,13 @@ class ToolBody(Body):
         """A tool's fields may stand beside its `type`, as they do in Responses."""
         if not isinstance(data, dict):
             return data
-        kind = "custom" if data.get("type") == "custom" or data.get("custom") else "function"
+        is_custom = data.get("type") == "custom" or data.get("custom")
+        kind = "custom" if is_custom and not data.get("function") else "function"
         if not isinstance(own := data.get(kind) or {}, dict):
             return data
         fields = ("name", "description", "strict", "format", "required", *HOLDERS)
         strays = {key: data[key] for key in fields if key in data and own.get(key) is None}
-        return data | dict.fromkeys(strays) | {kind: own | strays}
+        return data | dict.fromkeys([*strays, "custom"]) | {kind: own | strays}
 
     @property
     def definition(self) -> FunctionBody | CustomBody:
