@@ -159,6 +159,8 @@ def test_health_tells_of_the_start_a_restart_and_the_drain(tmp_path):
             wait_until(lambda: server.http.get("/health").status_code == 503)
             assert health(server)["status"] == "draining"
             assert refusal(ask(server, "model")) == (503, "shutting_down")
+            with unread_request(server, COMPLETE, {"prompt": "a" * 10**7}) as large:
+                assert large.recv(12) == b"HTTP/1.1 503"
             hold.unlink()
             assert running.result().json()["usage"]["completion_tokens"] == 2
             assert server.process.wait() == 0

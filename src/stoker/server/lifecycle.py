@@ -40,6 +40,9 @@ class Lifecycle:
             if scope["method"] != "POST":
                 await app(scope, receive, send)
             elif self.phase == "draining":
+                # Closing with a body unread resets the connection, and the reply may be lost.
+                while (await receive()).get("more_body"):
+                    pass
                 refusal = error_response(Request(scope), ShuttingDownError())
                 refusal.headers["connection"] = "close"
                 await refusal(scope, receive, send)
