@@ -85,9 +85,12 @@ class Rig:
     def plan(self, **body):
         return self.planner.plan(_request(body), _LIMITS)
 
+    def _constraint(self, job):
+        return self._guidance.prepare(job.guide.grammar).follow(job)
+
     def accepts(self, reply, **body):
         """Whether the grammar lets a model write this, and end."""
-        constraint = self._guidance.compile(self.plan(**body).jobs[0])
+        constraint = self._constraint(self.plan(**body).jobs[0])
         for token in [*self.tokenizer.encode(reply, controls=True), self.end]:
             if not self._allows(constraint, token):
                 return False
@@ -123,7 +126,7 @@ class Rig:
         """Runs the engine's own sampling. Returns the choice, the order and the steps taken."""
         order = self.plan(**body)
         [job] = order.jobs
-        reply = Continuation(job, self.tokenizer, job.guide and self._guidance.compile(job))
+        reply = Continuation(job, self.tokenizer, job.guide and self._constraint(job))
         steps = 0
         while not reply.reason:
             reply.extend(logits_after(self.tokenizer.decode(reply.tokens[len(job.prompt) :])))

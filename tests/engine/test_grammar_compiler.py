@@ -159,7 +159,8 @@ def test_jobs_that_take_too_much_of_the_loop_fail_together(monkeypatch):
 def test_a_stop_token_is_allowed_wherever_the_grammar_may_end(stop):
     asked = job("start: /a{2,5}/", ends=[stop])
     asked = replace(asked, sampling=replace(asked.sampling, temperature=0))
-    reply = Continuation(asked, TOKENIZER, Guidance(TOKENIZER, frozenset({END})).compile(asked))
+    compiled = Guidance(TOKENIZER, frozenset({END})).prepare(asked.guide.grammar)
+    reply = Continuation(asked, TOKENIZER, compiled.follow(asked))
     while not reply.reason:
         logits = np.zeros(TOKENIZER.size, np.float32)
         logits[stop] = 9

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from stoker.core.requests import Json, Options
-from stoker.core.sampling import Sampling
+from stoker.core.sampling import Penalty, RepetitionPenalty, Sampling, Share, Temperature
 from stoker.dialects.foreign import Api, screened, spellings
 from stoker.dialects.formats import FormatsBody
 from stoker.dialects.wire import Body
@@ -29,8 +29,6 @@ def _as_biases(value: Any) -> Any:
     return value
 
 
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-Share = Annotated[float, Field(ge=0, le=1)]
 TokenLimit = Annotated[int, Field(ge=-2, description="-1 and -2 mean the rest of the context.")]
 Biases = Annotated[dict[int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_as_biases)]
 Seed = Annotated[int, AfterValidator(lambda seed: None if seed in _RANDOM_SEEDS else seed)]
@@ -42,13 +40,13 @@ Stops = Annotated[
 
 
 class SamplingBody(Body):
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = None
+    temperature: Temperature | None = None
     top_p: Share | None = None
     top_k: Annotated[int, Field(ge=-1, description="0 and -1 mean no limit.")] | None = None
     min_p: Share | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
+    repetition_penalty: RepetitionPenalty | None = Field(
         None, validation_alias=spellings("repetition_penalty")
     )
     logit_bias: Biases | None = None

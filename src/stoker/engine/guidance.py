@@ -39,11 +39,6 @@ class Guidance:
         self._building = threading.Lock()
         self._built: Vocabulary | None = None
 
-    def compile(self, job: Job) -> Constraint:
-        """For one job alone."""
-        assert job.guide is not None
-        return self.prepare(job.guide.grammar).follow(job)
-
     def prepare(self, grammar: str, fuel: int = FULL_FUEL) -> "CompiledGrammar":
         """llguidance releases the GIL for this."""
         limits = LLParserLimits(

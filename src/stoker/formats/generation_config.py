@@ -5,14 +5,11 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict
 
-from stoker.core.sampling import Sampling
+from stoker.core.sampling import Penalty, RepetitionPenalty, Sampling, Share, Temperature
 from stoker.formats.documents import Document, as_list
 from stoker.formats.model_config import TokenIds
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 BANNED = -100.0
 """The bias that bans a token, as in OpenAI's API."""
@@ -35,8 +32,6 @@ _NEUTRAL = {
 
 
 class GenerationConfig(Document):
-    """Its bounds are a request's."""
-
     model_config = ConfigDict(extra="allow")
 
     eos_token_id: TokenIds = []
@@ -45,11 +40,11 @@ class GenerationConfig(Document):
 
     do_sample: bool = True
     """transformers' default is false, but an API's clients expect sampling."""
-    temperature: Annotated[float, Field(ge=0, le=100)] = 1
+    temperature: Temperature = 1
     top_p: Share = 1
     top_k: int = 0
     min_p: Share = 0
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1
+    repetition_penalty: RepetitionPenalty = 1
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
     suppress_tokens: list[int] = []

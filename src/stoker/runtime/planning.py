@@ -70,8 +70,7 @@ class Planner:
     def _chat(self, request: ChatRequest, limits: Limits) -> Order:
         options = request.options
         prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
-        expected = prompt.expectation
-        guide, expected, unenforced = guide_chat(request, expected)
+        guide, expected, unenforced = guide_chat(request, prompt.expectation)
         job = self._blank_job(options, limits, guide)
         job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
         wanted = self._wanted_tokens(options, None)
