@@ -166,3 +166,10 @@ def test_what_had_no_effect_is_named_in_the_header_and_the_log(tiny):
 def test_asking_a_model_to_think_that_cannot_is_named(tiny):
     body = {"messages": [{"content": "Hi"}], "max_tokens": 1, "think": True}
     assert tiny.post("/v1/chat/completions", **body).headers["stoker-ignored"] == "reasoning"
+
+
+def test_a_key_that_is_repeated_many_times_hides_no_other(tiny):
+    parts = [{"text": "", "often": 1}] * 20_001
+    body = {"messages": [{"content": parts}, {"content": "Hi", "once": 1}]}
+    ignored = tiny.post("/tokenize", **body).headers["stoker-ignored"]
+    assert ignored == "messages.content.often, messages.once"

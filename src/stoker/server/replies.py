@@ -22,7 +22,6 @@ from stoker.server.waiting import until_disconnect
 
 KEEP_ALIVE_SECONDS = 15.0
 _LONGEST_HEADER = 2000
-_MOST_NAMES = 20_000
 _BYTES_EACH = 50
 """About what an event or a logprob comes to in a reply."""
 _QUICK_BYTES = 100_000
@@ -45,10 +44,9 @@ def report_ignored(
     scope: Scope, names: Iterable[str], field_names: Mapping[str, str] | None = None
 ) -> dict[str, str]:
     """Notes for the log what had no effect, and returns the header that tells the client."""
-    spelled = dict.fromkeys(
-        respelled(name, field_names or {}) for name in islice(names, _MOST_NAMES)
-    )
-    text = ", ".join(quote(name[:100], safe="[]$/") for name in islice(spelled, _LONGEST_HEADER))
+    distinct = islice(dict.fromkeys(names), _LONGEST_HEADER)  # No more could fit.
+    spelled = dict.fromkeys(respelled(name, field_names or {}) for name in distinct)
+    text = ", ".join(quote(name[:100], safe="[]$/") for name in spelled)
     if len(text) > _LONGEST_HEADER:
         text = text[:_LONGEST_HEADER].rpartition(",")[0] + ", ..."
     record_of(scope).ignored = text
