@@ -41,7 +41,7 @@ DRAFT_TOKENS, DRAFT_NGRAM = 8, 3
 
 
 @dataclass
-class Job:
+class EngineRequest:
     prompt: list[int]
     config: genai.GenerationConfig
     steps: queue.SimpleQueue[list[int] | None] = field(default_factory=queue.SimpleQueue)
@@ -80,9 +80,9 @@ class Peer:
         self._pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", properties)
         # GenAI's own text streamer holds tokens back, which would count against its latency.
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._arrivals: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[EngineRequest] = queue.SimpleQueue()
 
-    def submit(self, body: Json, *, chat: bool) -> Job:
+    def submit(self, body: Json, *, chat: bool) -> EngineRequest:
         if unknown := body.keys() - FIELDS:
             raise ValueError(f"not implemented: {', '.join(sorted(unknown))}")
         if chat:
@@ -92,18 +92,18 @@ class Peer:
         prompt = self._tokenizer.encode(text, add_special_tokens=not chat).ids
         if not 0 < len(prompt) < self._context:
             raise ValueError(f"the prompt must have from 1 to {self._context - 1} tokens")
-        job = Job(prompt, self._configure(body, room=self._context - len(prompt)))
+        job = EngineRequest(prompt, self._configure(body, room=self._context - len(prompt)))
         self._arrivals.put(job)
         return job
 
-    def text(self, job: Job) -> Iterator[str]:
+    def text(self, job: EngineRequest) -> Iterator[str]:
         decoder = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
         for tokens in iter(job.steps.get, None):
             job.written += len(tokens)
             yield "".join(decoder.step(self._tokenizer, token) or "" for token in tokens)
 
     def run(self) -> None:
-        running: list[tuple[Job, GenerationHandle]] = []
+        running: list[tuple[EngineRequest, GenerationHandle]] = []
         ids = itertools.count()
         while True:
             while not (running and self._arrivals.empty()):
@@ -138,7 +138,7 @@ def fast_arithmetic(width: int) -> Json:
     }
 
 
-def deliver(job: Job, handle: GenerationHandle) -> bool:
+def deliver(job: EngineRequest, handle: GenerationHandle) -> bool:
     """Returns whether the job goes on."""
     while handle.can_read():
         for output in handle.read().values():
@@ -179,12 +179,12 @@ class Handler(BaseHTTPRequestHandler):
     def log_request(self, *_: object) -> None:
         pass
 
-    def _answer(self, job: Job) -> None:
+    def _answer(self, job: EngineRequest) -> None:
         text = "".join(self.peer.text(job))
         reply = self._reply(job, text, job.finish_reason, streamed=False)
         self._send(200, reply | {"usage": job.usage})
 
-    def _stream(self, job: Job) -> None:
+    def _stream(self, job: EngineRequest) -> None:
         self._begin(200, "text/event-stream")
         for text in filter(None, self.peer.text(job)):
             self._event(json.dumps(self._reply(job, text, None, streamed=True)))
@@ -192,7 +192,7 @@ class Handler(BaseHTTPRequestHandler):
         self._event(json.dumps(last | {"usage": job.usage}))
         self._event("[DONE]")
 
-    def _reply(self, job: Job, text: str, reason: str | None, *, streamed: bool) -> Json:
+    def _reply(self, job: EngineRequest, text: str, reason: str | None, *, streamed: bool) -> Json:
         message = {"role": "assistant", "content": text}
         if self.path == COMPLETIONS:
             kind, content = "text_completion", {"text": text}

@@ -11,7 +11,7 @@ import numpy as np
 
 from stoker.backends.pages import PageTable
 from stoker.core.backend import Limits
-from stoker.core.jobs import Job
+from stoker.core.engine import EngineRequest
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine
 
@@ -35,7 +35,7 @@ class NoKernels(PageTable):
         began = time.perf_counter()
         for chunk in chunks:
             self.extend(chunk.handle, len(chunk.tokens))
-        logits = self._logits[: sum(chunk.rows for chunk in chunks)].copy()
+        logits = self._logits[: sum(chunk.logit_count for chunk in chunks)].copy()
         self.seconds += time.perf_counter() - began
         return logits
 
@@ -50,7 +50,7 @@ class Letters:
 
 def submit(engine, max_tokens, prompt_tokens=PROMPT_TOKENS):
     prompt = tuple(random.integers(VOCABULARY, size=prompt_tokens).tolist())
-    engine.submit(Job(next(job_ids), prompt, max_tokens))
+    engine.submit(EngineRequest(next(job_ids), prompt, max_tokens))
 
 
 def step_milliseconds(*, running, cached=0, queued=0):

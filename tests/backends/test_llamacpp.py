@@ -74,7 +74,10 @@ class Shadowed:
         actions = [self.create, self.fork, self.truncate, self.free, self.copy, self.forward]
         chances = [0.1, 0.2, 0.1, 0.1, 0.1, 0.4]
         self.random.choice(actions, p=chances)() if self.held else self.create()
-        while len(self.held) >= min(self.backend.limits.sequences, 12) or self.backend.room() < 0:
+        while (
+            len(self.held) >= min(self.backend.limits.max_handles, 12)
+            or self.backend.free_tokens() < 0
+        ):
             self.free()
 
     def pick(self):
@@ -104,7 +107,7 @@ class Shadowed:
     def copy(self):
         length = self.some_length(source := self.pick())
         length -= length % SEGMENT_TOKENS if self.backend.limits.rewinds else 0
-        if 0 < length <= self.backend.room():
+        if 0 < length <= self.backend.free_tokens():
             self.held[handle := self.backend.create()] = self.held[source][:length]
             assert self.backend.restore(handle, length, self.backend.export(source, 0, length))
 
@@ -115,12 +118,12 @@ class Shadowed:
             if len(self.held[handle]) + len(tokens) <= LONGEST_RANDOM_TEXT:
                 chunks.append(Chunk(handle, tokens, int(self.random.integers(2))))
         cost = sum(self.backend.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
-        if not chunks or cost > self.backend.room():
+        if not chunks or cost > self.backend.free_tokens():
             return self.free()
         rows = iter(self.backend.forward(chunks))
         for chunk in chunks:
             self.held[chunk.handle] += chunk.tokens
-            if chunk.rows:
+            if chunk.logit_count:
                 assert mean_kl(self.expected(self.held[chunk.handle]), next(rows)) < 1e-7
         return None
 
@@ -159,7 +162,7 @@ def check_random_calls(backend, reference):
         shadowed.step()
     while shadowed.held:
         shadowed.free()
-    assert backend.room() == backend.limits.capacity
+    assert backend.free_tokens() == backend.limits.capacity
 
 
 @pytest.mark.parametrize("architecture", ["llama", "jamba"])

@@ -64,7 +64,7 @@ class Sequences:
             chunks.append(Chunk(handle, tokens, int(self.random.integers(count + 1))))
         whole = [alone(self.reference, self.texts[chunk.handle]) for chunk in chunks]
         expected = [
-            rows[len(rows) - chunk.rows :] for rows, chunk in zip(whole, chunks, strict=True)
+            rows[len(rows) - chunk.logit_count :] for rows, chunk in zip(whole, chunks, strict=True)
         ]
         np.testing.assert_array_equal(self.backend.forward(chunks), np.concatenate(expected))
 

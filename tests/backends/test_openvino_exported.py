@@ -117,7 +117,7 @@ def test_logits_match_those_of_the_graph_as_it_was_exported(name, paged, caplog)
     assert ("Falling back to plain attention" in caplog.text) != paged
 
     handle = backend.create()
-    last_rows = backend.forward([Chunk(handle, tokens[:50], rows=3)]).copy()
+    last_rows = backend.forward([Chunk(handle, tokens[:50], logit_count=3)]).copy()
     rest = [feed(backend, handle, tokens[50:100], 33), feed(backend, handle, tokens[100:], 1)]
     np.testing.assert_allclose(np.concatenate([last_rows, *rest]), expected[47:], atol=1e-4)
 

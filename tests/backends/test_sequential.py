@@ -37,7 +37,7 @@ def hashing_backend(rewinds):
         if rewinds
         else Runner(hashing_step, lambda feeds: np.concatenate([hashing_step(f)[0] for f in feeds]))
     )
-    limits = Limits(1000, 1, CAPACITY, sequences=99, batch_tokens=999, memory=0, rewinds=rewinds)
+    limits = Limits(1000, 1, CAPACITY, max_handles=99, batch_tokens=999, memory=0, rewinds=rewinds)
     return SequentialBackend(runner, limits, None, None)
 
 
@@ -46,13 +46,15 @@ def run_some(backend, histories, draw):
     for handle in draw(st.lists(st.sampled_from(list(histories)), min_size=1, unique=True)):
         tokens = draw(st.lists(st.integers(1, 99), min_size=1, max_size=3))
         chunks.append(Chunk(handle, tokens, draw(st.integers(0, len(tokens)))))
-    room = backend.room() - sum(backend.cost(each.handle, len(each.tokens)) for each in chunks)
+    room = backend.free_tokens() - sum(
+        backend.cost(each.handle, len(each.tokens)) for each in chunks
+    )
     expected = []
     for chunk in chunks:
         history = histories[chunk.handle] = histories[chunk.handle] + chunk.tokens
-        expected += hashes(history)[len(history) - chunk.rows :].tolist()
+        expected += hashes(history)[len(history) - chunk.logit_count :].tolist()
     assert backend.forward(chunks).tolist() == expected
-    assert backend.room() >= room
+    assert backend.free_tokens() >= room
 
 
 @pytest.mark.parametrize("rewinds", [True, False])
@@ -79,7 +81,7 @@ def test_any_mix_of_calls_keeps_sequences_apart_and_accounts_for_room(rewinds, d
             run_some(backend, histories, data.draw)
     for handle in histories:
         backend.free(handle)
-    assert backend.room() == CAPACITY
+    assert backend.free_tokens() == CAPACITY
 
 
 @dataclass(frozen=True, slots=True)

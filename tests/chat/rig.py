@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from stoker.core.backend import Limits
+from stoker.core.engine import EngineOutput, Outcome, Piece
 from stoker.core.events import Finished, Timings, Usage, fold
-from stoker.core.jobs import Outcome, Piece, Update
 from stoker.core.models import ModelCard
 from stoker.dialects.chat import ChatBody
 from stoker.engine.continuation import Continuation
@@ -86,7 +86,7 @@ class Rig:
         return self.planner.plan(_request(body), _LIMITS)
 
     def _constraint(self, job):
-        return self._guidance.prepare(job.guide.grammar).follow(job)
+        return self._guidance.prepare(job.grammar_spec.grammar).follow(job)
 
     def accepts(self, reply, **body):
         """Whether the grammar lets a model write this, and end."""
@@ -117,8 +117,8 @@ class Rig:
         ]
 
     def read(self, order, pieces, reason="stop"):
-        updates = [Update(0, (piece,)) for piece in pieces]
-        updates.append(Update(0, outcome=Outcome(reason, None, 0, 0, Timings())))
+        updates = [EngineOutput(0, (piece,)) for piece in pieces]
+        updates.append(EngineOutput(0, outcome=Outcome(reason, None, 0, 0, Timings())))
         events = [event for update in updates for event in order.parsers[0].feed(update)]
         return fold([*events, Finished(Usage(0, 0), Timings())]).choices[0]
 
@@ -126,7 +126,7 @@ class Rig:
         """Runs the engine's own sampling. Returns the choice, the order and the steps taken."""
         order = self.plan(**body)
         [job] = order.jobs
-        reply = Continuation(job, self.tokenizer, job.guide and self._constraint(job))
+        reply = Continuation(job, self.tokenizer, job.grammar_spec and self._constraint(job))
         steps = 0
         while not reply.reason:
             reply.extend(logits_after(self.tokenizer.decode(reply.tokens[len(job.prompt) :])))

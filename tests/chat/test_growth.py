@@ -100,7 +100,7 @@ def test_each_tagged_argument_is_given_only_the_definitions_that_it_needs():
         properties = {f"p{at}": {"$ref": f"#/$defs/D{at}"} for at in range(count)}
         definitions = {f"D{at}": {"type": "array", "maxItems": at + 1} for at in range(count)}
         tools = [tool("f", properties=properties, **{"$defs": definitions})]
-        return len(own_rig("QwenXml").plan(tools=tools).jobs[0].guide.grammar)
+        return len(own_rig("QwenXml").plan(tools=tools).jobs[0].grammar_spec.grammar)
 
     assert grammar_size(40) < 4.5 * grammar_size(10)
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.core.engine import Piece
 from stoker.core.events import TokenLogprob
-from stoker.core.jobs import Piece
 from tests.chat.rig import END, calls_in, own_rig, rig_for, tool
 
 CHOICE = {"structured_outputs": {"choice": ["yes", "no"]}}
@@ -84,7 +84,7 @@ def test_a_budget_closes_the_reasoning_so_that_an_answer_comes(name, special, lo
         assert (answer, choice.reason) == ("no", "stop")
         assert reasoning
         assert "\ufffd" not in reasoning
-        written = order.jobs[0].guide.budget.ending.rstrip()
+        written = order.jobs[0].grammar_spec.budget.ending.rstrip()
         closing = rig.tokenizer.encode(written, controls=True)
         assert 0 <= order.parsers[0].reasoning_tokens - len(closing) - budget <= 3
 

@@ -98,7 +98,7 @@ def test_every_reference_schema_can_be_an_argument_in_any_notation(name):
         schema = json.loads(path.read_text())
         if schema.get("type") == "object":
             offered = {"type": "function", "function": {"name": "f", "parameters": schema}}
-            assert rig_for(name).plan(tools=[offered]).jobs[0].guide, path
+            assert rig_for(name).plan(tools=[offered]).jobs[0].grammar_spec, path
 
 
 @pytest.mark.parametrize(

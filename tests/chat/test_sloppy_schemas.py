@@ -154,7 +154,7 @@ GARBAGE = st.recursive(
 @given(st.dictionaries(KEYS, GARBAGE, max_size=3), st.sampled_from([None, *NOT_JSON]))
 def test_no_garbled_argument_refuses_a_request_or_frees_another(value, name):
     order = (rig_for(name) if name else PLAIN).plan(**offering(beside_a_number(value)))
-    assert order.jobs[0].guide
+    assert order.jobs[0].grammar_spec
     assert not {"tools.f.parameters", "tools.f.properties.n"} & {*order.ignored}
 
 

@@ -44,10 +44,10 @@ class Fake:
     token_seconds = 0.002
     fingerprint = "fake"
 
-    def __init__(self, *, capacity=4096, sequences=64, batch_tokens=64):
+    def __init__(self, *, capacity=4096, max_handles=64, batch_tokens=64):
         capacity = -(-capacity // PAGE) * PAGE
         self.limits = Limits(
-            capacity, VOCABULARY, capacity, sequences, batch_tokens, 0, self.rewinds
+            capacity, VOCABULARY, capacity, max_handles, batch_tokens, 0, self.rewinds
         )
         self.live = set()
         self.now = 0.0
@@ -55,25 +55,28 @@ class Fake:
 
     def opened(self, handle):
         self.live.add(handle)
-        assert len(self.live) <= self.limits.sequences
+        assert len(self.live) <= self.limits.max_handles
         return handle
 
     def forward(self, chunks):
         size = sum(len(chunk.tokens) for chunk in chunks)
         assert size <= self.limits.batch_tokens
         assert len({chunk.handle for chunk in chunks}) == len(chunks)
-        assert sum(self.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks) <= self.room()
+        assert (
+            sum(self.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
+            <= self.free_tokens()
+        )
         self.now += self.floor_seconds + self.token_seconds * size
         self.computed += size
         rows = []
         for chunk in chunks:
-            assert 0 <= chunk.rows <= len(chunk.tokens) > 0
+            assert 0 <= chunk.logit_count <= len(chunk.tokens) > 0
             self.append(chunk.handle, chunk.tokens)
             history = self.history(chunk.handle)
             assert len(history) <= self.limits.context
             rows += [
                 logits_after(history[: end + 1])
-                for end in range(len(history) - chunk.rows, len(history))
+                for end in range(len(history) - chunk.logit_count, len(history))
             ]
         return np.array(rows, np.float32).reshape(-1, VOCABULARY)
 
@@ -88,7 +91,7 @@ class Fake:
 
     def restore(self, handle, end, state):
         assert len(self.history(handle)) + len(state) == end
-        assert self.cost(handle, len(state)) <= self.room()
+        assert self.cost(handle, len(state)) <= self.free_tokens()
         self.append(handle, state)
         return True
 
@@ -102,7 +105,7 @@ class Rewindable(Fake):
         super().__init__(**limits)
         self.cells = np.zeros((self.limits.capacity // PAGE, PAGE), np.uint8)
         self.table = PageTable(len(self.cells), PAGE, self.copy_page)
-        self.room, self.cost = self.table.room, self.table.cost
+        self.free_tokens, self.cost = self.table.free_tokens, self.table.cost
 
     def copy_page(self, source, target):
         self.cells[target] = self.cells[source]
@@ -159,7 +162,7 @@ class Recurrent(Fake):
         self.live.remove(handle)
         del self.states[handle]
 
-    def room(self):
+    def free_tokens(self):
         return self.limits.capacity - sum(map(len, self.states.values()))
 
     def cost(self, handle, count):
@@ -217,7 +220,7 @@ class Rig:
 
     def step(self):
         for update in self.engine.step():
-            result = self.results[update.job]
+            result = self.results[update.request_id]
             assert result.outcome is None, "nothing may follow an outcome"
             result.pieces += update.pieces
             result.times.append(self.backend.now)

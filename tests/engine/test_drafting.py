@@ -3,7 +3,7 @@ from itertools import product
 
 import numpy as np
 
-from stoker.core.jobs import Job
+from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
 from stoker.engine.drafter import Drafter
 from stoker.engine.tokens import pack
@@ -23,8 +23,8 @@ def probability(reply):
 
 def test_drafting_keeps_the_sampling_distribution():
     runs = 4000
-    results = Rig(Rewindable(sequences=4)).run(
-        *(Job(seed, CYCLE, 3, Sampling(seed=seed)) for seed in range(runs))
+    results = Rig(Rewindable(max_handles=4)).run(
+        *(EngineRequest(seed, CYCLE, 3, Sampling(seed=seed)) for seed in range(runs))
     )
     timings = [result.outcome.timings for result in results]
     accepted, drafted = (
@@ -45,7 +45,7 @@ def test_drafting_keeps_the_sampling_distribution():
 
 
 def test_drafts_save_time_on_repetitive_text():
-    job = Job(0, CYCLE, 300, CYCLING)
+    job = EngineRequest(0, CYCLE, 300, CYCLING)
     drafting, plain = Rig(Rewindable()), Rig(Rewindable(), drafting=False)
     assert drafting.run(job)[0].text == plain.run(job)[0].text
     assert drafting.backend.now < 0.75 * plain.backend.now
@@ -53,12 +53,12 @@ def test_drafts_save_time_on_repetitive_text():
 
 def test_drafts_die_away_where_they_do_not_help():
     [result] = Rig(Rewindable()).run(
-        Job(0, noise(200, seed=0), 1000, Sampling(temperature=50, seed=0))
+        EngineRequest(0, noise(200, seed=0), 1000, Sampling(temperature=50, seed=0))
     )
     dear = Rewindable()
     dear.token_seconds = dear.floor_seconds
     [on_a_slow_processor] = Rig(dear).run(
-        Job(0, noise(200, seed=0), 1000, Sampling(temperature=50, seed=0))
+        EngineRequest(0, noise(200, seed=0), 1000, Sampling(temperature=50, seed=0))
     )
     assert (
         on_a_slow_processor.outcome.timings.drafted_tokens

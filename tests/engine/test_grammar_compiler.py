@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from stoker.core.engine import EngineRequest, GrammarSpec
 from stoker.core.errors import InvalidRequestError
-from stoker.core.jobs import Guide, Job
 from stoker.engine import guidance as guidance_module
 from stoker.engine.continuation import Continuation
 from stoker.engine.grammar_compiler import GrammarCompiler
@@ -28,7 +28,9 @@ def slow(letter):
 
 def job(grammar, owner="", ends=()):
     ends = frozenset({END, *ends})
-    return Job(next(_ids), (0,), 9, end_tokens=ends, guide=Guide(grammar), owner=owner)
+    return EngineRequest(
+        next(_ids), (0,), 9, end_tokens=ends, grammar_spec=GrammarSpec(grammar), owner=owner
+    )
 
 
 class Bench(Guidance):
@@ -159,7 +161,7 @@ def test_jobs_that_take_too_much_of_the_loop_fail_together(monkeypatch):
 def test_a_stop_token_is_allowed_wherever_the_grammar_may_end(stop):
     asked = job("start: /a{2,5}/", ends=[stop])
     asked = replace(asked, sampling=replace(asked.sampling, temperature=0))
-    compiled = Guidance(TOKENIZER, frozenset({END})).prepare(asked.guide.grammar)
+    compiled = Guidance(TOKENIZER, frozenset({END})).prepare(asked.grammar_spec.grammar)
     reply = Continuation(asked, TOKENIZER, compiled.follow(asked))
     while not reply.reason:
         logits = np.zeros(TOKENIZER.size, np.float32)

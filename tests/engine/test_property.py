@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.core.jobs import Job
+from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
 from stoker.engine.continuation import Continuation
 from stoker.engine.disk_cache import DiskCache
@@ -45,7 +45,7 @@ def requests(draw):
         "stop": draw(st.sampled_from([(), ("eab", "gg")])),
         "logprobs": logprobs,
         "score_prompt": logprobs is not None and len(prompt) < 100 and draw(st.booleans()),
-        "boundaries": tuple(sorted({len(stem), len(prompt) - 1} & set(range(1, len(prompt))))),
+        "checkpoints": tuple(sorted({len(stem), len(prompt) - 1} & set(range(1, len(prompt))))),
         "cache_salt": draw(st.sampled_from(["", "", "other"])),
         "owner": draw(st.sampled_from(["a", "a", "b"])),
     }
@@ -66,7 +66,7 @@ actions = st.lists(
 limits = st.fixed_dictionaries(
     {
         "capacity": st.sampled_from([LONGEST, LONGEST + 50, 2 * LONGEST, 4096]),
-        "sequences": st.sampled_from([2, 5, 64]),
+        "max_handles": st.sampled_from([2, 5, 64]),
         "batch_tokens": st.sampled_from([7, 32, 100]),
     }
 )
@@ -96,7 +96,7 @@ class Scenario:
         self.jobs.clear()
 
     def submit(self, fields, constrained):
-        self.jobs.append((Job(len(self.jobs), **fields), constrained))
+        self.jobs.append((EngineRequest(len(self.jobs), **fields), constrained))
         self.rig.engine.submit(self.jobs[-1][0], Stutter() if constrained else None)
 
     def step(self, count):
@@ -124,7 +124,7 @@ class Scenario:
         while cache.evict():
             pass
         assert not backend.live
-        assert backend.room() == backend.limits.capacity
+        assert backend.free_tokens() == backend.limits.capacity
 
     def check(self, job, expected):
         result, pieces = self.rig.results[job.id], list(expected.take_pieces())

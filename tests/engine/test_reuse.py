@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.core.jobs import Job
+from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
 from stoker.engine import state_folder
 from stoker.engine.disk_cache import DiskCache
@@ -19,7 +19,9 @@ both_kinds = pytest.mark.parametrize("kind", [Rewindable, Recurrent])
 
 def chat(number, question, **fields):
     prompt = SYSTEM + question
-    return Job(number, prompt, 5, GREEDY, boundaries=(len(SYSTEM), len(prompt) - 1), **fields)
+    return EngineRequest(
+        number, prompt, 5, GREEDY, checkpoints=(len(SYSTEM), len(prompt) - 1), **fields
+    )
 
 
 def on_disk(kind, folder, cap=10**6, fingerprint="fake"):
@@ -58,7 +60,7 @@ def test_another_user_reuses_the_system_prompt(kind):
 @both_kinds
 def test_requests_that_arrive_together_compute_their_prefix_once(kind):
     rig = Rig(kind(), drafting=False)
-    results = rig.run(*(Job(user, (*SYSTEM, user, 1, 1), 1, GREEDY) for user in range(6)))
+    results = rig.run(*(EngineRequest(user, (*SYSTEM, user, 1, 1), 1, GREEDY) for user in range(6)))
     assert [result.outcome.cached_tokens for result in results] == [0] + [300] * 5
     assert rig.backend.computed == 300 + 6 * 3
 
@@ -66,7 +68,9 @@ def test_requests_that_arrive_together_compute_their_prefix_once(kind):
 @both_kinds
 def test_choices_share_their_prompt_and_differ(kind):
     rig = Rig(kind(), drafting=False)
-    results = rig.run(*(Job(choice, SYSTEM, 20, Sampling(seed=1), choice) for choice in range(3)))
+    results = rig.run(
+        *(EngineRequest(choice, SYSTEM, 20, Sampling(seed=1), choice) for choice in range(3))
+    )
     assert rig.backend.computed == 299 + 3 * 20
     assert len({result.text for result in results}) == 3
 
@@ -95,7 +99,7 @@ def test_the_least_recently_used_prefix_is_evicted():
     prompts = [(first, *noise(99, seed=first)) for first in range(3)]
     order = [0, 1, 0, 2, 0, 1]
     cached = [
-        rig.run(Job(at, prompts[which], 1))[0].outcome.cached_tokens
+        rig.run(EngineRequest(at, prompts[which], 1))[0].outcome.cached_tokens
         for at, which in enumerate(order)
     ]
     assert cached == [0, 0, 99, 0, 99, 0]
@@ -140,7 +144,7 @@ def test_a_damaged_segment_is_recomputed_and_saved_again(tmp_path):
 
 def test_the_cap_drops_the_oldest_prefix_from_its_end(tmp_path):
     cap = 11 * (64 + 16)
-    jobs = [Job(0, noise(260, seed), 1) for seed in range(3)]
+    jobs = [EngineRequest(0, noise(260, seed), 1) for seed in range(3)]
     for job in jobs:
         serve_once(Rewindable, tmp_path, job, cap=cap)
         assert sum(path.stat().st_size for path in tmp_path.rglob("*.state")) <= cap

@@ -4,7 +4,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from stoker.core.jobs import Job
+from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
 from tests.engine.fakes import Rewindable, Rig, noise
 
@@ -14,14 +14,14 @@ PLAIN_STEP = Rewindable.floor_seconds + Rewindable.token_seconds
 
 def rig_with_chat(**options):
     rig = Rig(Rewindable(capacity=16384, batch_tokens=256), drafting=False, **options)
-    rig.engine.submit(Job(0, noise(100, seed=0), 4000, GREEDY))
+    rig.engine.submit(EngineRequest(0, noise(100, seed=0), 4000, GREEDY))
     rig.until(lambda: len(rig.results[0].times) == 10)
     return rig
 
 
 def chat_times_behind_a_long_prompt(**options):
     rig = rig_with_chat(**options)
-    rig.engine.submit(Job(1, noise(3000, seed=1), 1))
+    rig.engine.submit(EngineRequest(1, noise(3000, seed=1), 1))
     rig.until(lambda: rig.results[1].outcome)
     return rig.results[0].times[9:]
 
@@ -40,7 +40,7 @@ def test_the_step_time_is_a_setting():
 
 def test_with_nobody_receiving_chunks_are_as_large_as_is_fastest():
     rig = Rig(Rewindable(batch_tokens=256))
-    rig.engine.submit(Job(0, noise(1024, seed=0), 1))
+    rig.engine.submit(EngineRequest(0, noise(1024, seed=0), 1))
     for _ in range(4):
         rig.step()
     assert rig.results[0].outcome
@@ -48,16 +48,16 @@ def test_with_nobody_receiving_chunks_are_as_large_as_is_fastest():
 
 def test_a_prompt_that_is_scored_is_read_in_smaller_chunks():
     rig = Rig(Rewindable(batch_tokens=256))
-    rig.engine.submit(Job(0, noise(1024, seed=0), 1, logprobs=1, score_prompt=True))
+    rig.engine.submit(EngineRequest(0, noise(1024, seed=0), 1, logprobs=1, score_prompt=True))
     rig.step()
     assert rig.engine.stats.prompt_tokens_computed == 64
 
 
 def test_a_short_request_does_not_wait_behind_a_long_prompt():
     rig = Rig(Rewindable(capacity=8192, batch_tokens=256))
-    rig.engine.submit(Job(0, noise(6000, seed=0), 1))
+    rig.engine.submit(EngineRequest(0, noise(6000, seed=0), 1))
     rig.step()
-    rig.engine.submit(Job(1, noise(30, seed=1), 1))
+    rig.engine.submit(EngineRequest(1, noise(30, seed=1), 1))
     rig.step()
     assert rig.results[1].outcome.timings.prompt_seconds < 0.1
 
@@ -65,9 +65,9 @@ def test_a_short_request_does_not_wait_behind_a_long_prompt():
 def first_token_times(*lengths):
     """The others arrive while the first is being read, as they do over HTTP."""
     rig = Rig(Rewindable(capacity=16384, batch_tokens=256), drafting=False, step_seconds=0.05)
-    rig.run(Job(99, noise(200, seed=99), 2))
+    rig.run(EngineRequest(99, noise(200, seed=99), 2))
     for number, length in enumerate(lengths):
-        rig.engine.submit(Job(number, noise(length, seed=number), 20, GREEDY))
+        rig.engine.submit(EngineRequest(number, noise(length, seed=number), 20, GREEDY))
         if not number:
             rig.step()
     rig.run()
@@ -86,9 +86,9 @@ def test_a_prompt_does_not_wait_for_much_more_than_its_like(others):
 
 def test_a_long_prompt_is_not_starved_by_a_stream_of_short_ones():
     rig = Rig(Rewindable(capacity=16384, batch_tokens=64))
-    rig.engine.submit(Job(0, noise(640, seed=0), 1))
+    rig.engine.submit(EngineRequest(0, noise(640, seed=0), 1))
     for number in count(1):
-        rig.engine.submit(Job(number, noise(64, seed=number), 1))
+        rig.engine.submit(EngineRequest(number, noise(64, seed=number), 1))
         rig.step()
         if rig.results[0].outcome:
             break
@@ -96,7 +96,7 @@ def test_a_long_prompt_is_not_starved_by_a_stream_of_short_ones():
 
 
 def test_when_memory_runs_out_sequences_are_parked_and_none_fails():
-    jobs = [Job(number, noise(20, seed=number), 150, GREEDY) for number in range(4)]
+    jobs = [EngineRequest(number, noise(20, seed=number), 150, GREEDY) for number in range(4)]
     tight, roomy = Rig(Rewindable(capacity=200), drafting=False), Rig(Rewindable(), drafting=False)
     assert [result.text for result in tight.run(*jobs)] == [
         result.text for result in roomy.run(*jobs)
@@ -105,9 +105,9 @@ def test_when_memory_runs_out_sequences_are_parked_and_none_fails():
 
 
 def test_cancelling_stops_work_at_once_running_or_queued():
-    rig = Rig(Rewindable(sequences=2))
+    rig = Rig(Rewindable(max_handles=2))
     for number in range(2):
-        rig.engine.submit(Job(number, noise(20, seed=number), 1000))
+        rig.engine.submit(EngineRequest(number, noise(20, seed=number), 1000))
     rig.step()
     assert (rig.engine.stats.running, rig.engine.stats.waiting) == (1, 1)
     rig.engine.cancel(0)
@@ -115,13 +115,13 @@ def test_cancelling_stops_work_at_once_running_or_queued():
     assert rig.engine.idle
 
 
-@pytest.mark.parametrize("limits", [{"sequences": 8}, {"capacity": 130}], ids=["seats", "memory"])
+@pytest.mark.parametrize("limits", [{"max_handles": 8}, {"capacity": 130}], ids=["seats", "memory"])
 def test_a_key_that_fills_the_engine_makes_way_for_another(limits):
     rig = Rig(Rewindable(**limits))
     for number in range(1, 20):
-        rig.engine.submit(Job(number, noise(30, seed=number), 100, owner="greedy"))
+        rig.engine.submit(EngineRequest(number, noise(30, seed=number), 100, owner="greedy"))
     rig.step()
-    rig.engine.submit(Job(0, noise(30, seed=0), 2, owner="modest"))
+    rig.engine.submit(EngineRequest(0, noise(30, seed=0), 2, owner="modest"))
     rig.until(lambda: rig.results[0].outcome)
     assert not any(rig.results[number].outcome for number in range(1, 20))
     rig.run()

@@ -55,9 +55,11 @@ class BackendContract:
 
     @pytest.fixture
     def backend(self, shared_backend):
-        room = shared_backend.room()
+        room = shared_backend.free_tokens()
         yield shared_backend
-        assert shared_backend.room() == room, "freeing every sequence must give all room back"
+        assert shared_backend.free_tokens() == room, (
+            "freeing every sequence must give all room back"
+        )
 
     def assert_same(self, actual, expected):
         assert actual.shape == expected.shape
@@ -123,9 +125,9 @@ class BackendContract:
         feed(backend, source, random_tokens(5, seed=8))
         fork = backend.fork(source, 5)
         for count in (1, 40, 23):
-            room, cost = backend.room(), backend.cost(fork, count)
+            room, cost = backend.free_tokens(), backend.cost(fork, count)
             feed(backend, fork, random_tokens(count, seed=count))
-            assert room - backend.room() <= cost
+            assert room - backend.free_tokens() <= cost
         backend.free(source)
         backend.free(fork)
 

@@ -68,7 +68,7 @@ class PageTable:
         self.truncate(handle, 0)
         del self._spans[handle]
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         return len(self._free) * self._page_tokens
 
     def cost(self, handle: Handle, count: int) -> int:

@@ -14,25 +14,25 @@ from stoker.chat.grammar.formats import format_rule
 from stoker.chat.grammar.lark import ANY_TEXT, Lark, literal
 from stoker.chat.grammar.parameters import fit_parameters
 from stoker.chat.markers import Markers
+from stoker.core.engine import GrammarSpec, ThinkingBudget
 from stoker.core.errors import InvalidRequestError
-from stoker.core.jobs import Guide, ThinkingBudget
 from stoker.core.requests import ChatRequest, Json, JsonFormat, OutputFormat, Tool
 
 _LARGEST_BYTES = 2**20
 _GAP = r"/\n{0,2}/"
 
 
-def guide_completion(output: OutputFormat | None) -> tuple[Guide | None, list[str]]:
+def guide_completion(output: OutputFormat | None) -> tuple[GrammarSpec | None, list[str]]:
     """The guide if one is needed, and the names of what it does not enforce."""
     if output is None:
         return None, []
     writer = _Writer(Markers({}))
-    return Guide(writer.lark.source(writer.answer(output))), writer.ignored
+    return GrammarSpec(writer.lark.source(writer.answer(output))), writer.ignored
 
 
 def guide_chat(
     request: ChatRequest, expected: Expectation
-) -> tuple[Guide | None, Expectation, list[str]]:
+) -> tuple[GrammarSpec | None, Expectation, list[str]]:
     """The guide if one is needed, what it lets a reply hold, and what it does not enforce.
 
     The reply's parser needs the tools' schemas as the grammar has read them.
@@ -53,7 +53,7 @@ def guide_chat(
     if arguments:
         with _compiling("The tools", "tools"):
             lark.check(start)
-    return Guide(lark.source(start), budget), replace(expected, offer=offer), writer.ignored
+    return GrammarSpec(lark.source(start), budget), replace(expected, offer=offer), writer.ignored
 
 
 def _after_reasoning(lark: Lark, expected: Expectation, rest: str) -> str:

@@ -7,8 +7,8 @@ from stoker.chat.blocks import Blocks
 from stoker.chat.expectation import Expectation
 from stoker.chat.markers import as_text
 from stoker.chat.reader import EndOfReply, Reader, Reading
+from stoker.core.engine import EngineOutput, Outcome
 from stoker.core.events import ChoiceFinished, Event, FinishReason
-from stoker.core.jobs import Outcome, Update
 
 
 class ChatReply:
@@ -21,7 +21,7 @@ class ChatReply:
         self._tokens = 0
         self._reading = self._read()
 
-    def feed(self, update: Update) -> Iterator[Event]:
+    def feed(self, update: EngineOutput) -> Iterator[Event]:
         for piece in update.pieces:
             self._tokens += 1
             self._reader.unread += as_text(piece.token) if piece.control else piece.text

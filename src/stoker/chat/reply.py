@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from stoker.core.engine import EngineOutput
 from stoker.core.events import (
     Block,
     BlockClosed,
@@ -12,13 +13,12 @@ from stoker.core.events import (
     Event,
     TokenLogprob,
 )
-from stoker.core.jobs import Update
 
 
 class ReplyParser(Protocol):
     reasoning_tokens: int
 
-    def feed(self, update: Update) -> Iterator[Event]:
+    def feed(self, update: EngineOutput) -> Iterator[Event]:
         """On the update with an outcome, closes its block and ends with `ChoiceFinished`."""
 
 
@@ -31,7 +31,7 @@ class PlainReply:
         self._choice = choice
         self._open = False
 
-    def feed(self, update: Update) -> Iterator[Event]:
+    def feed(self, update: EngineOutput) -> Iterator[Event]:
         for piece in update.pieces:
             yield from self._write(
                 "" if piece.control else piece.text, (piece.logprob,) if piece.logprob else ()
@@ -56,7 +56,7 @@ class EchoingReply(PlainReply):
         super().__init__(choice)
         self._unsent: str | None = prompt
 
-    def feed(self, update: Update) -> Iterator[Event]:
+    def feed(self, update: EngineOutput) -> Iterator[Event]:
         if self._unsent is not None:
             yield from self._write(self._unsent, update.prompt_logprobs)
             self._unsent = None

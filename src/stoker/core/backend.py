@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Logits: TypeAlias = NDArray[np.float32]
 Handle = NewType("Handle", int)
 """Names one sequence's computed state inside a back end."""
-MOST_SEATS = 64
+MAX_SEQUENCES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Chunk:
     handle: Handle
     tokens: Sequence[int]
     """Appended to what the sequence already holds. Never empty."""
-    rows: int
+    logit_count: int
     """How many of the last tokens need logits. May be zero."""
 
 
@@ -29,7 +29,7 @@ class Limits:
     vocabulary: int
     capacity: int
     """The room, in tokens, that all sequences share."""
-    sequences: int
+    max_handles: int
     """How many handles may exist at once. At least two."""
     batch_tokens: int
     """The most tokens in one `forward`, beyond which it gets no faster."""
@@ -43,9 +43,9 @@ class Limits:
     """
 
     @property
-    def seats(self) -> int:
+    def max_sequences(self) -> int:
         """How many sequences run at once. Half of the handles are left to the prefix cache."""
-        return min(MOST_SEATS, self.batch_tokens, max(self.sequences // 2, 1))
+        return min(MAX_SEQUENCES, self.batch_tokens, max(self.max_handles // 2, 1))
 
 
 class Backend(Protocol):
@@ -71,7 +71,7 @@ class Backend(Protocol):
 
     def free(self, handle: Handle) -> None: ...
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         """Tokens of capacity not in use. Where a fork copies state, it can leave this negative."""
 
     def cost(self, handle: Handle, count: int) -> int:

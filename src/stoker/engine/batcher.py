@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from stoker.core.encoder import Encoder, Rows, Text
-from stoker.core.jobs import EngineStats
+from stoker.core.engine import EngineStats
 
 _MOST_PADDING = 0.1
 _FREE_PADDING = 16

@@ -4,9 +4,9 @@ import math
 from typing import Literal
 
 from stoker.core.backend import Logits
+from stoker.core.engine import EngineRequest, Piece
 from stoker.core.errors import NonFiniteLogitsError, StokerError
 from stoker.core.events import TokenLogprob
-from stoker.core.jobs import Job, Piece
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.detokenizer import Detokenizer
@@ -16,7 +16,9 @@ from stoker.engine.tokens import pack
 
 
 class Continuation:
-    def __init__(self, job: Job, tokenizer: Tokenizer, constraint: Constraint | None) -> None:
+    def __init__(
+        self, job: EngineRequest, tokenizer: Tokenizer, constraint: Constraint | None
+    ) -> None:
         self._job = job
         self._tokenizer = tokenizer
         self._constraint = constraint

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stoker.core.engine import Piece
 from stoker.core.events import TokenLogprob
-from stoker.core.jobs import Piece
 from stoker.core.tokenizer import Tokenizer
 
 

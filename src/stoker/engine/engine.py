@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from stoker.core.backend import Backend, Chunk, Logits
-from stoker.core.jobs import EngineStats, Job, Update
+from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.models import EngineOptions
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
@@ -47,7 +47,7 @@ class Engine:
     @property
     def stats(self) -> EngineStats:
         capacity, residents = self._backend.limits.capacity, self._residents
-        used = capacity - self._backend.room()
+        used = capacity - self._backend.free_tokens()
         running = residents.running.values()
         return EngineStats(
             running=len(running),
@@ -60,7 +60,7 @@ class Engine:
             tokens_generated=self._generated,
         )
 
-    def submit(self, job: Job, constraint: Constraint | None = None) -> None:
+    def submit(self, job: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
         reply = Continuation(job, self._tokenizer, constraint)
         self._residents.add(Sequence(job, reply, arrived=self._clock()))
@@ -68,7 +68,7 @@ class Engine:
     def cancel(self, job: int) -> None:
         self._residents.remove(job)
 
-    def step(self) -> list[Update]:
+    def step(self) -> list[EngineOutput]:
         self._save()
         self.seated = self._residents.admit()
         self._restore()
@@ -80,7 +80,7 @@ class Engine:
         self._scheduler.observe(plan, self._clock() - started)
         updates = []
         for work, chunk in zip(plan.work, chunks, strict=True):
-            rows, logits = logits[: chunk.rows], logits[chunk.rows :]
+            rows, logits = logits[: chunk.logit_count], logits[chunk.logit_count :]
             if update := self._commit(work, rows, started):
                 updates.append(update)
         return updates
@@ -125,13 +125,14 @@ class Engine:
     def _make_room(self, chunks: list[Chunk]) -> bool:
         # Evicting can make a shared page private, so the cost is asked again each time.
         while (
-            sum(self._backend.cost(c.handle, len(c.tokens)) for c in chunks) > self._backend.room()
+            sum(self._backend.cost(c.handle, len(c.tokens)) for c in chunks)
+            > self._backend.free_tokens()
         ):
             if not self._residents.cache.evict():
                 return False
         return True
 
-    def _commit(self, work: Work, rows: Logits, started: float) -> Update | None:
+    def _commit(self, work: Work, rows: Logits, started: float) -> EngineOutput | None:
         sequence, reply = work.sequence, work.sequence.reply
         if sequence.began is None:
             sequence.began, sequence.cached = started, sequence.computed
@@ -152,7 +153,7 @@ class Engine:
         if first:
             sequence.first_token = now
         scored = tuple(reply.prompt_logprobs) if first and sequence.job.score_prompt else ()
-        update = Update(sequence.job.id, reply.take_pieces(), scored, sequence.outcome(now))
+        update = EngineOutput(sequence.job.id, reply.take_pieces(), scored, sequence.outcome(now))
         if update.outcome:
             self._residents.remove(sequence.job.id)
         return update

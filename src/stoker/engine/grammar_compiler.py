@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from stoker.core.engine import EngineRequest
 from stoker.core.errors import StokerError
-from stoker.core.jobs import Job
 from stoker.engine.constraint import Constraint
 from stoker.engine.guidance import FULL_FUEL, CompiledGrammar, Guidance
 
@@ -24,7 +24,7 @@ _GRAMMARS_KEPT = 8
 class _Task:
     grammar: str
     owner: str
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[int, EngineRequest] = field(default_factory=dict)
     lane: int = 0
 
 
@@ -42,9 +42,9 @@ class GrammarCompiler:
         self._kept: dict[str, CompiledGrammar] = {}
         """An agent sends the same tools in every turn."""
 
-    def submit(self, job: Job) -> None:
-        assert job.guide is not None
-        grammar = job.guide.grammar
+    def submit(self, job: EngineRequest) -> None:
+        assert job.grammar_spec is not None
+        grammar = job.grammar_spec.grammar
         if not (task := self._tasks.get(grammar)):
             task = self._tasks[grammar] = _Task(grammar, job.owner)
             if (kept := self._kept.pop(grammar, None)) and not kept.spoiled:
@@ -62,7 +62,7 @@ class GrammarCompiler:
             if not task.jobs and self._lanes[task.lane].discard(task):
                 del self._tasks[task.grammar]
 
-    def finished(self) -> Iterator[tuple[Job, Constraint | StokerError]]:
+    def finished(self) -> Iterator[tuple[EngineRequest, Constraint | StokerError]]:
         while not self._results.empty():
             task, result = self._results.get()
             if isinstance(result, CompiledGrammar):

@@ -9,8 +9,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from stoker.core.backend import Logits
+from stoker.core.engine import EngineRequest, ThinkingBudget
 from stoker.core.errors import InvalidRequestError
-from stoker.core.jobs import Job, ThinkingBudget
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.vocabulary import CONTROL, Vocabulary
@@ -77,9 +77,9 @@ class CompiledGrammar:
         self._seconds = _SECONDS_IN_RESERVE
         self._per_token = _SECONDS_A_TOKEN * max(1, vocabulary.trie.vocab_size / _SMALL_VOCABULARY)
 
-    def follow(self, job: Job) -> Constraint:
-        if job.guide and job.guide.budget:
-            return _BudgetedGrammar(self, job, job.guide.budget)
+    def follow(self, job: EngineRequest) -> Constraint:
+        if job.grammar_spec and job.grammar_spec.budget:
+            return _BudgetedGrammar(self, job, job.grammar_spec.budget)
         return _Grammar(self, job)
 
     def earn(self) -> None:
@@ -99,7 +99,7 @@ class CompiledGrammar:
 
 
 class _Grammar:
-    def __init__(self, compiled: CompiledGrammar, job: Job) -> None:
+    def __init__(self, compiled: CompiledGrammar, job: EngineRequest) -> None:
         self._compiled = compiled
         self._matcher = compiled.matcher.deep_copy()
         self._vocabulary = compiled.vocabulary
@@ -136,7 +136,9 @@ class _Grammar:
 
 
 class _BudgetedGrammar(_Grammar):
-    def __init__(self, compiled: CompiledGrammar, job: Job, budget: ThinkingBudget) -> None:
+    def __init__(
+        self, compiled: CompiledGrammar, job: EngineRequest, budget: ThinkingBudget
+    ) -> None:
         super().__init__(compiled, job)
         vocabulary = compiled.vocabulary
         self._budget = budget.tokens

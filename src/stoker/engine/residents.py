@@ -77,7 +77,7 @@ class Residents:
             self._seat(sequence, from_disk=False)
 
     def make_room(self, tokens: int) -> bool:
-        while self._backend.room() < tokens:
+        while self._backend.free_tokens() < tokens:
             if not self.cache.evict():
                 return False
         return True
@@ -93,7 +93,7 @@ class Residents:
         """Where a chunk must end, so that state which cannot rewind can be forked there."""
         if self._limits.rewinds:
             return len(sequence.tokens)
-        stops = (*sequence.job.boundaries, *self.awaited(sequence), len(sequence.tokens))
+        stops = (*sequence.job.checkpoints, *self.awaited(sequence), len(sequence.tokens))
         return min(stop for stop in stops if stop > sequence.computed)
 
     def awaited(self, leader: Sequence) -> list[int]:
@@ -103,12 +103,12 @@ class Residents:
         """Copies state that cannot rewind, if it stands where a later prompt may resume."""
         if self._limits.rewinds or sequence.handle is None:
             return
-        if at_boundary or sequence.computed in sequence.job.boundaries:
+        if at_boundary or sequence.computed in sequence.job.checkpoints:
             self._make_handle()
             self._keep(sequence, self._backend.fork(sequence.handle, sequence.computed))
 
     def _has_place_for(self, sequence: Sequence) -> bool:
-        if len(self.running) >= self._limits.seats:
+        if len(self.running) >= self._limits.max_sequences:
             return False
         # Once it is crowded, asking again before a job ends would only repeat the work.
         self._crowded = bool(self.running) and (self._crowded or not self._fits(sequence))
@@ -172,7 +172,9 @@ class Residents:
         return best
 
     def _make_handle(self) -> None:
-        while len(self.cache) + len(self.running) >= self._limits.sequences and self.cache.evict():
+        while (
+            len(self.cache) + len(self.running) >= self._limits.max_handles and self.cache.evict()
+        ):
             pass
 
     def _retire(self, sequence: Sequence) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from stoker.core.backend import Handle
+from stoker.core.engine import EngineRequest, Outcome
 from stoker.core.events import Timings
-from stoker.core.jobs import Job, Outcome
 from stoker.engine.continuation import Continuation
 from stoker.engine.disk_cache import Segment
 from stoker.engine.drafter import Drafter
@@ -22,7 +22,7 @@ class Sequence:
     Long prompts, cache hits, parking and forced tokens only change the size of that gap.
     """
 
-    job: Job
+    job: EngineRequest
     reply: Continuation
     arrived: float
     drafter: Drafter = field(default_factory=Drafter)

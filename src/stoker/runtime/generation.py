@@ -1,14 +1,14 @@
 """One admitted request: its jobs' updates, turned into the event stream."""
 
+from stoker.core.engine import EngineOutput, Outcome
 from stoker.core.errors import StokerError
 from stoker.core.events import Event, Failed, Finished, Started, Timings, Usage
-from stoker.core.jobs import Outcome, Update
 from stoker.runtime.inbox import Inbox
 from stoker.runtime.planning import Order
 
 
 class Generation:
-    def __init__(self, model_id: str, order: Order, inbox: Inbox[Update]) -> None:
+    def __init__(self, model_id: str, order: Order, inbox: Inbox[EngineOutput]) -> None:
         self.ignored = order.ignored
         self.ended = False
         """Whether the final event has been handed out."""
@@ -33,15 +33,15 @@ class Generation:
             events += self._translate(self._inbox.get_nowait())
         return events
 
-    def _translate(self, update: Update | StokerError) -> list[Event]:
+    def _translate(self, update: EngineOutput | StokerError) -> list[Event]:
         if isinstance(update, StokerError):
             self.ended = True
             return [Failed(update)]
         if update.outcome and update.outcome.failure:
             return self._translate(update.outcome.failure)
-        events = list(self._parsers[update.job].feed(update))
+        events = list(self._parsers[update.request_id].feed(update))
         if update.outcome:
-            self._outcomes[update.job] = update.outcome
+            self._outcomes[update.request_id] = update.outcome
             if len(self._outcomes) == len(self._parsers):
                 self.ended = True
                 events.append(Finished(self._usage(), self._timings()))

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from stoker.core.backend import Limits
 from stoker.core.encoder import EncoderLimits, Rows, Text
+from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.errors import StokerError
-from stoker.core.jobs import EngineStats, Job, Update
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
 
 HEADER_BYTES = 4
@@ -24,7 +24,7 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Submit:
-    jobs: tuple[Job, ...]
+    jobs: tuple[EngineRequest, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Stepped:
-    updates: list[Update]
+    updates: list[EngineOutput]
     stats: EngineStats
     seated: list[int]
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from stoker.chat.turn_ends import with_turn_ends
-from stoker.core.backend import MOST_SEATS, Limits
+from stoker.core.backend import MAX_SEQUENCES, Limits
+from stoker.core.engine import EngineStats
 from stoker.core.errors import InvalidRequestError
-from stoker.core.jobs import EngineStats
 from stoker.runtime.history import History
 from stoker.runtime.offer import Offer
 from stoker.runtime.planning import Planner
@@ -79,13 +79,13 @@ class Model:
     def free_seats(self) -> int:
         """So many arrivals will not have to wait, and do not count against the queue."""
         if self.worker is None:
-            return MOST_SEATS
+            return MAX_SEQUENCES
         limits, stats = self.worker.limits, self.worker.stats
         if not isinstance(limits, Limits):
-            return MOST_SEATS
+            return MAX_SEQUENCES
         if not self.worker.busy:
-            return limits.seats
-        return 0 if stats.waiting else limits.seats - stats.running
+            return limits.max_sequences
+        return 0 if stats.waiting else limits.max_sequences - stats.running
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -12,8 +12,8 @@ from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
 from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.backend import Limits
 from stoker.core.bounds import check_size
+from stoker.core.engine import EngineRequest, GrammarSpec
 from stoker.core.errors import ContextLengthError, InvalidRequestError
-from stoker.core.jobs import Guide, Job
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
@@ -27,7 +27,7 @@ _job_ids = itertools.count()
 class Order:
     """All that one request asks of a worker. Job i is choice i."""
 
-    jobs: list[Job]
+    jobs: list[EngineRequest]
     parsers: list[ReplyParser]
     ignored: tuple[str, ...]
 
@@ -72,7 +72,7 @@ class Planner:
         prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
         guide, expected, unenforced = guide_chat(request, prompt.expectation)
         job = self._blank_job(options, limits, guide)
-        job = replace(job, boundaries=prompt.boundaries, stop=job.stop + prompt.stop)
+        job = replace(job, checkpoints=prompt.boundaries, stop=job.stop + prompt.stop)
         wanted = self._wanted_tokens(options, None)
         jobs = _choices(
             self._with_prompt(job, prompt.tokens, wanted, limits, "messages"), options.n
@@ -121,7 +121,9 @@ class Planner:
             )
         return prompt
 
-    def _blank_job(self, options: Options, limits: Limits, guide: Guide | None) -> Job:
+    def _blank_job(
+        self, options: Options, limits: Limits, guide: GrammarSpec | None
+    ) -> EngineRequest:
         """All that the request's prompts share, checked and made once."""
         sampling = self.card.sampling.overridden(options.sampling)
         self._check_tokens(sampling.logit_bias, "logit_bias", limits.vocabulary)
@@ -133,7 +135,7 @@ class Planner:
                 param="model",
             )
         own_ends = frozenset() if options.ignore_eos and not guide else self.card.end_tokens
-        return Job(
+        return EngineRequest(
             id=0,
             prompt=(),
             max_tokens=0,
@@ -142,14 +144,19 @@ class Planner:
             stop=options.stop or self.card.stop,
             logprobs=options.logprobs,
             cache_salt=options.owner + options.cache_salt,
-            guide=guide,
+            grammar_spec=guide,
             # With no keys, any two requests may be two people's.
             owner=options.owner or f"request {next(_job_ids)}",
         )
 
     def _with_prompt(
-        self, job: Job, prompt: tuple[int, ...], wanted: int | None, limits: Limits, param: str
-    ) -> Job:
+        self,
+        job: EngineRequest,
+        prompt: tuple[int, ...],
+        wanted: int | None,
+        limits: Limits,
+        param: str,
+    ) -> EngineRequest:
         room = limits.context - len(prompt)
         if room < (0 if wanted == 0 else 1):
             raise ContextLengthError(limits.context, len(prompt), param=param)
@@ -163,10 +170,10 @@ class Planner:
         return options.max_tokens
 
 
-def _overruled(options: Options, guide: Guide | None) -> tuple[str, ...]:
+def _overruled(options: Options, guide: GrammarSpec | None) -> tuple[str, ...]:
     """Nothing can follow the end of a grammar."""
     return ("ignore_eos",) if guide and options.ignore_eos else ()
 
 
-def _choices(job: Job, count: int) -> list[Job]:
+def _choices(job: EngineRequest, count: int) -> list[EngineRequest]:
     return [replace(job, id=next(_job_ids), choice=choice) for choice in range(count)]

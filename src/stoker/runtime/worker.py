@@ -19,6 +19,7 @@ import psutil
 
 from stoker.core.backend import Limits
 from stoker.core.encoder import EncoderLimits, Rows, Text, Vectors
+from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.errors import (
     ClientTooSlowError,
     CrashedInRequestError,
@@ -27,7 +28,6 @@ from stoker.core.errors import (
     StokerError,
     WorkerLostError,
 )
-from stoker.core.jobs import EngineStats, Job, Update
 from stoker.runtime.inbox import Inbox
 from stoker.runtime.messages import (
     HEADER_BYTES,
@@ -144,13 +144,13 @@ class Worker:
         """Requests, however many jobs each has."""
         return sum(inbox.begun.is_set() for inbox in set(self._inboxes.values()))
 
-    def submit(self, jobs: Sequence[Job]) -> Inbox[Update]:
-        inbox: Inbox[Update] = Inbox()
+    def submit(self, jobs: Sequence[EngineRequest]) -> Inbox[EngineOutput]:
+        inbox: Inbox[EngineOutput] = Inbox()
         self._open([job.id for job in jobs], inbox)
         self._send(Submit(tuple(jobs)))
         return inbox
 
-    def cancel(self, jobs: Sequence[Job]) -> None:
+    def cancel(self, jobs: Sequence[EngineRequest]) -> None:
         self._cancel([job.id for job in jobs])
 
     async def encode(self, texts: list[Text]) -> Vectors:
@@ -286,7 +286,7 @@ class Worker:
                 for inbox in filter(None, map(self._inboxes.get, seated)):
                     inbox.begun.set()
                 for update in updates:
-                    self._deliver(update.job, update, last=update.outcome is not None)
+                    self._deliver(update.request_id, update, last=update.outcome is not None)
             case Encoded(results, stats):
                 self.stats = stats
                 for rows in results:
@@ -294,7 +294,7 @@ class Worker:
             case Refused(job, error):
                 self._deliver(job, error, last=True)
 
-    def _deliver(self, job: int, news: Update | Rows | StokerError, *, last: bool) -> None:
+    def _deliver(self, job: int, news: EngineOutput | Rows | StokerError, *, last: bool) -> None:
         if inbox := self._inboxes.get(job):
             inbox.tell(news)
             if last:

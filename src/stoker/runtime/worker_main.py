@@ -5,8 +5,8 @@ import os
 from dataclasses import replace
 
 from stoker.backends import describe_backend, load_backend, load_encoder
+from stoker.core.engine import EngineRequest
 from stoker.core.errors import ModelError, StokerError
-from stoker.core.jobs import Job
 from stoker.core.models import PREFIXES_FOLDER
 from stoker.engine.batcher import Batcher
 from stoker.engine.disk_cache import DiskCache
@@ -103,8 +103,8 @@ class _Generator:
             self._submit_compiled()
             self._pipe.send(Stepped(self._engine.step(), self._engine.stats, self._engine.seated))
 
-    def _submit(self, job: Job) -> None:
-        if job.guide is None:
+    def _submit(self, job: EngineRequest) -> None:
+        if job.grammar_spec is None:
             self._engine.submit(job)
         else:
             self._compiler.submit(job)

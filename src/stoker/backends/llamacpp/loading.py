@@ -48,7 +48,7 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
         context=size.context,
         vocabulary=model.vocabulary_size,
         capacity=size.capacity,
-        sequences=plan.sequences,
+        max_handles=plan.sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
         rewinds=footprint.rewinds,

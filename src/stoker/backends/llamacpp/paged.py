@@ -64,7 +64,7 @@ class PagedBackend(SeatingBackend[_Paged]):
         self.truncate(handle, 0)
         self._slots.pop(self._sequences.pop(handle), None)
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         return self.limits.capacity - self._pages * PAGE_TOKENS
 
     def cost(self, handle: Handle, count: int) -> int:

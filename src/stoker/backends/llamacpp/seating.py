@@ -99,12 +99,12 @@ class SeatingBackend(ABC, Generic[_Held]):
         self._seat({sequence: len(chunk.tokens) for sequence, chunk in work.items()})
         self._arrange(work)
         rows = self._context.run(
-            Run(self._slots[sequence], sequence.length, chunk.tokens, chunk.rows)
+            Run(self._slots[sequence], sequence.length, chunk.tokens, chunk.logit_count)
             for sequence, chunk in work.items()
         )
         for sequence, chunk in work.items():
             self._extend(sequence, len(chunk.tokens))
-            sequence.idle_at = self._step + (1 if chunk.rows else _PATIENCE_STEPS)
+            sequence.idle_at = self._step + (1 if chunk.logit_count else _PATIENCE_STEPS)
         return self._context.logits(rows)
 
     def _seat(self, growth: Mapping[_Held, int]) -> None:

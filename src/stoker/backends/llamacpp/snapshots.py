@@ -37,7 +37,7 @@ class SnapshotBackend(SeatingBackend[_Snapshotted]):
         if (slot := self._slots.pop(self._sequences.pop(handle), None)) is not None:
             self._context.remove(slot)
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         return self.limits.capacity - sum(each.length for each in self._sequences.values())
 
     def cost(self, handle: Handle, count: int) -> int:

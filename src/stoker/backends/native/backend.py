@@ -33,9 +33,11 @@ class NativeBackend(PageTable):
             span = self[chunk.handle]
             tokens += chunk.tokens
             extents.append(Extent(span.length - len(chunk.tokens), len(chunk.tokens), span.pages))
-            if chunk.rows:
-                rows += range(len(tokens) - chunk.rows, len(tokens))
-                wanted.append(Extent(span.length - chunk.rows, chunk.rows, span.pages))
+            if chunk.logit_count:
+                rows += range(len(tokens) - chunk.logit_count, len(tokens))
+                wanted.append(
+                    Extent(span.length - chunk.logit_count, chunk.logit_count, span.pages)
+                )
             for angles in self.decoder.angles.values():
                 angles.reach(span.length)
         self.decoder.tokens.fill(tokens, extents)

@@ -53,7 +53,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
         context=size.context,
         vocabulary=model.vocabulary,
         capacity=capacity,
-        sequences=_SEQUENCES,
+        max_handles=_SEQUENCES,
         batch_tokens=batch_tokens,
         memory=size.memory,
         rewinds=True,

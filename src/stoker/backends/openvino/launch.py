@@ -95,6 +95,6 @@ def _warmed(backend: Backend) -> Backend:
     """The first forwards repack the weights, and are where a missing kernel may first show."""
     for count in (1, min(_MANY_TOKENS, backend.limits.context, backend.limits.batch_tokens)):
         handle = backend.create()
-        backend.forward([Chunk(handle, [0] * count, rows=count)])
+        backend.forward([Chunk(handle, [0] * count, logit_count=count)])
         backend.free(handle)
     return backend

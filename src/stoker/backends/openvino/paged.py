@@ -34,7 +34,7 @@ class PagedBackend(PageTable):
             context=size.context,
             vocabulary=compiled.output(0).partial_shape[-1].get_length(),
             capacity=pages * PAGE_TOKENS,
-            sequences=_SEQUENCES,
+            max_handles=_SEQUENCES,
             batch_tokens=batch_tokens,
             memory=size.memory,
             rewinds=True,
@@ -53,7 +53,7 @@ class PagedBackend(PageTable):
         rows = [
             row
             for chunk, end in zip(chunks, ends, strict=True)
-            for row in range(end - chunk.rows, end)
+            for row in range(end - chunk.logit_count, end)
         ]
         positions = (range(start, span.length) for start, span in zip(past, spans, strict=True))
         self._feed(

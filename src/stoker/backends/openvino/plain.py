@@ -54,7 +54,7 @@ class PlainBackend:
             context=size.context,
             vocabulary=compiled.output(0).partial_shape[-1].get_length(),
             capacity=size.capacity,
-            sequences=_SEQUENCES,
+            max_handles=_SEQUENCES,
             batch_tokens=batch_tokens,
             memory=size.memory,
             rewinds=False,
@@ -81,7 +81,7 @@ class PlainBackend:
     def free(self, handle: Handle) -> None:
         del self._sequences[handle]
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         return self.limits.capacity - sum(each.length for each in self._sequences.values())
 
     def cost(self, handle: Handle, count: int) -> int:
@@ -111,7 +111,7 @@ class PlainBackend:
             "input_ids": np.array(chunk.tokens, np.int32),
             "position_ids": np.arange(start, sequence.length, dtype=np.int32),
             # The kernels cannot take an empty batch.
-            "rows": np.arange(count - max(chunk.rows, 1), count, dtype=np.int32),
+            "rows": np.arange(count - max(chunk.logit_count, 1), count, dtype=np.int32),
             "attention_mask": np.ones((1, sequence.length), np.int64),
             "beam_idx": np.zeros(1, np.int32),
         }
@@ -119,4 +119,4 @@ class PlainBackend:
             {name: inputs[name] for name in self._inputs}, share_outputs=True
         )
         logits: Logits = outputs[0]
-        return logits[: chunk.rows]
+        return logits[: chunk.logit_count]

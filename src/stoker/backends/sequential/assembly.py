@@ -44,7 +44,7 @@ def assemble(
         context=size.context,
         vocabulary=probe.vocabulary,
         capacity=size.capacity if token_bytes else sequences * size.context,
-        sequences=sequences,
+        max_handles=sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
         rewinds=runner.splicer is not None,

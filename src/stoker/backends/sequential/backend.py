@@ -56,7 +56,7 @@ class SequentialBackend:
     def free(self, handle: Handle) -> None:
         self._leave(self._sequences.pop(handle).store)
 
-    def room(self) -> int:
+    def free_tokens(self) -> int:
         return self.limits.capacity - self._used
 
     def cost(self, handle: Handle, count: int) -> int:
@@ -104,7 +104,7 @@ class SequentialBackend:
         if sequence.store.users > 1:
             state = clone(state)
         self._set(sequence, state, sequence.length)
-        return Feed(state, sequence.length, list(chunk.tokens), chunk.rows)
+        return Feed(state, sequence.length, list(chunk.tokens), chunk.logit_count)
 
     def _decode_together(self, feeds: dict[Handle, Feed]) -> dict[Handle, tuple[Logits, State]]:
         batch = {

@@ -21,7 +21,7 @@ class ThinkingBudget:
 
 
 @dataclass(frozen=True, slots=True)
-class Guide:
+class GrammarSpec:
     """What a reply must look like."""
 
     grammar: str
@@ -30,8 +30,8 @@ class Guide:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    """One continuation of one prompt. A request with several choices makes several jobs."""
+class EngineRequest:
+    """One continuation of one prompt. A request with several choices makes several."""
 
     id: int
     prompt: tuple[int, ...]
@@ -43,12 +43,12 @@ class Job:
     stop: tuple[str, ...] = ()
     logprobs: int | None = None
     score_prompt: bool = False
-    boundaries: tuple[int, ...] = ()
-    """Turn boundaries in the prompt, at which state that cannot rewind is worth keeping."""
+    checkpoints: tuple[int, ...] = ()
+    """Turn boundaries in the prompt, for a back end that resumes only from checkpoints."""
     cache_salt: str = ""
-    guide: Guide | None = None
+    grammar_spec: GrammarSpec | None = None
     owner: str = ""
-    """Stands for its API key, or with no keys for its request. Owners get equal shares of seats."""
+    """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +74,13 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Update:
-    """What one step added to a job. The last one has an outcome."""
+class EngineOutput:
+    """What one step added to a request. The last one has an outcome."""
 
-    job: int
+    request_id: int
     pieces: tuple[Piece, ...] = ()
     prompt_logprobs: tuple[TokenLogprob, ...] = ()
-    """The whole prompt's, in the first update of a job that scores it."""
+    """The whole prompt's, in the first output of a request that scores it."""
     outcome: Outcome | None = None
 
 
@@ -91,7 +91,7 @@ class EngineStats:
     kv_tokens_used: int = 0
     kv_tokens_total: int = 0
     prompt_tokens_left: int = 0
-    """Of running jobs that have yet to begin their reply."""
+    """Of running requests that have yet to begin their reply."""
     prompt_tokens_computed: int = 0
     """This and the next two count up from when the model was loaded."""
     prompt_tokens_reused: int = 0
