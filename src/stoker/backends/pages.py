@@ -9,10 +9,10 @@ Invariants:
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from stoker.core.backend import Handle
+from stoker.core.backend import BLOCK_TOKENS, Handle, Reservation
 
 
 @dataclass(slots=True)
@@ -27,6 +27,7 @@ class PageTable:
         self._copy = copy
         self._free = list(range(pages))
         self._holders = [0] * pages
+        self._base_pages = pages
         self._spans: dict[Handle, Span] = {}
         self._handles = map(Handle, itertools.count())
 
@@ -37,6 +38,9 @@ class PageTable:
         handle = next(self._handles)
         self._spans[handle] = Span()
         return handle
+
+    def resume_point(self, handle: Handle, position: int) -> int:
+        return position
 
     def fork(self, source: Handle, length: int) -> Handle:
         handle = next(self._handles)
@@ -76,6 +80,34 @@ class PageTable:
         added = self._pages_for(span.length + count) - len(span.pages)
         return (added + self._ends_in_shared_page(span)) * self._page_tokens
 
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        shared: set[int] = set()
+        own = 0
+        for each in reservations:
+            whole = 0 if each.source is None else each.shared // self._page_tokens
+            if each.source is not None:
+                shared.update(self[each.source].pages[:whole])
+            own += self._pages_for(each.length) - whole
+        return (len(shared) + own) * self._page_tokens
+
+    def resize(self, growth: int) -> None:
+        """Pages beyond the new end move to free ones before it."""
+        pages = self._base_pages + growth // self._page_tokens
+        self._holders += [0] * (pages - len(self._holders))
+        self._free = [page for page in range(pages) if not self._holders[page]]
+        moves = {}
+        for page in range(pages, len(self._holders)):
+            if self._holders[page]:
+                moves[page] = target = self._take()
+                self._holders[target] = self._holders[page]
+                self._copy(page, target)
+        for span in self._spans.values() if moves else ():
+            span.pages = [moves.get(page, page) for page in span.pages]
+        del self._holders[pages:]
+
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        return whole_blocks(saved, self[handle].length)
+
     def _ends_in_shared_page(self, span: Span) -> bool:
         return span.length % self._page_tokens != 0 and self._holders[span.pages[-1]] > 1
 
@@ -86,3 +118,8 @@ class PageTable:
         page = heapq.heappop(self._free)
         self._holders[page] = 1
         return page
+
+
+def whole_blocks(start: int, end: int) -> list[range]:
+    ends = range(start - start % BLOCK_TOKENS + BLOCK_TOKENS, end + 1, BLOCK_TOKENS)
+    return [range(end - BLOCK_TOKENS, end) for end in ends]

@@ -1,6 +1,6 @@
 """The seam between the engine loop and the kernels: tokens in, logits out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NewType, Protocol, TypeAlias
 
@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 Logits: TypeAlias = NDArray[np.float32]
 Handle = NewType("Handle", int)
 """Names one sequence's computed state inside a back end."""
+
 MAX_SEQUENCES = 64
+MAX_DRAFT_TOKENS = 15
+BLOCK_TOKENS = 64
+"""The unit in which the KV cache is evicted, resized and saved. Every page size divides it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,21 @@ class Chunk:
     """Appended to what the sequence already holds. Never empty."""
     logit_count: int
     """How many of the last tokens need logits. May be zero."""
+    draft_count: int = 0
+    """How many of the last tokens are drafts. If any are, then until the sequence is next used
+    it has a resume point among this chunk's tokens or at their start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """A sequence that will grow to `length` tokens, the first `shared` of them from `source`.
+
+    `source` may lack some of those yet, if its own growth is reserved too.
+    """
+
+    source: Handle | None
+    shared: int
+    length: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,19 +47,22 @@ class Limits:
     """The longest sequence. One of this length always fits when no other exists."""
     vocabulary: int
     capacity: int
-    """The room, in tokens, that all sequences share."""
+    """The size of the KV cache, in tokens, to begin with. It never shrinks below this."""
     max_handles: int
     """How many handles may exist at once. At least two."""
     batch_tokens: int
     """The most tokens in one `forward`, beyond which it gets no faster."""
     memory: int
     """The bytes that the worker holds when all of `capacity` is in use."""
-    rewinds: bool
-    """Whether state is kept token by token, so that any prefix can be forked, kept or exported.
-
-    Where it is not (recurrent layers, a window that forgets), `fork` and `export` take only a whole
-    sequence and `truncate` is never called.
-    """
+    rewinds: bool = True
+    max_growth: int = 0
+    """How many tokens `resize` can add to `capacity`. A multiple of `BLOCK_TOKENS`."""
+    token_bytes: int = 0
+    """What each of those adds to `memory`."""
+    max_draft_tokens: int = MAX_DRAFT_TOKENS
+    """The largest `draft_count`."""
+    needs_checkpoints: bool = False
+    """Whether a turn boundary can be resumed from only if the sequence was forked there."""
 
     @property
     def max_sequences(self) -> int:
@@ -49,7 +71,7 @@ class Limits:
 
 
 class Backend(Protocol):
-    """Synchronous, and used from one thread. The caller stays within `limits` and `room`."""
+    """Synchronous, and used from one thread. The caller stays within `limits` and `free_tokens`."""
 
     @property
     def limits(self) -> Limits: ...
@@ -61,39 +83,66 @@ class Backend(Protocol):
         None if state cannot be exported.
         """
 
-    def create(self) -> Handle:
-        """Starts an empty sequence."""
-
-    def fork(self, source: Handle, length: int) -> Handle:
-        """Starts a sequence that holds the first `length` tokens of another."""
-
-    def truncate(self, handle: Handle, length: int) -> None: ...
-
-    def free(self, handle: Handle) -> None: ...
-
-    def free_tokens(self) -> int:
-        """Tokens of capacity not in use. Where a fork copies state, it can leave this negative."""
-
-    def cost(self, handle: Handle, count: int) -> int:
-        """At most how much room appending `count` tokens would take."""
-
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
-        """Runs one chunk each of some sequences, and returns the wanted rows in order.
+        """Runs one chunk each of some sequences, and returns the wanted logits in order.
 
         The result is the caller's to overwrite, and is valid until the next call.
         """
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
-        """The state of a range of tokens.
+    # Sequences
 
-        If the back end `rewinds`, both ends are multiples of `SEGMENT_TOKENS`.
+    def create(self) -> Handle:
+        """Starts an empty sequence."""
+
+    def resume_point(self, handle: Handle, position: int) -> int:
+        """The nearest position, at or before this one, from which a sequence can go on.
+
+        Attention can resume anywhere. Recurrent state can only from its end, from a point kept for
+        a draft, or else from 0. `position` is at most the sequence's length.
         """
 
+    def fork(self, source: Handle, length: int) -> Handle:
+        """Starts a sequence that holds another's tokens up to a resume point other than 0."""
+
+    def truncate(self, handle: Handle, length: int) -> None:
+        """Cuts a sequence back to a resume point other than 0."""
+
+    def free(self, handle: Handle) -> None: ...
+
+    # Capacity
+
+    def free_tokens(self) -> int:
+        """Capacity that is not in use. Where a fork copies state, it can leave this negative."""
+
+    def cost(self, handle: Handle, count: int) -> int:
+        """At most how many free tokens it would take to append `count` tokens."""
+
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        """The capacity that these sequences would take if there were no others."""
+
+    def resize(self, growth: int) -> None:
+        """Makes the capacity `limits.capacity + growth`, and returns any rest to the system.
+
+        `growth` is a multiple of `BLOCK_TOKENS`, up to `limits.max_growth`. What is in use fits.
+        """
+
+    # Saving
+
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        """The consecutive ranges in which to export a sequence whose first `saved` tokens are safe.
+
+        Each ends at a resume point, and the first starts at `saved` or before. Attention is cut
+        into whole blocks. State that cannot be cut is one range from 0.
+        """
+
+    def export(self, handle: Handle, start: int, end: int) -> bytes:
+        """The state of one of its `segments`."""
+
     def restore(self, handle: Handle, end: int, state: bytes) -> bool:
-        """Appends exported state, which takes the sequence to `end` tokens.
+        """Appends a segment that starts at the sequence's end, and takes it to `end` tokens.
 
         Returns False, with the sequence as it was, if the state is not usable.
         """
 
 
-SEGMENT_TOKENS = 64
+SEGMENT_TOKENS = BLOCK_TOKENS
