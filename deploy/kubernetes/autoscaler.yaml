@@ -20,7 +20,7 @@ spec:
         metric: {name: stoker_requests_running}
         target: {type: AverageValue, averageValue: "8"}
   behavior:
-    # A replica that leaves takes its prefixes with it.
+    # A replica that leaves takes its prefix cache with it.
     scaleDown:
       stabilizationWindowSeconds: 600
       policies:

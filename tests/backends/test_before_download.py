@@ -17,8 +17,8 @@ from stoker.backends import check_before_download, load_backend, transformers_re
 from stoker.backends.torch.loading import _dtype
 from stoker.catalog.tasks import task_of
 from stoker.core.errors import ModelError, OutOfMemoryError
-from stoker.core.files import read_json
 from stoker.core.models import ModelSource
+from stoker.formats.files import read_json
 from tests.support.contract import alone, load_options, mean_kl, random_tokens
 from tests.support.encoders import amend_json
 from tests.support.models import TINY, reference_logits, write_tiny_model

@@ -14,7 +14,7 @@ from stoker.backends.llamacpp.budget import Budget
 from stoker.backends.llamacpp.footprint import Footprint
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError
-from stoker.core.gguf import Gguf
+from stoker.formats.gguf import Gguf
 from stoker.tokenizer import load_tokenizer
 from tests.support.contract import alone, load_options, random_tokens
 from tests.support.gguf import write_tiny_gguf

@@ -13,7 +13,7 @@ from stoker.core.models import ModelCard
 from stoker.dialects.chat import ChatBody
 from stoker.engine.continuation import Continuation
 from stoker.engine.guidance import Guidance
-from stoker.runtime.planning import Planner
+from stoker.runtime.input_processor import InputProcessor
 from tests.chat.templates import TEMPLATES
 from tests.support.reference import reference_dir
 
@@ -76,21 +76,21 @@ class Rig:
         card = ModelCard(
             None, frozenset({self.end}), templates, {"bos_token": "<s>", "eos_token": END}
         )
-        self.planner = Planner(self.tokenizer, card)
+        self.processor = InputProcessor(self.tokenizer, card)
         self._guidance = Guidance(self.tokenizer, card.end_tokens)
 
     def prompt(self, **body):
-        return self.planner.prompter.prompt(_request(body))
+        return self.processor.prompter.prompt(_request(body))
 
-    def plan(self, **body):
-        return self.planner.plan(_request(body), _LIMITS)
+    def process(self, **body):
+        return self.processor.process(_request(body), _LIMITS)
 
-    def _constraint(self, job):
-        return self._guidance.prepare(job.grammar_spec.grammar).follow(job)
+    def _constraint(self, request):
+        return self._guidance.prepare(request.grammar_spec.grammar).follow(request)
 
     def accepts(self, reply, **body):
         """Whether the grammar lets a model write this, and end."""
-        constraint = self._constraint(self.plan(**body).jobs[0])
+        constraint = self._constraint(self.process(**body).engine_requests[0])
         for token in [*self.tokenizer.encode(reply, controls=True), self.end]:
             if not self._allows(constraint, token):
                 return False
@@ -100,7 +100,7 @@ class Rig:
 
     def parse(self, reply, *, reason="stop", **body):
         """The choice that a model's reply makes, if it comes a character at a time."""
-        return self.read(self.plan(**body), self.pieces(reply), reason)
+        return self.read(self.process(**body), self.pieces(reply), reason)
 
     def pieces(self, reply, split=list):
         """`split` cuts each run of text between control tokens."""
@@ -116,23 +116,25 @@ class Rig:
             )
         ]
 
-    def read(self, order, pieces, reason="stop"):
-        updates = [EngineOutput(0, (piece,)) for piece in pieces]
-        updates.append(EngineOutput(0, outcome=Outcome(reason, None, 0, 0, Timings())))
-        events = [event for update in updates for event in order.parsers[0].feed(update)]
+    def read(self, processed, pieces, reason="stop"):
+        outputs = [EngineOutput(0, (piece,)) for piece in pieces]
+        outputs.append(EngineOutput(0, outcome=Outcome(reason, None, 0, 0, Timings())))
+        events = [event for output in outputs for event in processed.parsers[0].feed(output)]
         return fold([*events, Finished(Usage(0, 0), Timings())]).choices[0]
 
     def generate(self, logits_after, **body):
-        """Runs the engine's own sampling. Returns the choice, the order and the steps taken."""
-        order = self.plan(**body)
-        [job] = order.jobs
-        reply = Continuation(job, self.tokenizer, job.grammar_spec and self._constraint(job))
+        """Samples as the engine does. Returns the choice, the processed request and the steps."""
+        processed = self.process(**body)
+        [request] = processed.engine_requests
+        reply = Continuation(
+            request, self.tokenizer, request.grammar_spec and self._constraint(request)
+        )
         steps = 0
         while not reply.reason:
-            reply.extend(logits_after(self.tokenizer.decode(reply.tokens[len(job.prompt) :])))
+            reply.extend(logits_after(self.tokenizer.decode(reply.tokens[len(request.prompt) :])))
             steps += 1
         assert reply.failure is None
-        return self.read(order, reply.take_pieces(), reply.reason), order, steps
+        return self.read(processed, reply.take_pieces(), reply.reason), processed, steps
 
     def wishing(self, script):
         """A model that likes the token that `script(reply so far)` begins with."""

@@ -1,4 +1,4 @@
-"""Small chat templates of our own, one for each tool syntax, so that a fresh clone tests them all.
+"""Our own small chat template for each tool-call format, so that a fresh clone tests them all.
 
 Each spells its family's calls out afresh, and takes nothing from the code under test.
 """
@@ -217,4 +217,4 @@ TEMPLATES = {
     ),
     "Llama": template(_ONLY_ONE + each_call(f'{{"name": "{NAME}", "parameters": {JSON}}}')),
 }
-"""By the name of the syntax that each must be found to have."""
+"""By the name of the call format that each must be found to have."""

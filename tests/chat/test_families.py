@@ -72,7 +72,7 @@ def as_the_template_writes(rig, calls):
     """From the first marker of a turn with these calls to the end of that turn."""
     prompt = rig.prompt(messages=OPENING + turn_with(calls), tools=TOOLS)
     turn = prompt.text.rpartition("Weather?")[2]
-    turn = turn[turn.index(prompt.expectation.syntax.trigger) :]
+    turn = turn[turn.index(prompt.expectation.call_format.trigger) :]
     expected = rig.prompt(messages=OPENING, tools=TOOLS).expectation
     reasoning = "Hm.\n</think>\n\n" if expected.stage == "in_reasoning" else ""
     return reasoning + _TURN_END.split(turn)[0]
@@ -118,12 +118,12 @@ def test_what_the_template_writes_is_accepted_and_read_back(path, special, calls
 def test_a_reply_may_be_split_at_any_position(path, special):
     rig, calls = rig_for(path.name, special), at_most_allowed(path, CALLS)
     reply = as_the_template_writes(rig, calls)
-    order = rig.plan(messages=OPENING, tools=TOOLS)
+    processed = rig.process(messages=OPENING, tools=TOOLS)
     expected = rig.prompt(messages=OPENING, tools=TOOLS).expectation
     for at in range(len(reply)):
-        order.parsers[0] = ChatReply(0, expected)
+        processed.parsers[0] = ChatReply(0, expected)
         pieces = rig.pieces(reply, lambda text, at=at: [text[:at], text[at:]])
-        assert calls_in(rig.read(order, pieces)) == calls
+        assert calls_in(rig.read(processed, pieces)) == calls
 
 
 @families

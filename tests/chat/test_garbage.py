@@ -34,12 +34,12 @@ SCRAPS = [
 def test_any_reply_becomes_whole_blocks_however_it_is_cut(path, data, special, reason):
     rig = rig_for(path.name, special)
     markers = list(rig_for(path.name).tokenizer.controls.values())
-    trigger = rig.prompt(tools=TOOLS).expectation.syntax.trigger
+    trigger = rig.prompt(tools=TOOLS).expectation.call_format.trigger
     words = st.sampled_from(SCRAPS) | st.sampled_from(markers) | st.just(trigger)
     reply = "".join(data.draw(st.lists(words, max_size=30)))
 
     def blocks(split):
-        choice = rig.read(rig.plan(tools=TOOLS), rig.pieces(reply, split), reason)
+        choice = rig.read(rig.process(tools=TOOLS), rig.pieces(reply, split), reason)
         return [(block.kind, block.name, text) for block, text in choice.blocks], choice.reason
 
     assert blocks(list) == blocks(re.compile("(?s).{1,7}").findall)

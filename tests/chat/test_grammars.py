@@ -62,4 +62,4 @@ def test_a_grammar_holds_after_the_reasoning(grammar):
 )
 def test_a_bad_grammar_is_refused_with_the_reason(grammar, reason):
     with pytest.raises(InvalidRequestError, match=reason):
-        PLAIN.plan(**following(grammar))
+        PLAIN.process(**following(grammar))

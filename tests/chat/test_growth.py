@@ -90,7 +90,7 @@ def test_a_template_that_copies_its_text_at_each_message_is_stopped(monkeypatch)
 
 def test_reading_a_call_does_not_try_every_tool_at_every_character(work):
     rig, reply = own_rig("Hermes"), '<tool_call>\n{"name": "t0", "arguments": {}}\n</tool_call>'
-    one, hundred = (rig.plan(tools=[tool(f"t{at}") for at in range(n)]) for n in (1, 100))
+    one, hundred = (rig.process(tools=[tool(f"t{at}") for at in range(n)]) for n in (1, 100))
     few, many = (work(lambda o=o: rig.read(o, rig.pieces(reply))) for o in (one, hundred))
     assert many - few < 100 * len(reply)
 
@@ -100,7 +100,7 @@ def test_each_tagged_argument_is_given_only_the_definitions_that_it_needs():
         properties = {f"p{at}": {"$ref": f"#/$defs/D{at}"} for at in range(count)}
         definitions = {f"D{at}": {"type": "array", "maxItems": at + 1} for at in range(count)}
         tools = [tool("f", properties=properties, **{"$defs": definitions})]
-        return len(own_rig("QwenXml").plan(tools=tools).jobs[0].grammar_spec.grammar)
+        return len(own_rig("QwenXml").process(tools=tools).engine_requests[0].grammar_spec.grammar)
 
     assert grammar_size(40) < 4.5 * grammar_size(10)
 

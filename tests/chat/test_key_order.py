@@ -82,7 +82,7 @@ def test_a_great_many_optional_arguments_work(notation, count):
     body = calling(properties={f"p{at}": {} for at in range(count)}, required=["p7"])
     assert rig.accepts(write(numbered(["p509", "p3", "p7", "p400"])), **body)
     if count == 510:
-        assert rig.plan(**body).ignored == ()
+        assert rig.process(**body).ignored == ()
         assert not rig.accepts(write(numbered(["p509"])), **body)
 
 

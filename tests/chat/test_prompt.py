@@ -122,9 +122,9 @@ def test_a_schema_of_any_shape_can_be_offered(path):
         "rows": {"type": "array", "items": {"type": ["object", "null"]}},
         "type": {"type": "object", "additionalProperties": False},
     }
-    order = rig_for(path.name).plan(tools=[tool("odd", properties=properties)])
-    assert "level" in rig_for(path.name).tokenizer.decode(order.jobs[0].prompt)
-    assert order.ignored == ()
+    processed = rig_for(path.name).process(tools=[tool("odd", properties=properties)])
+    assert "level" in rig_for(path.name).tokenizer.decode(processed.engine_requests[0].prompt)
+    assert processed.ignored == ()
 
 
 def test_escapes_in_past_arguments_cannot_spell_a_control_token():
@@ -153,7 +153,7 @@ def test_a_template_without_tools_gets_them_in_its_system_message():
     )
 
 
-def test_a_template_with_an_unknown_syntax_is_not_given_the_tools():
+def test_a_template_with_an_unknown_call_format_is_not_given_the_tools():
     template = (
         "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<tool_call>"
         "{{ c.function.name }}<arg>{% endfor %}{% endfor %}{% if tools %}native{% endif %}"

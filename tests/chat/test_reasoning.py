@@ -73,7 +73,7 @@ def test_reasoning_is_kept_apart_and_constraints_begin_after_it(name, special):
 def test_a_budget_closes_the_reasoning_so_that_an_answer_comes(name, special, logprobs):
     rig = rig_for(name, special)
     for budget in (40, 41):
-        choice, order, _ = rig.generate(
+        choice, processed, _ = rig.generate(
             rig.wishing(endless_thinker(name)),
             reasoning_effort="high",
             thinking_budget=budget,
@@ -84,9 +84,9 @@ def test_a_budget_closes_the_reasoning_so_that_an_answer_comes(name, special, lo
         assert (answer, choice.reason) == ("no", "stop")
         assert reasoning
         assert "\ufffd" not in reasoning
-        written = order.jobs[0].grammar_spec.budget.ending.rstrip()
+        written = processed.engine_requests[0].grammar_spec.budget.ending.rstrip()
         closing = rig.tokenizer.encode(written, controls=True)
-        assert 0 <= order.parsers[0].reasoning_tokens - len(closing) - budget <= 3
+        assert 0 <= processed.parsers[0].reasoning_tokens - len(closing) - budget <= 3
 
 
 @pytest.mark.parametrize("name", OWN_THINKERS)
@@ -141,16 +141,16 @@ def test_settings_reach_the_template_or_are_reported():
 
 def test_reasoning_that_is_cut_off_is_still_reasoning():
     rig = rig_for("Qwen3.5")
-    order = rig.plan()
-    choice = rig.read(order, rig.pieces("Let me see"), "length")
+    processed = rig.process()
+    choice = rig.read(processed, rig.pieces("Let me see"), "length")
     assert (parts(choice), choice.reason) == (("Let me see", ""), "length")
-    assert order.parsers[0].reasoning_tokens == len("Let me see")
+    assert processed.parsers[0].reasoning_tokens == len("Let me see")
 
 
 def test_the_spelling_of_a_control_token_is_no_marker():
     rig = own_rig("Hermes")
     text = '<think>x</think><tool_call>\n{"name": "now", "arguments": {}}'
-    choice = rig.read(rig.plan(tools=[tool("now")]), [Piece(0, text)])
+    choice = rig.read(rig.process(tools=[tool("now")]), [Piece(0, text)])
     assert (parts(choice), choice.reason) == (("", text), "stop")
 
 
@@ -183,6 +183,6 @@ def test_harmony_calls_as_the_model_writes_them(special):
 def test_text_that_only_resembles_a_marker_arrives_whole(words):
     rig, text = own_rig("Hermes", False), "".join(words)
     pieces = [Piece(0, word, logprob=TokenLogprob(word.encode(), -1.0)) for word in words]
-    choice = rig.read(rig.plan(tools=[tool("now")]), pieces)
+    choice = rig.read(rig.process(tools=[tool("now")]), pieces)
     assert choice.joined("text") == text
     assert choice.logprobs == [piece.logprob for piece in pieces]

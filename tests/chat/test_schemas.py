@@ -59,12 +59,12 @@ def nested(depth):
 
 def test_every_reference_schema_is_accepted_and_most_strictly(plain):
     schemas = [json.loads(path.read_text()) for path in reference_dir().glob("schemas/*.json")]
-    enforced = [schema for schema in schemas if not plain.plan(**as_format(schema)).ignored]
+    enforced = [schema for schema in schemas if not plain.process(**as_format(schema)).ignored]
     assert (len(schemas), len(enforced)) == (120, 114)
     for schema in schemas:
         if schema not in enforced:
             with pytest.raises(InvalidRequestError, match="cannot be enforced"):
-                plain.plan(**as_format(schema, strict=True))
+                plain.process(**as_format(schema, strict=True))
 
 
 @pytest.mark.parametrize("name", NOT_JSON)
@@ -98,7 +98,7 @@ def test_every_reference_schema_can_be_an_argument_in_any_notation(name):
         schema = json.loads(path.read_text())
         if schema.get("type") == "object":
             offered = {"type": "function", "function": {"name": "f", "parameters": schema}}
-            assert rig_for(name).plan(tools=[offered]).jobs[0].grammar_spec, path
+            assert rig_for(name).process(tools=[offered]).engine_requests[0].grammar_spec, path
 
 
 @pytest.mark.parametrize(
@@ -113,19 +113,19 @@ def test_every_reference_schema_can_be_an_argument_in_any_notation(name):
 )
 def test_what_cannot_be_enforced_is_refused_or_reported(plain, value, keyword):
     schema = {"type": "object", "properties": {"v": value, "n": {"type": "integer"}}}
-    assert plain.plan(**as_format(schema)).ignored == (f"response_format.{keyword}",)
-    assert plain.plan(tools=[tool("f", **schema)]).ignored == (f"tools.f.{keyword}",)
+    assert plain.process(**as_format(schema)).ignored == (f"response_format.{keyword}",)
+    assert plain.process(tools=[tool("f", **schema)]).ignored == (f"tools.f.{keyword}",)
     assert plain.accepts('{"n": 1}', **as_format(schema))
     assert not plain.accepts('{"n": "1"}', **as_format(schema))
     for body in (as_format(schema, strict=True), {"tools": [tool("f", strict=True, **schema)]}):
         with pytest.raises(InvalidRequestError, match=keyword):
-            plain.plan(**body)
+            plain.process(**body)
 
 
 def test_what_only_json_can_enforce_is_reported_for_other_notations():
     tools = [tool("f", properties={"v": {"type": "string", "format": "email"}})]
-    assert rig_for("Qwen2.5").plan(tools=tools).ignored == ()
-    assert rig_for("gemma-4").plan(tools=tools).ignored == ("tools.f.format",)
+    assert rig_for("Qwen2.5").process(tools=tools).ignored == ()
+    assert rig_for("gemma-4").process(tools=tools).ignored == ("tools.f.format",)
 
 
 REFUSED = {
@@ -154,7 +154,7 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_a_bad_schema_is_refused_with_the_reason(plain, reason):
     with pytest.raises(InvalidRequestError, match=reason) as raised:
-        plain.plan(**REFUSED[reason])
+        plain.process(**REFUSED[reason])
     assert raised.value.param in REFUSED[reason]
     assert len(str(raised.value)) < 600
 

@@ -52,11 +52,11 @@ def beside_a_number(value):
 )  # fmt: skip
 def test_a_flaw_relaxes_only_its_part_unless_the_tool_is_strict(value, named, allowed):
     body = offering(beside_a_number(value))
-    assert PLAIN.plan(**body).ignored == tuple(f"tools.f.properties.{name}" for name in named)
+    assert PLAIN.process(**body).ignored == tuple(f"tools.f.properties.{name}" for name in named)
     assert PLAIN.accepts(in_json([("v", json.dumps(allowed)), ("n", 1)]), **body)
     assert not PLAIN.accepts(in_json([("n", '"1"')]), **body)
     with pytest.raises(InvalidRequestError) as raised:
-        PLAIN.plan(**offering(beside_a_number(value), strict=True))
+        PLAIN.process(**offering(beside_a_number(value), strict=True))
     assert f"'f' cannot be used: at properties.{named[0]}: " in str(raised.value)
 
 
@@ -73,7 +73,7 @@ def test_a_flaw_relaxes_only_its_part_unless_the_tool_is_strict(value, named, al
 def test_a_sloppy_tool_can_be_called_and_so_can_the_next(parameters, named):
     body = offering(parameters)
     body["tools"].append(tool("g", properties={"n": NUMBER}))
-    assert PLAIN.plan(**body).ignored == (f"tools.f.{named}",)
+    assert PLAIN.process(**body).ignored == (f"tools.f.{named}",)
     assert PLAIN.accepts(in_json([]), **body)
     assert not PLAIN.accepts(in_json([("n", '"1"')]).replace('"f"', '"g"'), **body)
 
@@ -89,10 +89,10 @@ def test_a_schema_that_is_plainly_one_level_off_is_enforced(schema):
 
 @pytest.mark.parametrize("schema", [{"city": "string"}, {"type": "object", "city": NUMBER}])
 def test_any_other_is_never_anything_in_silence(schema):
-    assert "tools.f.city" in PLAIN.plan(**offering(schema)).ignored
+    assert "tools.f.city" in PLAIN.process(**offering(schema)).ignored
     for body in (as_format(schema), offering(schema, strict=True)):
         with pytest.raises(InvalidRequestError, match="no keyword of JSON Schema"):
-            PLAIN.plan(**body)
+            PLAIN.process(**body)
 
 
 @pytest.mark.parametrize(
@@ -153,9 +153,9 @@ GARBAGE = st.recursive(
 @settings(max_examples=200)
 @given(st.dictionaries(KEYS, GARBAGE, max_size=3), st.sampled_from([None, *NOT_JSON]))
 def test_no_garbled_argument_refuses_a_request_or_frees_another(value, name):
-    order = (rig_for(name) if name else PLAIN).plan(**offering(beside_a_number(value)))
-    assert order.jobs[0].grammar_spec
-    assert not {"tools.f.parameters", "tools.f.properties.n"} & {*order.ignored}
+    processed = (rig_for(name) if name else PLAIN).process(**offering(beside_a_number(value)))
+    assert processed.engine_requests[0].grammar_spec
+    assert not {"tools.f.parameters", "tools.f.properties.n"} & {*processed.ignored}
 
 
 def test_a_bare_map_may_have_a_field_that_is_named_like_a_keyword():
@@ -166,7 +166,7 @@ def test_a_bare_map_may_have_a_field_that_is_named_like_a_keyword():
 
 def test_a_note_with_a_type_of_its_own_is_no_flaw():
     body = offering(beside_a_number({"title": "x", "ui": {"type": "slider"}}), strict=True)
-    assert PLAIN.plan(**body).ignored == ()
+    assert PLAIN.process(**body).ignored == ()
 
 
 def test_a_property_that_calls_itself_required_is():

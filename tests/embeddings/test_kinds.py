@@ -14,8 +14,8 @@ from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.core.errors import ModelError, OutOfMemoryError
 from stoker.core.models import LoadOptions
-from stoker.runtime.offer import Offer
-from stoker.runtime.text_planning import TextPlanner
+from stoker.runtime.serving_config import ServingConfig
+from stoker.runtime.text_processor import TextProcessor
 from tests.support.encoders import (
     MINILM,
     MINILM_ONNX,
@@ -33,10 +33,12 @@ def run(path, request=None, prompts=None, **options):
     """All texts go in one batch, however much padding that takes."""
     request = request or EmbeddingRequest(None, SHORT)
     settings = {"threads": 1, "memory": 2**32, "precision": "full"} | options
-    offer = Offer(find_model(str(path)), LoadOptions(path, **settings), prompts=prompts or {})
-    encoder, planner = load_encoder(offer.source, offer.options), TextPlanner(offer)
-    order = planner.plan(request, encoder.limits)
-    return planner.finish(request, order, encoder.encode(order.texts)).vectors
+    config = ServingConfig(
+        find_model(str(path)), LoadOptions(path, **settings), prompts=prompts or {}
+    )
+    encoder, processor = load_encoder(config.source, config.options), TextProcessor(config)
+    processed = processor.process(request, encoder.limits)
+    return processor.finish(request, processed, encoder.encode(processed.texts)).vectors
 
 
 def save_with_modules(source, folder, pooling, *, dense=False, normalised=False, **settings):

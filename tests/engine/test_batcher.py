@@ -25,7 +25,7 @@ def texts_of(lengths, token=1):
 
 
 def completed(batcher):
-    return [rows.job for rows in batcher.step() if rows.last]
+    return [rows.request_id for rows in batcher.step() if rows.last]
 
 
 arrivals = st.lists(st.integers(1, 300), min_size=1, max_size=30)
@@ -39,10 +39,10 @@ def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tok
 
     def step():
         for rows in batcher.step():
-            texts = [waiting[rows.job].pop(index) for index in rows.indices]
+            texts = [waiting[rows.request_id].pop(index) for index in rows.indices]
             assert np.array_equal(rows.vectors, Summing().encode(texts))
             if rows.last:
-                assert waiting.pop(rows.job) == {}
+                assert waiting.pop(rows.request_id) == {}
 
     for job, action in enumerate(actions):
         if action == "step":

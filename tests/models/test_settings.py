@@ -3,7 +3,7 @@
 import pytest
 
 from stoker.cli.model_settings import read_model_settings
-from stoker.cli.offers import create_pool
+from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError, StokerError
 from tests.support.server import run_stoker
@@ -61,7 +61,7 @@ def test_a_wrong_file_stops_the_start_with_one_line(tmp_path, tiny_folder):
 def test_settings_for_a_model_that_is_not_there_are_pointed_out(tmp_path, tiny_folder, caplog):
     (tmp_path / "own.toml").write_text("[models.tinny]\ncontext = 99")
     create_pool(Settings.load(models=[str(tiny_folder)], config=tmp_path / "own.toml"))
-    assert "settings for tinny, which is not on offer" in caplog.text
+    assert "settings for tinny, which is not served" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def team(tmp_path_factory, tiny_folder, collector):
         tiny_folder,
         write_tiny_encoder(folder / "bert"),
         *flags.split(),
-        command=patched("stoker.runtime.worker", _MOST_UNREAD=1000),
+        command=patched("stoker.runtime.router", _MOST_UNREAD=1000),
         STOKER_API_KEY=f"spare-key,{ALICE}",
         **collector.environment,
     ) as server:

@@ -16,7 +16,7 @@ COMPLETE = "/v1/completions"
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"prompt": "Once", "max_tokens": -1, "ignore_eos": True, "n": 128}
-"""It takes every seat for minutes, and leaves as many choices waiting."""
+"""It fills the batch for minutes, and leaves as many choices waiting."""
 
 TOIL, HANG, CRASH, HELD = ([7, 7, 7, token] for token in (11, 12, 13, 14))
 PLUGIN = f"""

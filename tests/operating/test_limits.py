@@ -37,7 +37,7 @@ def complete(server, key):
 
 
 @contextmanager
-def all_seats_taken_by_alice(server):
+def batch_filled_by_alice(server):
     with unread_request(server, COMPLETE, ENDLESS, ALICE):
         wait_until(lambda: server.http.get("/").json()["models"][0]["waiting"])
         yield
@@ -45,7 +45,7 @@ def all_seats_taken_by_alice(server):
 
 
 def test_past_the_queue_and_its_time_comes_a_429_even_for_a_stream(team):
-    with all_seats_taken_by_alice(team), ThreadPoolExecutor(5) as clients:
+    with batch_filled_by_alice(team), ThreadPoolExecutor(5) as clients:
         responses = list(clients.map(lambda _: complete(team, ALICE), range(5)))
         assert team.http.get("/health").json()["status"] == "ok"
     assert Counter(map(refusal, responses)) == {(429, "queue_full"): 2, (429, "queue_timeout"): 3}
@@ -53,8 +53,8 @@ def test_past_the_queue_and_its_time_comes_a_429_even_for_a_stream(team):
     assert complete(team, ALICE).status_code == 200
 
 
-def test_a_key_that_holds_every_seat_and_the_whole_queue_makes_way_for_another(team):
-    with all_seats_taken_by_alice(team), ThreadPoolExecutor(3) as clients:
+def test_a_key_that_holds_the_batch_and_the_whole_queue_makes_way_for_another(team):
+    with batch_filled_by_alice(team), ThreadPoolExecutor(3) as clients:
         burst = [clients.submit(complete, team, ALICE) for _ in range(3)]
         wait_until(lambda: metric(team, "requests_waiting") == 3)
         assert complete(team, BOB).text.endswith("data: [DONE]\n\n")
@@ -62,7 +62,7 @@ def test_a_key_that_holds_every_seat_and_the_whole_queue_makes_way_for_another(t
     assert codes == {"queue_full": 1, "queue_timeout": 2}
 
 
-def test_a_burst_that_has_seats_does_not_count_against_the_queue(team):
+def test_a_burst_that_can_be_admitted_does_not_count_against_the_queue(team):
     with ThreadPoolExecutor(12) as clients:
         responses = list(clients.map(lambda _: complete(team, ALICE), range(12)))
     assert {response.status_code for response in responses} == {200}

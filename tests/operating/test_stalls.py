@@ -14,14 +14,14 @@ from stoker.core.events import Delta, TokenLogprob
 from stoker.core.requests import CompletionRequest, Options
 from stoker.dialects.wire import encode_json
 from stoker.engine.sampler import Sampler
-from stoker.runtime.planning import Planner
+from stoker.runtime.input_processor import InputProcessor
 from stoker.server.replies import _json_pieces, _write
 from stoker.tokenizer import load_tokenizer
 from tests.operating.rig import CHAT, COMPLETE, ENDLESS, HELLO, metric, unread_request
 from tests.support.server import wait_until
 
 
-def test_with_no_keys_one_request_cannot_hold_every_seat(tiny):
+def test_with_no_keys_one_request_cannot_hold_the_whole_batch(tiny):
     with unread_request(tiny, COMPLETE, ENDLESS):
         wait_until(lambda: tiny.http.get("/").json()["models"][0]["waiting"])
         assert tiny.ask(CHAT, messages=HELLO, max_tokens=2)["choices"]
@@ -40,11 +40,14 @@ def test_a_hang_up_ends_the_counting_of_tokens(tiny):
 
 
 def test_the_prompts_of_a_request_share_one_logit_bias(tiny_folder):
-    planner = Planner(*load_tokenizer(find_model(str(tiny_folder))))
+    processor = InputProcessor(*load_tokenizer(find_model(str(tiny_folder))))
     options = Options(sampling={"logit_bias": {7: 1.5}})
     limits = Limits(64, 512, 64, max_handles=2, batch_tokens=64, memory=0, rewinds=True)
-    order = planner.plan(CompletionRequest(None, ("a", "b"), options), limits)
-    one, other = (Sampler(job.sampling, 0, ()) for job in pickle.loads(pickle.dumps(order.jobs)))
+    processed = processor.process(CompletionRequest(None, ("a", "b"), options), limits)
+    one, other = (
+        Sampler(request.sampling, 0, ())
+        for request in pickle.loads(pickle.dumps(processed.engine_requests))
+    )
     assert np.shares_memory(one._biases, other._biases)
 
 

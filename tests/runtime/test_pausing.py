@@ -25,9 +25,9 @@ def test_a_paused_worker_computes_nothing_until_resumed_and_can_still_be_stopped
     async def run():
         worker = await Worker.start(load, grant)
         try:
-            expected = await worker.encode(TEXTS)
+            expected = await worker.router.encode(TEXTS, worker.limits.width)
             await worker.pause()
-            encoding = asyncio.create_task(worker.encode(TEXTS))
+            encoding = asyncio.create_task(worker.router.encode(TEXTS, worker.limits.width))
             await asyncio.wait([encoding], timeout=0.3)
             assert worker.busy
             worker.resume()

@@ -7,11 +7,11 @@ from stoker.backends.choice import choose_backend, first_willing, foresee_backen
 from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
-from stoker.core.encoder_card import BERT_TYPES
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import require_extra
-from stoker.core.files import read_json
 from stoker.core.models import BackendName, LoadOptions, ModelSource
+from stoker.formats.encoder_card import BERT_TYPES
+from stoker.formats.files import read_json
 from stoker.formats.sentence_transformers import read_encoder_card
 
 

@@ -11,8 +11,8 @@ from stoker.backends.transformers_reach import check_transformers
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
 from stoker.core.extras import has_module, install_command, require_extra
-from stoker.core.files import read_json
 from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
+from stoker.formats.files import read_json
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from stoker.backends.sizing import require_memory, size_cache
 from stoker.backends.transformers_reach import quantisation_of
-from stoker.core.files import read_json
 from stoker.core.models import LoadOptions, ModelSource
+from stoker.formats.files import read_json
 
 _GROWTH = {"fp8": 1.5, "mxfp8": 1.5, "mxfp4": 3.0}
 """transformers widens these to 16 bits. Part of such a checkpoint has 16 already."""

@@ -17,8 +17,8 @@ from stoker.backends.sequential.runner import Feed, Runner, recomputing, token_b
 from stoker.backends.sequential.state import State, to_array
 from stoker.core.backend import Backend, Logits
 from stoker.core.errors import ModelError, StokerError
-from stoker.core.files import fingerprint_files, read_json
 from stoker.core.models import LoadOptions
+from stoker.formats.files import fingerprint_files, read_json
 from stoker.plugin import Stateful, Stateless
 
 log = logging.getLogger(__name__)

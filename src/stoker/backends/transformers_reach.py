@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import has_module, require_extra
-from stoker.core.files import read_json
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.core.requests import Json
+from stoker.formats.files import read_json
 
 MULTIMODAL_TYPES = (
     *("gemma3", "gemma3n", "gemma4", "gemma4_unified", "llama4", "mllama", "ministral3"),

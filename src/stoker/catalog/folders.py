@@ -10,12 +10,12 @@ from pathlib import Path
 
 from stoker.catalog.gguf import inspect_gguf
 from stoker.catalog.tasks import needs_export, task_of
-from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
 from stoker.core.extras import has_module
-from stoker.core.files import read_json, require_file
 from stoker.core.models import Format, ModelSource
 from stoker.core.requests import Json
+from stoker.formats.encoder_card import folder_of
+from stoker.formats.files import read_json, require_file
 from stoker.formats.model_config import ModelConfig
 from stoker.formats.onnx import external_data
 from stoker.formats.sentence_transformers import read_encoder_card

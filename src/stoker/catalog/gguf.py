@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from stoker.core.errors import ModelError
-from stoker.core.gguf import Gguf, read_gguf
 from stoker.core.models import ModelSource, Task
+from stoker.formats.gguf import Gguf, read_gguf
 
 _POOLED = (1, 2, 3)
 _RANKED = 4

@@ -16,8 +16,8 @@ from stoker.catalog.hub_errors import MAKE_ROOM, explain
 from stoker.catalog.hub_names import HubName
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError, NoSuchModelError
-from stoker.core.files import read_json
 from stoker.core.models import ModelSource
+from stoker.formats.files import read_json
 from stoker.formats.onnx import external_data
 
 log = logging.getLogger(__name__)

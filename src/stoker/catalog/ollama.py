@@ -10,8 +10,8 @@ from pathlib import Path
 from stoker.catalog.folders import contained
 from stoker.catalog.gguf import inspect_gguf
 from stoker.core.errors import ModelError, NoSuchModelError
-from stoker.core.files import read_json
 from stoker.core.models import ModelSource
+from stoker.formats.files import read_json
 
 log = logging.getLogger(__name__)
 

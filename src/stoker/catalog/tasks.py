@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from stoker.core.encoder_card import BERT_TYPES
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.models import Task
 from stoker.core.requests import Json
+from stoker.formats.encoder_card import BERT_TYPES
 from stoker.formats.model_config import ModelConfig
 
 

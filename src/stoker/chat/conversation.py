@@ -1,6 +1,6 @@
 """A request's messages and tools, in the form that one template takes.
 
-All that comes from the client is shielded here, before any of a syntax's markers join it.
+All that comes from the client is shielded here, before any of a call format's markers join it.
 """
 
 import json
@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from stoker.chat.habits import Habits
+from stoker.chat.capabilities import TemplateCapabilities
 from stoker.chat.history import decoded, one_call_a_turn, paired, result_as_text
 from stoker.chat.spans import SpanEncoder
-from stoker.chat.syntaxes import Syntax
+from stoker.chat.tool_formats import ToolCallFormat
 from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
 
 _TOOLS = "You can use these tools:\n{tools}"
@@ -24,25 +24,27 @@ _AFTER_RESULTS = "Use this to answer me, or to go on with the task. Do not repea
 _NAMES_FOR_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 
 
-def arrange(request: ChatRequest, habits: Habits, spans: SpanEncoder) -> list[Message]:
-    syntax = habits.syntax
+def arrange(
+    request: ChatRequest, capabilities: TemplateCapabilities, spans: SpanEncoder
+) -> list[Message]:
+    call_format = capabilities.call_format
     shielded = [_shielded(message, spans) for message in request.messages]
-    messages = paired(shielded, syntax.call_id)
+    messages = paired(shielded, call_format.call_id)
     may_call = bool(request.tools) and request.tool_choice.mode != "none"
-    if not (habits.writes_calls or habits.shows_tools or may_call):
+    if not (capabilities.writes_calls or capabilities.shows_tools or may_call):
         return _results_as_text(list(_calls_recounted(messages)))
-    if not habits.writes_calls:
-        messages = [_calls_as_text(message, syntax) for message in messages]
-    elif not habits.writes_parallel_calls:
+    if not capabilities.writes_calls:
+        messages = [_calls_as_text(message, call_format) for message in messages]
+    elif not capabilities.writes_parallel_calls:
         messages = list(one_call_a_turn(messages))
-    if not habits.shows_results:
+    if not capabilities.shows_results:
         messages = _results_as_text(messages)
-    if may_call and (instructions := _instructions(request.tools, habits, spans)):
+    if may_call and (instructions := _instructions(request.tools, capabilities, spans)):
         messages = _with_instructions(messages, instructions)
     return messages
 
 
-def message_for_template(message: Message, habits: Habits) -> Json:
+def message_for_template(message: Message, capabilities: TemplateCapabilities) -> Json:
     fields: Json = {"role": message.role, "content": message.content}
     if message.name:
         fields["name"] = message.name
@@ -51,14 +53,16 @@ def message_for_template(message: Message, habits: Habits) -> Json:
     if message.reasoning:
         fields |= dict.fromkeys(_NAMES_FOR_REASONING, message.reasoning)
     if message.tool_calls:
-        fields["tool_calls"] = [_call_for_template(call, habits) for call in message.tool_calls]
-        fields["content"] = message.content or habits.syntax.empty_content
-        crowded = habits.syntax.frames_answers and message.reasoning
-        if message.content and (crowded or not habits.shows_text_beside_calls):
+        fields["tool_calls"] = [
+            _call_for_template(call, capabilities) for call in message.tool_calls
+        ]
+        fields["content"] = message.content or capabilities.call_format.empty_content
+        crowded = capabilities.call_format.frames_answers and message.reasoning
+        if message.content and (crowded or not capabilities.shows_text_beside_calls):
             # These templates have one place for what precedes a call.
             both = "\n\n".join(filter(None, (message.reasoning, message.content)))
             fields |= dict.fromkeys(_NAMES_FOR_REASONING, both) | {"content": ""}
-    elif message.role == "assistant" and not habits.takes_empty_answers:
+    elif message.role == "assistant" and not capabilities.takes_empty_answers:
         fields["content"] = message.content or " "
     return fields
 
@@ -69,8 +73,11 @@ def tool_for_template(tool: Tool) -> Json:
     return {"type": "function", "function": function}
 
 
-def _call_for_template(call: ToolCall, habits: Habits) -> Json:
-    function = {"name": call.name, "arguments": habits.argument_form(json.loads(call.arguments))}
+def _call_for_template(call: ToolCall, capabilities: TemplateCapabilities) -> Json:
+    function = {
+        "name": call.name,
+        "arguments": capabilities.argument_form(json.loads(call.arguments)),
+    }
     return {"id": call.id, "type": "function", "function": function}
 
 
@@ -94,11 +101,11 @@ def _shielded(message: Message, spans: SpanEncoder) -> Message:
     )
 
 
-def _calls_as_text(message: Message, syntax: Syntax) -> Message:
+def _calls_as_text(message: Message, call_format: ToolCallFormat) -> Message:
     if not message.tool_calls:
         return message
     calls = [(call.name, json.loads(call.arguments)) for call in message.tool_calls]
-    content = "\n".join(filter(None, (message.content, syntax.write(calls))))
+    content = "\n".join(filter(None, (message.content, call_format.write(calls))))
     return replace(message, content=content, tool_calls=())
 
 
@@ -124,15 +131,17 @@ def _results_as_text(messages: Sequence[Message]) -> list[Message]:
     return turns
 
 
-def _instructions(tools: Sequence[Tool], habits: Habits, spans: SpanEncoder) -> str:
+def _instructions(
+    tools: Sequence[Tool], capabilities: TemplateCapabilities, spans: SpanEncoder
+) -> str:
     """What the template's own prompt leaves unsaid."""
     parts = []
-    if not habits.shows_tools:
+    if not capabilities.shows_tools:
         shown = (spans.shield(tool_for_template(tool))["function"] for tool in tools)
         lines = (json.dumps(tool, ensure_ascii=False) for tool in shown)
         parts.append(_TOOLS.format(tools="\n".join(lines)))
-    if not (habits.shows_tools and habits.has_syntax):
-        example = habits.syntax.write([("tool_name", {"argument_name": "value"})])
+    if not (capabilities.shows_tools and capabilities.has_call_format):
+        example = capabilities.call_format.write([("tool_name", {"argument_name": "value"})])
         parts.append(_HOW_TO_CALL.format(example=example))
     return "\n\n".join(parts)
 

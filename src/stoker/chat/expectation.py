@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from stoker.chat.markers import Markers
-from stoker.chat.syntaxes import Offer, Syntax
-from stoker.chat.thinking import Stage, Thinking
+from stoker.chat.thinking import Stage, ThinkingMarkers
+from stoker.chat.tool_formats import ToolCallFormat, ToolPolicy
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
     markers: Markers
-    syntax: Syntax
-    offer: Offer
-    thinking: Thinking | None
+    call_format: ToolCallFormat
+    policy: ToolPolicy
+    thinking: ThinkingMarkers | None
     stage: Stage
 
     @property
@@ -22,5 +22,5 @@ class Expectation:
     @property
     def is_plain(self) -> bool:
         """Whether all of the reply is its answer."""
-        framed = self.syntax.frames_answers or self.stage != "in_answer"
-        return not (framed or self.offer.tools)
+        framed = self.call_format.frames_answers or self.stage != "in_answer"
+        return not (framed or self.policy.tools)

@@ -1,9 +1,9 @@
-"""From the engine's updates to one choice's reasoning, answer and tool calls."""
+"""From the engine's outputs to one choice's reasoning, answer and tool calls."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stoker.chat.blocks import Blocks
+from stoker.chat.block_writer import BlockWriter
 from stoker.chat.expectation import Expectation
 from stoker.chat.markers import as_text
 from stoker.chat.reader import EndOfReply, Reader, Reading
@@ -17,23 +17,23 @@ class ChatReply:
         self._choice = choice
         self._expectation = expectation
         self._reader = Reader(expectation.markers)
-        self._blocks = Blocks(choice)
+        self._blocks = BlockWriter(choice)
         self._tokens = 0
         self._reading = self._read()
 
-    def feed(self, update: EngineOutput) -> Iterator[Event]:
-        for piece in update.pieces:
+    def feed(self, output: EngineOutput) -> Iterator[Event]:
+        for piece in output.pieces:
             self._tokens += 1
             self._reader.unread += as_text(piece.token) if piece.control else piece.text
             if piece.logprob:
                 self._blocks.logprobs.append(piece.logprob)
             next(self._reading, None)
-        if update.outcome:
+        if output.outcome:
             self._reader.ended = True
             next(self._reading, None)
             self._blocks.close()
         yield from self._blocks.take_events()
-        if outcome := update.outcome:
+        if outcome := output.outcome:
             yield ChoiceFinished(self._choice, self._reason(outcome), outcome.stop_string)
 
     def _reason(self, outcome: Outcome) -> FinishReason:
@@ -46,9 +46,11 @@ class ChatReply:
             thought = yield from self._read_reasoning()
             if thought or expected.stage == "before_answer":
                 yield from self._reader.skip("\n")
-            if expected.syntax.frames_answers or (thought and not expected.offer.formatted):
-                yield from expected.syntax.read_frame(self._reader, self._blocks, expected.offer)
-            yield from expected.syntax.read(self._reader, self._blocks, expected.offer)
+            if expected.call_format.frames_answers or (thought and not expected.policy.formatted):
+                yield from expected.call_format.read_frame(
+                    self._reader, self._blocks, expected.policy
+                )
+            yield from expected.call_format.read(self._reader, self._blocks, expected.policy)
 
     def _read_reasoning(self) -> Reading[bool]:
         thinking, stage = self._expectation.thinking, self._expectation.stage

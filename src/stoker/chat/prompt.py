@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from stoker.chat.capabilities import TemplateCapabilities, detect_capabilities
 from stoker.chat.conversation import arrange, message_for_template, tool_for_template
 from stoker.chat.expectation import Expectation
-from stoker.chat.habits import Habits, observe
 from stoker.chat.markers import Markers
 from stoker.chat.oversize import refuse_oversize
 from stoker.chat.repair import REPAIRS
 from stoker.chat.spans import SpanEncoder, unshield
-from stoker.chat.syntaxes import Offer
 from stoker.chat.template import PLAIN_STOPS, PLAIN_TEMPLATE, Template, TemplateRefusedError
 from stoker.chat.thinking import Stage
+from stoker.chat.tool_formats import ToolPolicy
 from stoker.core.errors import InvalidRequestError
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, Json, Message
@@ -41,11 +41,11 @@ class _Form:
     """A template with all its variables but the messages."""
 
     template: Template
-    habits: Habits
+    capabilities: TemplateCapabilities
     variables: Json
 
     def render(self, messages: Sequence[Message], *, opens_turn: bool) -> str:
-        turns = [message_for_template(message, self.habits) for message in messages]
+        turns = [message_for_template(message, self.capabilities) for message in messages]
         return self.template.render(
             self.variables | {"messages": turns, "add_generation_prompt": opens_turn}
         )
@@ -60,9 +60,9 @@ class Prompter:
         self._special_tokens = dict(card.special_tokens)
         if not source and not _adds_bos(tokenizer):
             self._special_tokens["bos_token"] = ""
-        self._default = self._for_tools = self._observed(source or PLAIN_TEMPLATE)
+        self._default = self._for_tools = self._detected(source or PLAIN_TEMPLATE)
         if "tool_use" in card.templates:
-            self._for_tools = self._observed(card.templates["tool_use"])
+            self._for_tools = self._detected(card.templates["tool_use"])
 
     def prompt(
         self, request: ChatRequest, context: int | None = None, *, boundaries: bool = False
@@ -87,28 +87,31 @@ class Prompter:
             _ignored(request, form, expectation),
         )
 
-    def _observed(self, source: str) -> tuple[Template, Habits]:
+    def _detected(self, source: str) -> tuple[Template, TemplateCapabilities]:
         template = Template(source)
-        return template, observe(template, self._special_tokens)
+        return template, detect_capabilities(template, self._special_tokens)
 
     def _render(self, request: ChatRequest) -> tuple[_Form, list[Message], str]:
         uses_tools = request.tools or any(message.tool_calls for message in request.messages)
-        template, habits = self._for_tools if uses_tools else self._default
-        if not (request.tools and habits.shows_tools):
-            return self._render_repaired(request, template, habits)
+        template, capabilities = self._for_tools if uses_tools else self._default
+        if not (request.tools and capabilities.shows_tools):
+            return self._render_repaired(request, template, capabilities)
         # Templates fail on some sound schemas, as Harmony's does on an enum with a numeric default.
         # And SmolLM3's leaves the tools out after `/system_override`.
         with suppress(TemplateRefusedError):
-            form, messages, text = self._render_repaired(request, template, habits)
+            form, messages, text = self._render_repaired(request, template, capabilities)
             if self._spans.shield(request.tools[0].name) in text:
                 return form, messages, text
-        return self._render_repaired(request, template, replace(habits, shows_tools=False))
+        return self._render_repaired(request, template, replace(capabilities, shows_tools=False))
 
     def _render_repaired(
-        self, request: ChatRequest, template: Template, habits: Habits
+        self, request: ChatRequest, template: Template, capabilities: TemplateCapabilities
     ) -> tuple[_Form, list[Message], str]:
-        form = _Form(template, habits, self._variables(request, template, habits))
-        arranged, opens_turn = arrange(request, habits, self._spans), request.ending == "new_turn"
+        form = _Form(template, capabilities, self._variables(request, template, capabilities))
+        arranged, opens_turn = (
+            arrange(request, capabilities, self._spans),
+            request.ending == "new_turn",
+        )
         if request.ending == "continue":
             arranged = _marked_for_cutting(arranged)
         for repair in REPAIRS[:-1]:
@@ -122,22 +125,26 @@ class Prompter:
         messages = REPAIRS[-1](arranged)
         return form, messages, form.render(messages, opens_turn=opens_turn)
 
-    def _variables(self, request: ChatRequest, template: Template, habits: Habits) -> Json:
-        supplied = _arguments(request, template, habits)
-        if request.tools and habits.shows_tools:
+    def _variables(
+        self, request: ChatRequest, template: Template, capabilities: TemplateCapabilities
+    ) -> Json:
+        supplied = _arguments(request, template, capabilities)
+        if request.tools and capabilities.shows_tools:
             supplied["tools"] = [tool_for_template(tool) for tool in request.tools]
-        elif habits.takes_null_tools:
+        elif capabilities.takes_null_tools:
             supplied["tools"] = None
         return self._special_tokens | self._spans.shield(supplied)
 
     def _expectation(self, request: ChatRequest, form: _Form, text: str) -> Expectation:
-        thinking = form.habits.thinking
+        thinking = form.capabilities.thinking
         stage: Stage = "in_answer"
         if thinking and request.ending == "new_turn":
             stage = thinking.stage_after(text)
         elif thinking and request.ending == "continue":
             stage = thinking.stage_within(self._spans.shield(request.messages[-1].content))
-        return Expectation(self._markers, form.habits.syntax, _offer(request), thinking, stage)
+        return Expectation(
+            self._markers, form.capabilities.call_format, _policy(request), thinking, stage
+        )
 
     def _boundaries(
         self, form: _Form, messages: list[Message], tokens: list[int]
@@ -157,7 +164,7 @@ class Prompter:
 
 
 def _shows_every_system_message(form: _Form, messages: list[Message]) -> bool:
-    """Some templates drop, without a word, those that they have no place for."""
+    """Some templates silently drop those that they have no place for."""
     marks = {
         at: f"\ufdd3{at}\ufdd3" for at, message in enumerate(messages) if message.role == "system"
     }
@@ -169,10 +176,12 @@ def _shows_every_system_message(form: _Form, messages: list[Message]) -> bool:
     return set(_MARK.findall(form.render(marked, opens_turn=True))) >= set(marks.values())
 
 
-def _arguments(request: ChatRequest, template: Template, habits: Habits) -> Json:
+def _arguments(
+    request: ChatRequest, template: Template, capabilities: TemplateCapabilities
+) -> Json:
     reasoning = request.reasoning
     enabled = True if reasoning.enabled is None and reasoning.effort else reasoning.enabled
-    given = {} if enabled is None else habits.switch.set(enabled)
+    given = {} if enabled is None else capabilities.switch.set(enabled)
     if reasoning.effort:
         given |= dict.fromkeys(_NAMES_FOR_EFFORT, reasoning.effort)
     return {
@@ -183,7 +192,7 @@ def _arguments(request: ChatRequest, template: Template, habits: Habits) -> Json
 
 
 def _ignored(request: ChatRequest, form: _Form, expected: Expectation) -> tuple[str, ...]:
-    used, reasoning = _arguments(request, form.template, form.habits), request.reasoning
+    used, reasoning = _arguments(request, form.template, form.capabilities), request.reasoning
     names = [f"chat_template_kwargs.{key}" for key in request.template_arguments if key not in used]
     if reasoning.effort and used.keys().isdisjoint(_NAMES_FOR_EFFORT):
         names.append("reasoning_effort")
@@ -194,7 +203,7 @@ def _ignored(request: ChatRequest, form: _Form, expected: Expectation) -> tuple[
     return tuple(names)
 
 
-def _offer(request: ChatRequest) -> Offer:
+def _policy(request: ChatRequest) -> ToolPolicy:
     choice = request.tool_choice
     names = None if choice.names is None else set(choice.names)
     callable_tools = {
@@ -206,7 +215,7 @@ def _offer(request: ChatRequest) -> Offer:
         raise InvalidRequestError(
             "tool_choice requires a call, but allows no tool.", param="tool_choice"
         )
-    return Offer(
+    return ToolPolicy(
         tuple(callable_tools.values()),
         required=choice.mode == "required",
         forbidden=bool(request.tools) and not callable_tools,

@@ -1,4 +1,4 @@
-"""From the engine's updates to the blocks of one choice."""
+"""From the engine's outputs to the blocks of one choice."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -18,8 +18,8 @@ from stoker.core.events import (
 class ReplyParser(Protocol):
     reasoning_tokens: int
 
-    def feed(self, update: EngineOutput) -> Iterator[Event]:
-        """On the update with an outcome, closes its block and ends with `ChoiceFinished`."""
+    def feed(self, output: EngineOutput) -> Iterator[Event]:
+        """On the output with an outcome, closes its block and ends with `ChoiceFinished`."""
 
 
 class PlainReply:
@@ -31,15 +31,15 @@ class PlainReply:
         self._choice = choice
         self._open = False
 
-    def feed(self, update: EngineOutput) -> Iterator[Event]:
-        for piece in update.pieces:
+    def feed(self, output: EngineOutput) -> Iterator[Event]:
+        for piece in output.pieces:
             yield from self._write(
                 "" if piece.control else piece.text, (piece.logprob,) if piece.logprob else ()
             )
-        if update.outcome:
+        if output.outcome:
             if self._open:
                 yield BlockClosed(self._choice)
-            yield ChoiceFinished(self._choice, update.outcome.reason, update.outcome.stop_string)
+            yield ChoiceFinished(self._choice, output.outcome.reason, output.outcome.stop_string)
 
     def _write(self, text: str, logprobs: tuple[TokenLogprob, ...]) -> Iterator[Event]:
         if text or logprobs:
@@ -56,8 +56,8 @@ class EchoingReply(PlainReply):
         super().__init__(choice)
         self._unsent: str | None = prompt
 
-    def feed(self, update: EngineOutput) -> Iterator[Event]:
+    def feed(self, output: EngineOutput) -> Iterator[Event]:
         if self._unsent is not None:
-            yield from self._write(self._unsent, update.prompt_logprobs)
+            yield from self._write(self._unsent, output.prompt_logprobs)
             self._unsent = None
-        yield from super().feed(update)
+        yield from super().feed(output)

@@ -9,7 +9,7 @@ Stage: TypeAlias = Literal["before_reasoning", "in_reasoning", "before_answer", 
 
 
 @dataclass(frozen=True, slots=True)
-class Thinking:
+class ThinkingMarkers:
     opening: str
     closing: str
     spacing: str = "{}"
@@ -61,25 +61,25 @@ SWITCHES = (
     Switch("thinking_budget", -1, 0),
 )
 _KNOWN = (
-    Thinking(
+    ThinkingMarkers(
         "<|channel|>analysis<|message|>", "<|end|><|start|>assistant", closing_opens_turn=True
     ),
-    Thinking("<|channel>thought", "<channel|>", "\n{}"),
-    Thinking("<think>", "</think>", "\n\n{}\n\n"),
-    Thinking("[THINK]", "[/THINK]"),
-    Thinking("<seed:think>", "</seed:think>"),
-    Thinking("<mm:think>", "</mm:think>"),
-    Thinking("<think:opensource>", "</think:opensource>"),
-    Thinking("<|START_THINKING|>", "<|END_THINKING|>"),
-    Thinking("<|inner_prefix|>", "<|inner_suffix|>"),
-    Thinking("<|think|>", "<|end|><|begin|>assistant", closing_opens_turn=True),
-    Thinking(" to=self<|message|>", "<|eom|><|start|>assistant"),
-    Thinking("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
-    Thinking("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n{}\n"),
+    ThinkingMarkers("<|channel>thought", "<channel|>", "\n{}"),
+    ThinkingMarkers("<think>", "</think>", "\n\n{}\n\n"),
+    ThinkingMarkers("[THINK]", "[/THINK]"),
+    ThinkingMarkers("<seed:think>", "</seed:think>"),
+    ThinkingMarkers("<mm:think>", "</mm:think>"),
+    ThinkingMarkers("<think:opensource>", "</think:opensource>"),
+    ThinkingMarkers("<|START_THINKING|>", "<|END_THINKING|>"),
+    ThinkingMarkers("<|inner_prefix|>", "<|inner_suffix|>"),
+    ThinkingMarkers("<|think|>", "<|end|><|begin|>assistant", closing_opens_turn=True),
+    ThinkingMarkers(" to=self<|message|>", "<|eom|><|start|>assistant"),
+    ThinkingMarkers("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
+    ThinkingMarkers("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n{}\n"),
 )
 
 
-def find_thinking(template: str) -> Thinking | None:
+def find_thinking(template: str) -> ThinkingMarkers | None:
     return next(
         (each for each in _KNOWN if each.opening in template or each.closing in template), None
     )

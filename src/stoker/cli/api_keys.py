@@ -5,8 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from stoker.cli.settings import Settings
-from stoker.cli.variables import PREFIX, read_text
+from stoker.cli.variables import PREFIX
 from stoker.core.errors import SettingsError
+from stoker.formats.settings_text import read_text
 
 _KEY_VARIABLE = re.compile(
     r"_?((api|auth|access|secret)_?)*(key|token|secret)s?(_?(file|path|\d+))?"

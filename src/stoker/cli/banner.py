@@ -20,19 +20,20 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
         "temperature": 0,
         "max_tokens": 100,
     }
-    chats = [model.source.id for model in pool.models if model.source.task == "generation"]
+    chats = [model.source.id for model in pool.registry.models if model.source.task == "generation"]
     chat = (
         f"{url}/chat/completions -d {command_line([json.dumps({'model': chats[0], **body})])}"
         if chats
         else None
     )
-    prefixes = settings.cache_dir / PREFIXES_FOLDER if settings.disk_cache else "not saved"
+    folder = settings.cache_dir / PREFIXES_FOLDER
+    prefix_cache = f"saved in {folder}" if settings.disk_cache else "in memory only"
     lines = [
         f"Stoker {__version__} is ready",
-        f"  Base URL  {url}",
-        f"  Chat      {url.removesuffix('/v1')}",
-        *(f"  Model     {_describe(model)}" for model in pool.models),
-        f"  Prefixes  {prefixes}",
+        f"  Base URL      {url}",
+        f"  Chat          {url.removesuffix('/v1')}",
+        *(f"  Model         {_describe(model)}" for model in pool.registry.models),
+        f"  Prefix cache  {prefix_cache}",
         "",
         f"  curl {chat or f'{url}/models'}{key}",
     ]

@@ -1,4 +1,4 @@
-"""`stoker cache`: the folder of quantised weights and saved prefixes."""
+"""`stoker cache`: the folder of quantised weights and the prefix cache."""
 
 import shutil
 from contextlib import suppress
@@ -14,7 +14,7 @@ from stoker.core.models import PREFIXES_FOLDER, WEIGHTS_FOLDER
 
 app = typer.Typer(no_args_is_help=True, help="Show or clear the cache folder.")
 
-_CONTENTS = {PREFIXES_FOLDER: "Saved prefixes", WEIGHTS_FOLDER: "Quantised weights"}
+_CONTENTS = {PREFIXES_FOLDER: "Prefix cache", WEIGHTS_FOLDER: "Quantised weights"}
 
 
 @app.command()
@@ -28,7 +28,7 @@ def show(settings: CacheSettings) -> None:
 @app.command()
 @with_settings(CacheSettings)
 def clear(settings: CacheSettings) -> None:
-    """Delete saved prefixes and quantised weights. Both are made again as needed."""
+    """Delete the prefix cache and quantised weights. Both are made again as needed."""
     for name, label in _CONTENTS.items():
         folder = settings.cache_dir / name
         size = _size(folder)

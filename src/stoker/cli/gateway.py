@@ -42,7 +42,11 @@ def gateway(
     ] = False,
 ) -> None:
     """Offer several Stoker servers at one address."""
-    from stoker.cli.fleet.launch import run_gateway
+    from stoker.cli.access import read_keys
+    from stoker.cli.api_keys import listed_keys
+    from stoker.gateway.launch import run_gateway
+    from stoker.server.access import is_loopback
+    from stoker.server.serving import listen
 
     given = {
         "host": host,
@@ -52,6 +56,10 @@ def gateway(
         "open_access": open_access or None,
     }
     settings = Settings.load(**{name: value for name, value in given.items() if value is not None})
+    with listen(settings.host, settings.port) as trial:
+        address, free_port = trial.getsockname()[:2]
+    read_keys(settings, loopback=is_loopback(address))
+    keys = list(dict.fromkeys(listed_keys(settings)))
     words = arguments or []
     urls = list(takewhile(lambda word: not word.startswith("-"), words))
-    run_gateway(settings, urls, replicas_file, words[len(urls) :])
+    run_gateway(address, free_port, keys, urls=urls, file=replicas_file, flags=words[len(urls) :])

@@ -1,4 +1,4 @@
-"""`stoker.toml`: settings for each model, which go before the flags."""
+"""`stoker.toml`: settings for each model, which override the flags."""
 
 import difflib
 import re
@@ -9,10 +9,10 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from stoker.cli.settings import AnyCase
-from stoker.cli.variables import read_text
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.options import SamplingBody
+from stoker.formats.settings_text import read_text
 
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from pydantic import ByteSize
 
-from stoker.cli.logs import configure_logging
 from stoker.cli.options import with_settings
 from stoker.cli.settings import FolderSettings, Settings
 from stoker.core.errors import ModelError, SettingsError
+from stoker.core.logs import configure_logging
 from stoker.core.models import ModelSource
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def pull(
 
 def _warn_unless_servable(source: ModelSource) -> None:
     """It is downloaded all the same, as it may be meant for another machine or other flags."""
-    from stoker.cli.offers import preflight
+    from stoker.cli.pool import preflight
 
     try:
         preflight(Settings.load())(source)

@@ -111,7 +111,7 @@ class FolderSettings(BaseStokerSettings):
 class CacheSettings(BaseStokerSettings):
     cache_dir: Folder = Field(
         default_factory=lambda: platformdirs.user_cache_path("stoker"),
-        description="For quantised weights and saved prefixes. Default: in the user's cache.",
+        description="For quantised weights and the prefix cache. Default: in the user's cache.",
     )
 
 
@@ -185,16 +185,16 @@ class Settings(CacheSettings, FolderSettings):
     )
     response_retention_days: float = Field(30, gt=0, description="How long responses are stored.")
     drafting: bool = Field(
-        True, description="Guess tokens from the context, and check several in a step."
+        True, description="Speculative decoding: draft tokens, and verify several in a step."
     )
     step_seconds: float = Field(
         0.25,
         gt=0,
         le=60,
-        description="The longest pause that a prompt should put in others' replies.",
+        description="The longest pause that a prefill should put in others' replies.",
     )
-    disk_cache: bool = Field(True, description="Keep computed prefixes across restarts.")
-    disk_cache_size: ByteSize = Field("10GB", description="The cap on saved prefixes.")  # type: ignore[assignment]
+    disk_cache: bool = Field(True, description="Keep the prefix cache across restarts.")
+    disk_cache_size: ByteSize = Field("10GB", description="The cap on the disk cache.")  # type: ignore[assignment]
     weight_cache_size: Annotated[ByteSize, AfterValidator(_plausible)] = Field(
         "30GB", description="The cap on quantised weights."
     )  # type: ignore[assignment]

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from stoker.cli.access import read_certificate, read_hosts, read_keys, read_origins
 from stoker.cli.banner import print_banner
-from stoker.cli.logs import configure_logging
-from stoker.cli.offers import create_pool
+from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
+from stoker.core.logs import configure_logging
 from stoker.server.access import is_loopback
 from stoker.server.options import ServerOptions
 from stoker.server.serving import listen, serve

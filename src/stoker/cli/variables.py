@@ -1,6 +1,5 @@
-"""Where settings come from: the environment, `.env`, and text files as editors save them."""
+"""Where settings come from: the environment and `.env`."""
 
-import codecs
 import io
 import os
 import re
@@ -11,6 +10,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 
 from stoker.core.errors import SettingsError
+from stoker.formats.settings_text import read_text
 
 PREFIX = "STOKER_"
 ENV_FILE = Path(".env")
@@ -29,21 +29,6 @@ def read_variables() -> dict[str, str]:
     for name, value in _ours(os.environ).items():
         variables[name] = value or variables.get(name, "")
     return variables
-
-
-def read_text(path: Path) -> str:
-    """Windows editors add a byte-order mark, and PowerShell writes UTF-16."""
-    try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = io.TextIOWrapper(io.BytesIO(raw), "utf-16" if utf16 else "utf-8-sig").read()
-    except OSError as error:
-        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeError:
-        text = None
-    if text is None or "\0" in text:  # As when PowerShell appends to a UTF-8 file.
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
 
 
 def _ours(variables: Mapping[str, str | None]) -> dict[str, str]:

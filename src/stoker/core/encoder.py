@@ -19,10 +19,10 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
-    """What one batch added to a job's vectors. They leave the worker as soon as they are made."""
+class EncoderOutput:
+    """One batch's part of a request's vectors. They leave the worker as soon as they are made."""
 
-    job: int
+    request_id: int
     indices: list[int]
     vectors: Vectors
     last: bool
@@ -77,7 +77,7 @@ class RerankRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class Encoding:
+class EncoderResult:
     """The answer to either request: a row for each text or document."""
 
     model: str

@@ -87,7 +87,8 @@ class LoadOptions:
 @dataclass(frozen=True, slots=True)
 class EngineOptions:
     step_seconds: float = 0.25
-    """How long a step should take while someone is receiving tokens."""
+    """How long a step should take while any sequence is decoding."""
     drafting: bool = True
+    """Whether to use speculative decoding."""
     disk_cache_bytes: int = 0
-    """The cap on saved prefixes of all models together. Zero saves none."""
+    """The cap on the prefix cache on disk, for all models together. Zero saves nothing."""

@@ -29,7 +29,7 @@ class Sampling:
 
     @cached_property
     def packed_bias(self) -> tuple["array[int]", "array[float]"]:
-        """The tokens and the values of `logit_bias`, made once for all the jobs of a request."""
+        """The tokens and the values of `logit_bias`, made once for all the choices of a request."""
         return array("q", self.logit_bias), array("f", self.logit_bias.values())
 
     def overridden(self, choices: Mapping[str, Any]) -> Self:

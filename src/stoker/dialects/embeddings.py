@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 from pydantic_core import to_json
 
 from stoker.core.bounds import MOST_TEXTS
-from stoker.core.encoder import EmbeddingRequest, Encoding, Vectors
+from stoker.core.encoder import EmbeddingRequest, EncoderResult, Vectors
 from stoker.core.errors import InvalidRequestError
 from stoker.dialects.wire import Body, encode_json
 
@@ -46,12 +46,12 @@ class EmbeddingBody(Body):
         if self.input_type and self.input_type not in _INPUT_TYPES:
             yield "input_type"
 
-    def reply(self, encoding: Encoding) -> Iterator[bytes]:
+    def reply(self, result: EncoderResult) -> Iterator[bytes]:
         """One JSON object in pieces. As text, vectors take five times their memory."""
-        usage = {"prompt_tokens": encoding.tokens, "total_tokens": encoding.tokens}
-        envelope = encode_json({"object": "list", "model": encoding.model, "usage": usage})
+        usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
+        envelope = encode_json({"object": "list", "model": result.model, "usage": usage})
         piece = envelope.removesuffix(b"}") + b',"data":['
-        for index, vector in enumerate(encoding.vectors):
+        for index, vector in enumerate(result.vectors):
             piece += b"," * bool(index) + self._item(index, vector)
             if index % _ROWS_AT_ONCE == _ROWS_AT_ONCE - 1:
                 yield piece

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import AliasChoices, Field, model_validator
 
 from stoker.core.bounds import MOST_TEXTS
-from stoker.core.encoder import Encoding, RerankRequest
+from stoker.core.encoder import EncoderResult, RerankRequest
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body, new_id
@@ -51,8 +51,8 @@ class RerankBody(Body):
             self.model, self.query, self._texts(), self.truncate, self.max_tokens_per_doc
         )
 
-    def reply(self, encoding: Encoding) -> Json:
-        scores, texts = encoding.vectors[:, 0], self._texts()
+    def reply(self, result: EncoderResult) -> Json:
+        scores, texts = result.vectors[:, 0], self._texts()
         results = [
             {"index": index, "relevance_score": float(scores[index])}
             | ({"document": {"text": texts[index]}} if self.return_documents else {})
@@ -60,12 +60,12 @@ class RerankBody(Body):
         ]
         return {
             "id": new_id("rerank-"),
-            "model": encoding.model,
+            "model": result.model,
             "results": results,
-            "usage": {"prompt_tokens": encoding.tokens, "total_tokens": encoding.tokens},
+            "usage": {"prompt_tokens": result.tokens, "total_tokens": result.tokens},
         }
 
-    def scores(self, encoding: Encoding) -> list[Json]:
+    def scores(self, result: EncoderResult) -> list[Json]:
         """The only shape that Shepherd Model Gateway reads."""
         texts = self._texts()
         return [
@@ -74,7 +74,7 @@ class RerankBody(Body):
                 "score": hit["relevance_score"],
                 "document": texts[hit["index"]],
             }
-            for hit in self.reply(encoding)["results"]
+            for hit in self.reply(result)["results"]
         ]
 
     def _texts(self) -> list[str]:

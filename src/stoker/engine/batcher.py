@@ -9,7 +9,7 @@ Invariants:
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from stoker.core.encoder import Encoder, Rows, Text
+from stoker.core.encoder import Encoder, EncoderOutput, Text
 from stoker.core.engine import EngineStats
 
 _MOST_PADDING = 0.1
@@ -53,7 +53,7 @@ class Batcher:
     def cancel(self, job_id: int) -> None:
         self._jobs.pop(job_id, None)
 
-    def step(self) -> list[Rows]:
+    def step(self) -> list[EncoderOutput]:
         """Runs one batch."""
         if self.idle:
             return []
@@ -63,7 +63,7 @@ class Batcher:
         results = []
         for job, indices in batch.items():
             own, vectors = vectors[: len(indices)].copy(), vectors[len(indices) :]
-            results.append(Rows(job, indices, own, last=not self._jobs[job].waiting))
+            results.append(EncoderOutput(job, indices, own, last=not self._jobs[job].waiting))
             if results[-1].last:
                 del self._jobs[job]
         return results

@@ -1,1 +1,1 @@
-"""Reading models' files, and writing our own, with no engine imported."""
+"""Reading models' files, and writing our own. Only `llamacpp` imports an inference library."""

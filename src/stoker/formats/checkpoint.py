@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from stoker.core.errors import ModelError
-from stoker.core.files import fingerprint_files
+from stoker.formats.files import fingerprint_files
 from stoker.formats.weight_files import refuse_adapter, safetensors_files
 
 WRAPPERS = (

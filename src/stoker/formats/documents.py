@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from stoker.core.errors import ModelError
-from stoker.core.files import read_json
+from stoker.formats.files import read_json
 
 _LONGEST_QUOTE = 60
 
@@ -23,7 +23,7 @@ Name = Annotated[str, AfterValidator(_printable)]
 """Fit to be part of a path, or of a message."""
 
 
-class Document(BaseModel):
+class JsonDocument(BaseModel):
     """`50.0` and `"50"` are read as 50, and null as if the key were absent."""
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True, validate_default=True)

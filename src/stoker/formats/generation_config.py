@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict
 
 from stoker.core.sampling import Penalty, RepetitionPenalty, Sampling, Share, Temperature
-from stoker.formats.documents import Document, as_list
+from stoker.formats.documents import JsonDocument, as_list
 from stoker.formats.model_config import TokenIds
 
 BANNED = -100.0
@@ -31,7 +31,7 @@ _NEUTRAL = {
 """Some files spell out every default. Those of the other keys are zero, false or empty."""
 
 
-class GenerationConfig(Document):
+class GenerationConfig(JsonDocument):
     model_config = ConfigDict(extra="allow")
 
     eos_token_id: TokenIds = []

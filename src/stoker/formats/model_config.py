@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from stoker.core.requests import Json
-from stoker.formats.documents import Document, as_list
+from stoker.formats.documents import JsonDocument, as_list
 
 TokenIds = Annotated[list[int], BeforeValidator(as_list)]
 Size = Annotated[int, Field(gt=0, lt=2**31)]
@@ -15,7 +15,7 @@ Count = Annotated[int, Field(gt=0, le=2**14)]
 """Of layers or heads, or of a head's channels. A slip must not have a list of billions built."""
 
 
-class _TextConfig(Document):
+class _TextConfig(JsonDocument):
     eos_token_id: TokenIds = []
     vocab_size: int | None = None
     max_position_embeddings: int | None = None
@@ -43,7 +43,7 @@ class ModelConfig(_TextConfig):
         return _TextConfig(**inner | self.model_dump(exclude_unset=True))
 
 
-class BertConfig(Document):
+class BertConfig(JsonDocument):
     model_type: str
     hidden_size: Size = 768
     num_hidden_layers: Count = 12
@@ -53,7 +53,7 @@ class BertConfig(Document):
     pad_token_id: int = 1
 
 
-class _Rope(Document):
+class _Rope(JsonDocument):
     rope_type: str | None = None
     type: str | None = None
     rope_theta: PositiveFloat | None = None
@@ -73,7 +73,7 @@ class _Rope(Document):
     long_factor: list[PositiveFloat] | None = None
 
 
-class DecoderConfig(Document):
+class DecoderConfig(JsonDocument):
     """With transformers' defaults for Llama, or for the one family that has the key."""
 
     vocab_size: Size

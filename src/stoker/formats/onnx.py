@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from stoker.core.errors import ModelError
-from stoker.core.files import require_file
+from stoker.formats.files import require_file
 
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff]\x01)")
 """In protobuf's encoding: the key of that entry of a tensor's `external_data`, and its length."""

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat
 
-from stoker.core.encoder_card import ROBERTA_TYPES, EncoderCard, first_position
 from stoker.core.errors import UnsupportedModelError
-from stoker.core.files import read_json_value
-from stoker.formats.documents import Document, Name, as_list
+from stoker.formats.documents import JsonDocument, Name, as_list
+from stoker.formats.encoder_card import ROBERTA_TYPES, EncoderCard, first_position
+from stoker.formats.files import read_json_value
 from stoker.formats.model_config import ModelConfig
 
 _KNOWN_MODULES = ("Transformer", "Pooling", "Dense", "Normalize")
@@ -18,7 +18,7 @@ _POOLING_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "lasttoken": "last"
 _NO_LIMIT = 10**9
 
 
-class _Wrapper(Document):
+class _Wrapper(JsonDocument):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     activation_fn: str | None = None
@@ -30,27 +30,27 @@ class _EncoderConfig(ModelConfig):
     sbert_ce_default_activation_function: str | None = None
 
 
-class _Transformer(Document):
+class _Transformer(JsonDocument):
     max_seq_length: NonNegativeFloat | None = None
     do_lower_case: bool = False
 
 
-class _TokenizerLimit(Document):
+class _TokenizerLimit(JsonDocument):
     model_config = ConfigDict(allow_inf_nan=True)
 
     model_max_length: float | None = None
 
 
-class _Module(Document):
+class _Module(JsonDocument):
     type: Name
     path: Name
 
 
-class _Modules(Document):
+class _Modules(JsonDocument):
     modules: list[_Module]
 
 
-class _Pooling(Document):
+class _Pooling(JsonDocument):
     model_config = ConfigDict(extra="allow")
 
     pooling_mode: Annotated[list[str], BeforeValidator(as_list)] = []
@@ -67,7 +67,7 @@ class _Pooling(Document):
         return " and ".join(_POOLING_NAMES.get(mode, mode) for mode in modes) or None
 
 
-class DenseConfig(Document):
+class DenseConfig(JsonDocument):
     activation_function: str = "Tanh"
     bias: bool = True
     use_residual: bool = False

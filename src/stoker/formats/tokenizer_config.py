@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
 from stoker.core.errors import ModelError
-from stoker.core.files import read_json, require_file
-from stoker.formats.documents import Document
+from stoker.formats.documents import JsonDocument
+from stoker.formats.files import read_json, require_file
 
 VOCABULARIES = (("tokenizer.json",), ("vocab.json", "merges.txt"), ("vocab.txt",))
 """The sets of files from which a tokenizer is read, in order of preference."""
@@ -28,7 +28,7 @@ def _encodable(text: str) -> str:
     return text
 
 
-class Token(Document):
+class Token(JsonDocument):
     """A file gives either this or the bare spelling."""
 
     content: Annotated[str, AfterValidator(_encodable)]
@@ -44,7 +44,7 @@ class Token(Document):
         return {"content": data} if isinstance(data, str) else data
 
 
-class _Template(Document):
+class _Template(JsonDocument):
     name: str
     template: str
 
@@ -68,11 +68,11 @@ def _names_a_token(key: str, value: object) -> bool:
     return spelled and key.endswith("_token") and not key.startswith("add_")
 
 
-class _AddedTokens(Document):
+class _AddedTokens(JsonDocument):
     ids: dict[Annotated[str, AfterValidator(_encodable)], NonNegativeInt]
 
 
-class TokenizerConfig(Document):
+class TokenizerConfig(JsonDocument):
     tokenizer_class: str = ""
     added_tokens_decoder: dict[NonNegativeInt, Token] | None = None
     named_tokens: dict[str, Token] = Field({}, alias="special tokens")

@@ -8,15 +8,15 @@ from pathlib import Path
 from pydantic import Field
 
 from stoker.core.errors import ModelError
-from stoker.core.files import require_file
-from stoker.formats.documents import Document, Name
+from stoker.formats.documents import JsonDocument, Name
+from stoker.formats.files import require_file
 
 log = logging.getLogger(__name__)
 
 _MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and save that."
 
 
-class _Index(Document):
+class _Index(JsonDocument):
     weight_map: dict[str, Name] = Field(min_length=1)
 
 

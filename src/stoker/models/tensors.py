@@ -12,8 +12,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import read_json
 from stoker.formats.checkpoint import Checkpoint
+from stoker.formats.files import read_json
 from stoker.formats.weight_files import mention_unused_files
 from stoker.models.architectures import Architecture, describe
 

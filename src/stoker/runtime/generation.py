@@ -1,26 +1,29 @@
-"""One admitted request: its jobs' updates, turned into the event stream."""
+"""One admitted request: the engine's outputs, turned into the event stream."""
 
 from stoker.core.engine import EngineOutput, Outcome
 from stoker.core.errors import StokerError
 from stoker.core.events import Event, Failed, Finished, Started, Timings, Usage
 from stoker.runtime.inbox import Inbox
-from stoker.runtime.planning import Order
+from stoker.runtime.input_processor import ProcessedRequest
 
 
 class Generation:
-    def __init__(self, model_id: str, order: Order, inbox: Inbox[EngineOutput]) -> None:
-        self.ignored = order.ignored
+    def __init__(
+        self, model_id: str, processed: ProcessedRequest, inbox: Inbox[EngineOutput]
+    ) -> None:
+        self.ignored = processed.ignored
         self.ended = False
         """Whether the final event has been handed out."""
         self._inbox = inbox
+        requests = processed.engine_requests
         self._parsers = {
-            job.id: parser for job, parser in zip(order.jobs, order.parsers, strict=True)
+            each.id: parser for each, parser in zip(requests, processed.parsers, strict=True)
         }
         # A prompt counts once, however many choices it has.
-        self._prompts = {job.id: len(job.prompt) for job in order.jobs if job.choice == 0}
+        self._prompts = {each.id: len(each.prompt) for each in requests if each.choice == 0}
         self._outcomes: dict[int, Outcome] = {}
         self._started: Started | None = Started(
-            model_id, sum(self._prompts.values()), order.jobs[0].sampling
+            model_id, sum(self._prompts.values()), requests[0].sampling
         )
 
     async def receive(self) -> list[Event]:
@@ -33,15 +36,15 @@ class Generation:
             events += self._translate(self._inbox.get_nowait())
         return events
 
-    def _translate(self, update: EngineOutput | StokerError) -> list[Event]:
-        if isinstance(update, StokerError):
+    def _translate(self, output: EngineOutput | StokerError) -> list[Event]:
+        if isinstance(output, StokerError):
             self.ended = True
-            return [Failed(update)]
-        if update.outcome and update.outcome.failure:
-            return self._translate(update.outcome.failure)
-        events = list(self._parsers[update.request_id].feed(update))
-        if update.outcome:
-            self._outcomes[update.request_id] = update.outcome
+            return [Failed(output)]
+        if output.outcome and output.outcome.failure:
+            return self._translate(output.outcome.failure)
+        events = list(self._parsers[output.request_id].feed(output))
+        if output.outcome:
+            self._outcomes[output.request_id] = output.outcome
             if len(self._outcomes) == len(self._parsers):
                 self.ended = True
                 events.append(Finished(self._usage(), self._timings()))
@@ -51,7 +54,7 @@ class Generation:
         return Usage(
             prompt_tokens=sum(self._prompts.values()),
             completion_tokens=sum(outcome.generated_tokens for outcome in self._outcomes.values()),
-            cached_tokens=sum(self._outcomes[job].cached_tokens for job in self._prompts),
+            cached_tokens=sum(self._outcomes[each].cached_tokens for each in self._prompts),
             reasoning_tokens=sum(parser.reasoning_tokens for parser in self._parsers.values()),
         )
 

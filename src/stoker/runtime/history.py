@@ -1,9 +1,10 @@
-"""How a model's workers have fared, and so when the next may start."""
+"""A model's loads and failures, and the back-off before its next restart."""
 
 import time
 from dataclasses import dataclass
 
-_SOUND_AFTER_SECONDS = 30
+_RESET_AFTER_SECONDS = 30
+"""After this long without a crash, the back-off resets."""
 _BACK_OFF_SECONDS = (0, 1, 2, 4, 8, 16, 32, 60)
 
 
@@ -27,7 +28,7 @@ class History:
         self.down = None
 
     def note_failure(self, reason: str, *, lived: float) -> None:
-        if lived >= _SOUND_AFTER_SECONDS:
+        if lived >= _RESET_AFTER_SECONDS:
             self._streak = 0
         self._retry_at = time.monotonic() + _BACK_OFF_SECONDS[self._streak]
         self._streak = min(self._streak + 1, len(_BACK_OFF_SECONDS) - 1)

@@ -1,28 +1,28 @@
-"""What a worker has said about one request, and its reader has not yet taken."""
+"""A worker's outputs for one API request, until its reader takes them."""
 
 import asyncio
 from typing import Generic, TypeVar
 
 from stoker.core.errors import StokerError
 
-_News = TypeVar("_News")
+_Output = TypeVar("_Output")
 
 
-class Inbox(asyncio.Queue[_News | StokerError], Generic[_News]):
+class Inbox(asyncio.Queue[_Output | StokerError], Generic[_Output]):
     def __init__(self) -> None:
         super().__init__()
-        self.begun = asyncio.Event()
+        self.admitted = asyncio.Event()
         """Set once the worker has taken the request out of its queue."""
         self._refusal: StokerError | None = None
 
-    def tell(self, news: _News | StokerError) -> None:
-        if isinstance(news, StokerError) and not self.begun.is_set():
-            self._refusal = news
-        self.begun.set()
-        self.put_nowait(news)
+    def deliver(self, output: _Output | StokerError) -> None:
+        if isinstance(output, StokerError) and not self.admitted.is_set():
+            self._refusal = output
+        self.admitted.set()
+        self.put_nowait(output)
 
-    async def until_begun(self) -> None:
+    async def until_admitted(self) -> None:
         """Raises if the request fails first."""
-        await self.begun.wait()
+        await self.admitted.wait()
         if self._refusal:
             raise self._refusal

@@ -1,21 +1,21 @@
 """Loads and unloads models within one memory budget.
 
 Invariants:
-- One model loads at a time, and once however many ask. It goes on if they hang up.
+- One model loads at a time, and once however many ask. The load goes on if they hang up.
 - What loaded workers may grow to, together with the claim of the one loading, is within the budget.
 - A model with users is never unloaded. Of the others, the least recently used goes first.
-- A worker that is lost is replaced, after a wait that grows with each failure in a row.
-- A worker has the revision of its model, and ends once that model is neither offered nor in use.
+- A worker that is lost is replaced, after a back-off that grows with each consecutive failure.
+- A worker has the revision of its model, and ends once that model is retired and not in use.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from stoker.core.errors import (
     OutOfMemoryError,
@@ -27,10 +27,13 @@ from stoker.core.errors import (
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
 from stoker.runtime.revision import ModelChangedError
-from stoker.runtime.turns import Turns
-from stoker.runtime.worker import Worker
+from stoker.runtime.time_slicer import CpuTimeSlicer
+from stoker.runtime.worker import MakeRoom, Worker
 
 log = logging.getLogger(__name__)
+
+StartWorker: TypeAlias = Callable[[Load, MakeRoom], Awaitable[Worker]]
+"""Returns once the model is loaded. The worker calls `MakeRoom` before it takes its memory."""
 
 _Result = TypeVar("_Result")
 _LONGEST_HELD_SECONDS = 5
@@ -40,18 +43,18 @@ _GENERATION_WEIGHT = 1.5
 
 
 class Loader:
-    def __init__(self, budget: int, turns: Turns, stall_seconds: float) -> None:
-        self._stall_seconds = stall_seconds
+    def __init__(self, budget: int, time_slicer: CpuTimeSlicer, start_worker: StartWorker) -> None:
+        self._start_worker = start_worker
         self._closed = False
         self._budget = budget
-        self._turns = turns
+        self._time_slicer = time_slicer
         self._loaded: dict[Model, Worker] = {}
         self._retiring: dict[Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def load(self, model: Model, *, alone: bool) -> Worker:
-        """`alone` says that no other language model is on offer to leave memory for."""
+        """`alone` says that there is no other language model to leave memory for."""
         if worker := model.worker:
             return worker
         if self._closed:
@@ -83,7 +86,7 @@ class Loader:
                 if model in self._loaded:
                     await self._unload(model)
 
-        model.offered = False
+        model.retired = True
         self._retiring[model] = task = self._begin(unload())
         task.add_done_callback(lambda _: self._retiring.pop(model))
 
@@ -113,12 +116,12 @@ class Loader:
 
     def _replace(self, model: Model, reason: str, *, since: float, alone: bool) -> None:
         async def restart() -> None:
-            while model.offered and model.state == "restarting":
+            while not model.retired and model.state == "restarting":
                 await asyncio.sleep(model.history.wait)
                 with suppress(StokerError):
                     await self.load(model, alone=alone)
 
-        if model.offered and not (self._closed or model.worker):
+        if not (model.retired or self._closed or model.worker):
             self._note_failure(model, reason, lived=time.monotonic() - since)
             self._begin(restart())
 
@@ -135,16 +138,14 @@ class Loader:
             began = time.monotonic()
             reclaimable = sum(self._loaded[idle].limits.memory for idle in self._idle())
             options = replace(
-                model.offer.options,
+                model.config.options,
                 memory=self._free() + reclaimable,
                 spare_memory=self._spare(alone=alone),
             )
             log.info("Loading %s", model.source.id)
             try:
-                worker = await Worker.start(
-                    Load(model.source, options, model.offer.engine, end_tokens),
-                    self._make_room,
-                    self._stall_seconds,
+                worker = await self._start_worker(
+                    Load(model.source, options, model.config.engine, end_tokens), self._make_room
                 )
             except OutOfMemoryError as error:
                 raise self._with_holders(error) from None
@@ -163,7 +164,7 @@ class Loader:
             return worker
 
     async def _wait_for_predecessor(self, model: Model, *, alone: bool) -> None:
-        """Loaded beside its earlier revision, a model might be refused, or be cramped for good."""
+        """Beside its earlier revision, a model might not fit, or get a smaller KV cache."""
         for earlier, retiring in list(self._retiring.items()):
             worker = earlier.worker if earlier.source.id == model.source.id else None
             if worker and worker.limits.memory > self._spare(alone=alone):
@@ -173,11 +174,11 @@ class Loader:
         return self._free() if alone else self._free() // 2
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
-        options = model.offer.options
+        options = model.config.options
         if (options.device or "cpu").lower() == "cpu":
             weight = _GENERATION_WEIGHT if model.source.task == "generation" else 1
-            self._turns.join(worker, threads=options.threads, weight=weight)
-            worker.on_activity = self._turns.reconsider
+            self._time_slicer.join(worker, threads=options.threads, weight=weight)
+            worker.router.on_activity = self._time_slicer.reconsider
 
     async def _make_room(self, needed: int) -> None:
         while self._free() < needed:
@@ -221,7 +222,7 @@ class Loader:
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # Those who asked have heard of it, or have hung up.
+            task.exception()  # Marks it as retrieved, since all who waited for it may have hung up.
 
 
 async def _refuse_changed(model: Model) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from stoker.core.backend import Limits
-from stoker.core.encoder import EncoderLimits, Rows, Text
+from stoker.core.encoder import EncoderLimits, EncoderOutput, Text
 from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.errors import StokerError
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
@@ -24,12 +24,12 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Submit:
-    jobs: tuple[EngineRequest, ...]
+    requests: tuple[EngineRequest, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Encode:
-    job: int
+    request_id: int
     texts: list[Text]
 
 
@@ -45,7 +45,7 @@ class Resume:
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    jobs: tuple[int, ...]
+    request_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,7 @@ class Converted:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    job: int
+    request_id: int
     error: StokerError
 
 
@@ -93,14 +93,15 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Stepped:
-    updates: list[EngineOutput]
+    outputs: list[EngineOutput]
     stats: EngineStats
-    seated: list[int]
+    admitted: list[int]
+    """The ids of the requests that this step took out of the queue."""
 
 
 @dataclass(frozen=True, slots=True)
 class Encoded:
-    rows: list[Rows]
+    outputs: list[EncoderOutput]
     stats: EngineStats
 
 

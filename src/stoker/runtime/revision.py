@@ -15,9 +15,9 @@ from typing import TypeAlias
 from safetensors import SafetensorError, safe_open
 
 from stoker.catalog.folders import gguf_stem, inspect
-from stoker.core.encoder_card import folder_of
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
+from stoker.formats.encoder_card import folder_of
 
 Revision: TypeAlias = frozenset[tuple[str, int, int]]
 """Each file's real path, size and time of writing."""

@@ -33,7 +33,7 @@ class Watchdog:
         self._silent = self._still = 0.0
 
     def tick(self, cpu_seconds: float, *, loading: bool) -> str | None:
-        """Takes one more interval with no word from the worker, and says why to give up, if so."""
+        """Counts one more interval with no report. Returns the reason to give up, if any."""
         self._silent += 0 if loading else self.interval
         self._still += self.interval
         if cpu_seconds - self._cpu_seconds >= _SIGN_OF_LIFE_CPU_SECONDS:

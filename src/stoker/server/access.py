@@ -97,7 +97,7 @@ def _check_origin(request: Request, allowed: tuple[str, ...]) -> None:
     origin = request.headers.get("origin")
     if origin is None or origin in allowed or "*" in allowed:
         return
-    # Behind a proxy that rewrites `Host`, only the browser knows. No page can forge its word.
+    # Behind a proxy that rewrites `Host`, only the browser knows. A page cannot forge that header.
     if site := request.headers.get("sec-fetch-site"):
         own = site == "same-origin"
     else:

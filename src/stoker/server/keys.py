@@ -9,7 +9,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Caller:
     owner: str = ""
-    """Sets a key's prefixes and stored responses apart. It is the same on every server."""
+    """Partitions the prefix cache and stored responses by key. It is the same on every server."""
     number: int | None = None
     """The key's place among those given, which is all that the log says of it."""
 

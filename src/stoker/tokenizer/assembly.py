@@ -9,7 +9,7 @@ from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import ByteLevel
 
 from stoker.core.errors import ModelError
-from stoker.core.files import read_json, read_text
+from stoker.formats.files import read_json, read_text
 from stoker.formats.model_config import ModelConfig
 from stoker.formats.tokenizer_config import Token, TokenizerConfig, vocabulary_files
 from stoker.formats.weight_files import some

@@ -4,10 +4,10 @@ import logging
 import os
 from pathlib import Path
 
-from stoker.core.encoder_card import folder_of
-from stoker.core.files import read_text
 from stoker.core.models import ModelCard
 from stoker.core.tokenizer import Tokenizer
+from stoker.formats.encoder_card import folder_of
+from stoker.formats.files import read_text
 from stoker.formats.generation_config import GenerationConfig
 from stoker.formats.model_config import ModelConfig
 from stoker.formats.tokenizer_config import TokenizerConfig

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stoker.core.encoder import Text
-from stoker.core.encoder_card import EncoderCard, folder_of
 from stoker.core.errors import UnsupportedModelError
-from stoker.core.gguf import read_gguf
 from stoker.core.models import ModelSource
 from stoker.core.tokenizer import Tokenizer
+from stoker.formats.encoder_card import EncoderCard, folder_of
+from stoker.formats.gguf import read_gguf
 from stoker.formats.sentence_transformers import read_encoder_card
 from stoker.tokenizer import load_tokenizer
 from stoker.tokenizer.assembly import assemble

@@ -10,11 +10,11 @@ from pathlib import Path
 import llama_cpp
 
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.gguf import Gguf, read_gguf
-from stoker.core.llamacpp import LlamaModel
 from stoker.core.models import ModelCard
 from stoker.core.sampling import Sampling
 from stoker.formats.generation_config import BANNED
+from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.llamacpp import LlamaModel
 
 _TOKENS = "tokenizer.ggml.tokens"
 _TEMPLATE = "tokenizer.chat_template"

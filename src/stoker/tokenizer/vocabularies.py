@@ -8,8 +8,8 @@ from pydantic import NonNegativeInt
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import read_json, read_text
-from stoker.formats.documents import Document
+from stoker.formats.documents import JsonDocument
+from stoker.formats.files import read_json, read_text
 from stoker.formats.model_config import ModelConfig
 from stoker.formats.tokenizer_config import CONVERT, TokenizerConfig
 
@@ -29,7 +29,7 @@ class Recipe:
     """For a text and for a pair, with roles in braces. None leaves it to the config."""
 
 
-class _Vocabulary(Document):
+class _Vocabulary(JsonDocument):
     ids: dict[str, NonNegativeInt]
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stoker.backends.llamacpp.native import ThreadPool
 from stoker.core.backend import Logits
 from stoker.core.errors import ModelError, OutOfMemoryError
-from stoker.core.llamacpp import LlamaModel, take_error, with_fields
+from stoker.formats.llamacpp import LlamaModel, take_error, with_fields
 
 State: TypeAlias = NDArray[np.uint8]
 """What a slot held, in llama.cpp's own format. It records the tokens' positions."""

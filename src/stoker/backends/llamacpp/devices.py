@@ -10,9 +10,9 @@ import llama_cpp
 
 from stoker.backends.llamacpp.native import Gpu, list_gpus
 from stoker.core.errors import ModelError
-from stoker.core.gguf import Gguf
-from stoker.core.llamacpp import LlamaModel
 from stoker.core.models import LoadOptions
+from stoker.formats.gguf import Gguf
+from stoker.formats.llamacpp import LlamaModel
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from stoker.backends.llamacpp.context import Context, Kernels, Run
 from stoker.backends.llamacpp.devices import load_weights, place
 from stoker.core.encoder import EncoderLimits, Text, Vectors
 from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
-from stoker.core.gguf import Gguf, read_gguf
 from stoker.core.models import LoadOptions, ModelSource
+from stoker.formats.gguf import Gguf, read_gguf
 
 _POOLINGS = {
     "mean": llama_cpp.LLAMA_POOLING_TYPE_MEAN,

@@ -15,10 +15,10 @@ from stoker.backends.llamacpp.snapshots import SnapshotBackend
 from stoker.backends.sizing import size_cache
 from stoker.core.backend import Backend, Limits
 from stoker.core.errors import UnsupportedModelError
-from stoker.core.files import fingerprint_files
-from stoker.core.gguf import Gguf, read_gguf
-from stoker.core.llamacpp import LlamaModel
 from stoker.core.models import LoadOptions
+from stoker.formats.files import fingerprint_files
+from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.llamacpp import LlamaModel
 
 STATE_VERSION = 1
 BATCH_TOKENS = 512

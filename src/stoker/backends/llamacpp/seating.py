@@ -21,7 +21,7 @@ import numpy as np
 from stoker.backends.llamacpp.context import Context, Kernels, Run, State
 from stoker.core.backend import Chunk, Handle, Limits, Logits
 from stoker.core.errors import ModelError
-from stoker.core.llamacpp import take_error
+from stoker.formats.llamacpp import take_error
 
 _PATIENCE_STEPS = 64
 """A reply runs in every step, so one that misses a step has ended. A prompt may wait its turn."""

@@ -8,11 +8,11 @@ import openvino as ov
 import openvino.opset14 as op
 
 from stoker.backends.openvino.graph import Node, parameter
-from stoker.core.encoder_card import BERT_TYPES, first_position
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import read_json
 from stoker.core.requests import Json
 from stoker.formats.checkpoint import Checkpoint
+from stoker.formats.encoder_card import BERT_TYPES, first_position
+from stoker.formats.files import read_json
 from stoker.formats.model_config import BertConfig
 from stoker.formats.weight_files import mention_unused_files, some
 

@@ -14,9 +14,9 @@ from stoker.backends.openvino.encoder_head import only_output, with_pooling
 from stoker.backends.openvino.onnx import read_onnx
 from stoker.backends.openvino.properties import threading
 from stoker.core.encoder import EncoderLimits, Text, Vectors
-from stoker.core.encoder_card import EncoderCard, folder_of
 from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
 from stoker.core.models import LoadOptions, ModelSource
+from stoker.formats.encoder_card import EncoderCard, folder_of
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from stoker.backends.openvino.rewiring import EXPORTED_INPUTS, paged_graph, plai
 from stoker.backends.sizing import CacheSize, size_cache
 from stoker.core.backend import Backend
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import fingerprint_files, read_json, require_file
 from stoker.core.models import LoadOptions
 from stoker.core.requests import Json
+from stoker.formats.files import fingerprint_files, read_json, require_file
 from stoker.models.rotary import rope_type
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.files import fingerprint_files, read_json, require_file
 from stoker.formats.checkpoint import WRAPPERS
+from stoker.formats.files import fingerprint_files, read_json, require_file
 from stoker.formats.weight_files import (
     adapter_files,
     has_safetensors,

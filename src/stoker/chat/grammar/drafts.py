@@ -89,10 +89,10 @@ class Plain:
 
 
 def read_schema(schema: Json) -> Plain:
-    return _Reader(schema).read()
+    return _SchemaReader(schema).read()
 
 
-class _Reader:
+class _SchemaReader:
     def __init__(self, root: Json) -> None:
         self._root = root
         self._references = References(root)

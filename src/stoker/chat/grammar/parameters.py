@@ -15,7 +15,7 @@ from stoker.chat.grammar.values import types
 from stoker.core.requests import Json, Tool
 
 Notation = Callable[[Lark, Json], tuple[str, list[str]]]
-"""A syntax's `arguments_rule`."""
+"""A call format's `arguments_rule`."""
 
 
 def fit_parameters(lark: Lark, tool: Tool, notation: Notation) -> tuple[Plain, str]:

@@ -18,7 +18,7 @@ class NoServerError(StokerError):
     """Nothing answers at the address, or something other than Stoker does."""
 
 
-class Client:
+class ChatClient:
     def __init__(self, url: str, key: str | None) -> None:
         """Takes an address with or without its scheme and `/v1`."""
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
@@ -32,7 +32,7 @@ class Client:
             base_url=self.url,
             headers={"authorization": f"Bearer {key}"} if key else {},
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # A load can take minutes.
-            trust_env=host not in _LOOPBACK,  # A proxy has no business with this machine's chats.
+            trust_env=host not in _LOOPBACK,  # Requests to loopback use no proxy.
         )
 
     def close(self) -> None:

@@ -7,24 +7,26 @@ from rich.console import Console
 from rich.text import Text
 
 from stoker.cli.api_keys import listed_keys
-from stoker.cli.logs import configure_logging
 from stoker.cli.settings import DEFAULT_MODEL, Settings
-from stoker.cli.terminal.client import Client, NoServerError
+from stoker.cli.terminal.client import ChatClient, NoServerError
 from stoker.core.errors import StokerError
+from stoker.core.logs import configure_logging
 from stoker.core.requests import Json
 from stoker.launcher import serve
 
 
 @contextmanager
-def connect(model: str | None, url: str | None, key: str | None) -> Iterator[tuple[Client, str]]:
+def connect(
+    model: str | None, url: str | None, key: str | None
+) -> Iterator[tuple[ChatClient, str]]:
     """Yields a client, and the name by which its server knows the model."""
     settings = Settings.load()
     key = key or next(iter(listed_keys(settings)), None)
     with ExitStack() as stack:
-        client = stack.enter_context(closing(Client(url or _local_url(settings), key)))
+        client = stack.enter_context(closing(ChatClient(url or _local_url(settings), key)))
         if not url and not _serves(client, model):
             url = _start(stack, model, key, settings)
-            client, model = stack.enter_context(closing(Client(url, key))), None
+            client, model = stack.enter_context(closing(ChatClient(url, key))), None
         offered = client.language_models()
         if not (model or offered):
             raise StokerError("The server has no language model. Name one: stoker chat MODEL.")
@@ -36,7 +38,7 @@ def _local_url(settings: Settings) -> str:
     return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
 
 
-def _serves(client: Client, model: str | None) -> bool:
+def _serves(client: ChatClient, model: str | None) -> bool:
     with suppress(NoServerError):
         language_models = client.language_models()
         return model in client.names() if model else bool(language_models)
@@ -45,7 +47,7 @@ def _serves(client: Client, model: str | None) -> bool:
 
 def _start(stack: ExitStack, model: str | None, key: str | None, settings: Settings) -> str:
     from stoker.catalog import find_model
-    from stoker.cli.offers import preflight
+    from stoker.cli.pool import preflight
 
     console = Console(stderr=True)
     names = [model] if model else settings.models

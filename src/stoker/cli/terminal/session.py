@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stoker.cli.terminal.client import Client
+from stoker.cli.terminal.client import ChatClient
 from stoker.cli.terminal.screen import Screen
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
@@ -24,7 +24,7 @@ def read_piped_message() -> str:
 
 
 class Session:
-    def __init__(self, client: Client, model: str, system: str | None) -> None:
+    def __init__(self, client: ChatClient, model: str, system: str | None) -> None:
         self._client = client
         self._model = model
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []

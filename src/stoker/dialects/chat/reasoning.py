@@ -26,7 +26,7 @@ class ReasoningOptions(Body):
     )
 
 
-class ReasoningBody(Body):
+class ChatReasoningBody(Body):
     reasoning_effort: str | None = None
     thinking_budget: _Budget | None = Field(None, validation_alias=spellings("thinking_budget"))
     reasoning: bool | str | ReasoningOptions = Field(

@@ -9,13 +9,13 @@ from stoker.core.bounds import MOST_MESSAGES
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, Message
 from stoker.dialects.chat.messages import MessageBody, Parts, text_of, to_messages
-from stoker.dialects.chat.reasoning import ReasoningBody
+from stoker.dialects.chat.reasoning import ChatReasoningBody
 from stoker.dialects.chat.tools import ToolsBody
 from stoker.dialects.foreign import spellings
 from stoker.dialects.openai import MOST_ALTERNATIVES, GenerationBody
 
 
-class ConversationBody(ToolsBody, ReasoningBody):
+class ConversationBody(ToolsBody, ChatReasoningBody):
     """Everything that shapes the prompt."""
 
     model: str | None = None

@@ -8,7 +8,7 @@ from pydantic import ValidationInfo, field_validator
 
 from stoker.core.requests import Message, ToolCall
 from stoker.dialects.content import AS_PARTS, as_text, result_parts, stand_in_for_media
-from stoker.dialects.messages.tools import MessagesTool, Toolbox
+from stoker.dialects.messages.tools import MessagesTool, MessagesToolbox
 from stoker.dialects.wire import Body
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -20,7 +20,7 @@ class Source(Body):
     type: str = ""
     media_type: str = ""
     data: str = ""
-    content: "Blocks" = []
+    content: "ContentBlocks" = []
 
 
 class ToolChange(Body):
@@ -40,14 +40,14 @@ class ContentBlock(Body):
     name: str = ""
     input: Any = {}
     tool_use_id: str = ""
-    content: "Blocks" = []
+    content: "ContentBlocks" = []
     is_error: bool = False
     title: str = ""
     context: str = ""
     source: Source | str = ""
     tool_name: str = ""
     tool: ToolChange = ToolChange()
-    tool_changes: "Blocks" = []
+    tool_changes: "ContentBlocks" = []
 
     @field_validator("content", mode="before")
     @classmethod
@@ -55,20 +55,20 @@ class ContentBlock(Body):
         return result_parts(content) if about.data.get("type") == "tool_result" else content
 
 
-Blocks = Annotated[list[ContentBlock], AS_PARTS]
+ContentBlocks = Annotated[list[ContentBlock], AS_PARTS]
 ContentBlock.model_rebuild()
 
 
 class TurnBody(Body):
     role: Literal["user", "assistant", "system"] = "user"
-    content: Blocks = []
+    content: ContentBlocks = []
     clear_at: str = "never"
 
 
 class BlockReader:
     """Tells the toolbox of each tool that the conversation loads or withdraws."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(self, toolbox: MessagesToolbox) -> None:
         self._toolbox = toolbox
         self.ignored: list[str] = []
 

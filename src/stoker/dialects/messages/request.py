@@ -10,8 +10,8 @@ from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, Message, Options, OutputFormat, Reasoning
 from stoker.dialects.foreign import spellings
 from stoker.dialects.formats import FormatBody, FormatHolder, FormatsBody
-from stoker.dialects.messages.blocks import BlockReader, Blocks, TurnBody
-from stoker.dialects.messages.tools import MessagesTool, MessagesToolChoice, Toolbox
+from stoker.dialects.messages.blocks import BlockReader, ContentBlocks, TurnBody
+from stoker.dialects.messages.tools import MessagesTool, MessagesToolbox, MessagesToolChoice
 from stoker.dialects.options import OptionsBody
 from stoker.dialects.turns import join_turns
 from stoker.dialects.wire import Body
@@ -39,7 +39,7 @@ class CountTokensBody(FormatsBody):
     """Everything that shapes the prompt."""
 
     model: str | None = None
-    system: Blocks = Field([], validation_alias=spellings("system"))
+    system: ContentBlocks = Field([], validation_alias=spellings("system"))
     messages: Annotated[list[TurnBody], Field(min_length=1, max_length=MOST_MESSAGES)]
     tools: Annotated[list[MessagesTool], Field(max_length=MOST_TOOLS)] = []
     tool_choice: MessagesToolChoice = MessagesToolChoice()
@@ -49,7 +49,7 @@ class CountTokensBody(FormatsBody):
     chat_template_kwargs: Json = {}
 
     def to_request(self) -> ChatRequest:
-        toolbox = Toolbox(self.tools)
+        toolbox = MessagesToolbox(self.tools)
         reader = BlockReader(toolbox)
         messages = join_turns([*reader.system(self.system), *reader.turns(self.messages)])
         if messages[-1:] == (Message("assistant"),):

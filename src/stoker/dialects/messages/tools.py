@@ -39,7 +39,7 @@ class MessagesToolChoice(Body):
     disable_parallel_tool_use: bool = False
 
 
-class Toolbox:
+class MessagesToolbox:
     def __init__(self, bodies: Sequence[MessagesTool]) -> None:
         self._known = {body.name: body for body in bodies}
         # Only a search by the client can load a deferred tool. Without one, all are shown.

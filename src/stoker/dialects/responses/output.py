@@ -8,7 +8,7 @@ from stoker.core.events import Block, TokenLogprob
 from stoker.core.requests import Json
 from stoker.dialects.custom_tools import InputDecoder, custom_input
 from stoker.dialects.openai import token_text
-from stoker.dialects.responses.tools import Target, Toolbox
+from stoker.dialects.responses.tools import ResponsesToolbox, ToolTarget
 
 RESPONSE_PREFIX = "resp_"
 _ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{24})_\d+")
@@ -108,7 +108,7 @@ class _Reasoning(_Writing):
 
 
 class _Call(OutputItem):
-    def __init__(self, response_id: str, index: int, call_id: str, target: Target) -> None:
+    def __init__(self, response_id: str, index: int, call_id: str, target: ToolTarget) -> None:
         super().__init__(response_id, index)
         self._call = {"call_id": call_id, "name": target.name}
         if target.namespace:
@@ -134,7 +134,7 @@ class _CustomCall(_Call):
 
     id_prefix = "ctc"
 
-    def __init__(self, response_id: str, index: int, call_id: str, target: Target) -> None:
+    def __init__(self, response_id: str, index: int, call_id: str, target: ToolTarget) -> None:
         super().__init__(response_id, index, call_id, target)
         self._decoder = InputDecoder()
 
@@ -149,7 +149,9 @@ class _CustomCall(_Call):
         return {"type": "custom_tool_call", **self._call, "input": custom_input(self.text)}
 
 
-def output_item(block: Block, response_id: str, index: int, toolbox: Toolbox) -> OutputItem:
+def output_item(
+    block: Block, response_id: str, index: int, toolbox: ResponsesToolbox
+) -> OutputItem:
     if block.kind != "tool_call":
         return (_Message if block.kind == "text" else _Reasoning)(response_id, index)
     target = toolbox.target(block.name)

@@ -14,7 +14,13 @@ from stoker.dialects.formats import ANY_OBJECT, FormatHolder
 from stoker.dialects.openai import MOST_ALTERNATIVES
 from stoker.dialects.options import OptionsBody, TokenLimit
 from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, to_messages
-from stoker.dialects.responses.tools import Mode, ResponsesTool, Toolbox, ToolChoiceBody, echo_tools
+from stoker.dialects.responses.tools import (
+    Mode,
+    ResponsesTool,
+    ResponsesToolbox,
+    ToolChoiceBody,
+    echo_tools,
+)
 from stoker.dialects.wire import Body, encode_json
 
 FIELD_NAMES = {
@@ -40,7 +46,7 @@ class Turn:
     request: ChatRequest
     items: list[Json]
     """All that the model reads but the instructions, which a later request does not inherit."""
-    toolbox: Toolbox
+    toolbox: ResponsesToolbox
     settings: Json
     """What a response repeats of its request."""
 
@@ -87,7 +93,7 @@ class ResponsesBody(OptionsBody):
             raise TextTooLargeError("input")
         reader = ItemReader(referenced)
         items = [*history, *reader.read(self._items())]
-        toolbox = Toolbox([*self.tools, *added_tools(items)])
+        toolbox = ResponsesToolbox([*self.tools, *added_tools(items)])
         _check_count(len(items), MOST_MESSAGES, "items, earlier responses' included", "input")
         _check_count(len(toolbox.tools), MOST_TOOLS, "tools, those in namespaces included", "tools")
         request = ChatRequest(

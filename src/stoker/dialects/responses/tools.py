@@ -79,7 +79,7 @@ class ToolChoiceBody(ChosenTool):
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ToolTarget:
     """A tool as the client knows it."""
 
     name: str
@@ -87,10 +87,10 @@ class Target:
     custom: bool = False
 
 
-class Toolbox:
+class ResponsesToolbox:
     def __init__(self, bodies: Iterable[ResponsesTool]) -> None:
         self._tools: dict[str, Tool] = {}
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, ToolTarget] = {}
         for body in bodies:
             if body.type == "namespace":
                 self._add(body.tools, body.name, body.description)
@@ -101,8 +101,8 @@ class Toolbox:
     def tools(self) -> tuple[Tool, ...]:
         return tuple(self._tools.values())
 
-    def target(self, name: str) -> Target:
-        return self._targets.get(name, Target(name))
+    def target(self, name: str) -> ToolTarget:
+        return self._targets.get(name, ToolTarget(name))
 
     def choice(self, wanted: Mode | ToolChoiceBody, *, parallel: bool) -> ToolChoice:
         if isinstance(wanted, str):
@@ -128,7 +128,7 @@ class Toolbox:
             if preface:  # A namespace is described once, with its first tool.
                 description = f"About the {namespace} tools: {preface}\n\n{tool.description}"
                 tool, preface = replace(tool, description=description), ""
-            target = Target(body.name, namespace, body.type == "custom")
+            target = ToolTarget(body.name, namespace, body.type == "custom")
             if self._targets.setdefault(tool.name, target) != target:
                 raise InvalidRequestError(
                     f"Two tools would both be called {tool.name!r}. Rename one.", param="tools"

@@ -19,22 +19,31 @@ _WAITS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 _PAUSES = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10)
 _PREFIX = re.compile(r"^(/api)?/v\d")
 
-_GAUGES: dict[str, tuple[str, Callable[[Model], float]]] = {
-    "requests_running": ("Requests being computed.", lambda model: model.running),
-    "requests_waiting": ("Requests in the queue.", lambda model: model.waiting),
-    "kv_used_tokens": (
-        "Tokens in the KV cache, kept prefixes included.",
-        lambda model: model.stats.kv_tokens_used,
+_GAUGES: dict[str, tuple[str, Callable[[Pool, Model], float]]] = {
+    "requests_running": ("Requests being computed.", lambda _, model: model.running),
+    "requests_waiting": (
+        "Requests in the queue.",
+        lambda pool, model: pool.admission.waiting(model),
     ),
-    "kv_capacity_tokens": ("The size of the KV cache.", lambda model: model.stats.kv_tokens_total),
-    "model_ready": ("1 if the model is loaded and sound.", lambda model: model.state == "ready"),
+    "kv_used_tokens": (
+        "Tokens in the KV cache, the prefix cache included.",
+        lambda _, model: model.stats.kv_tokens_used,
+    ),
+    "kv_capacity_tokens": (
+        "The size of the KV cache.",
+        lambda _, model: model.stats.kv_tokens_total,
+    ),
+    "model_ready": ("1 if the model is loaded and sound.", lambda _, model: model.state == "ready"),
 }
-_COUNTERS: dict[str, tuple[str, Callable[[Model], float]]] = {
-    "model_loads": ("Times that the model was loaded.", lambda model: model.history.loads),
-    "model_load_seconds": ("Time spent on those loads.", lambda model: model.history.load_seconds),
+_COUNTERS: dict[str, tuple[str, Callable[[Pool, Model], float]]] = {
+    "model_loads": ("Times that the model was loaded.", lambda _, model: model.history.loads),
+    "model_load_seconds": (
+        "Time spent on those loads.",
+        lambda _, model: model.history.load_seconds,
+    ),
     "worker_failures": (
         "Workers that crashed, were killed, stalled or could not be restarted.",
-        lambda model: model.history.failures,
+        lambda _, model: model.history.failures,
     ),
 }
 
@@ -99,8 +108,8 @@ class _Readings(Collector):
         for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (meaning, read) in table.items():
                 family = kind(f"stoker_{name}", meaning, labels=["model"])
-                for model in self._pool.models:
-                    family.add_metric([model.source.id], read(model))
+                for model in self._pool.registry.models:
+                    family.add_metric([model.source.id], read(self._pool, model))
                 yield family
         yield from self._processes()
 
@@ -108,7 +117,7 @@ class _Readings(Collector):
         server = psutil.Process()
         # The server's own times include those of its workers that have ended.
         seconds, memory = sum(server.cpu_times()[:4]), server.memory_info().rss
-        for pid in self._pool.worker_pids:
+        for pid in self._pool.loader.pids:
             with suppress(psutil.Error):
                 worker = psutil.Process(pid)
                 seconds += sum(worker.cpu_times()[:4])

@@ -32,7 +32,7 @@ def admit(
 ) -> AbstractAsyncContextManager[Generation]:
     record = record_of(request.scope)
     record.wanted = wanted
-    return pool.generate(wanted, record.caller.owner, record.size)
+    return pool.pipeline.generate(wanted, record.caller.owner, record.size)
 
 
 ThePool = Annotated[Pool, Depends(_pool)]

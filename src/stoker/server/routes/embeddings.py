@@ -8,7 +8,7 @@ from itertools import chain
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from stoker.core.encoder import EmbeddingRequest, Encoding, RerankRequest
+from stoker.core.encoder import EmbeddingRequest, EncoderResult, RerankRequest
 from stoker.core.events import Finished, Started, Timings, Usage
 from stoker.dialects.embeddings import EmbeddingBody
 from stoker.dialects.rerank import RerankBody
@@ -30,40 +30,40 @@ _RERANK_EXAMPLE = {"query": "What is a stoker?", "documents": ["Coal is black.",
 async def embeddings(request: Request, pool: ThePool) -> Response:
     """Turns each text into a vector."""
     body = await read_body(request, EmbeddingBody)
-    encoding = await _encode(request, pool, await translate(request, body.to_request))
-    headers = _headers(request, body.ignored(), encoding)
-    if encoding.vectors.size <= _MOST_NUMBERS_AT_ONCE:
-        return Response(b"".join(body.reply(encoding)), 200, headers, "application/json")
-    return StreamingResponse(_in_turns(body.reply(encoding)), 200, headers, "application/json")
+    result = await _encode(request, pool, await translate(request, body.to_request))
+    headers = _headers(request, body.ignored(), result)
+    if result.vectors.size <= _MOST_NUMBERS_AT_ONCE:
+        return Response(b"".join(body.reply(result)), 200, headers, "application/json")
+    return StreamingResponse(_yielding(body.reply(result)), 200, headers, "application/json")
 
 
 @router.post("/rerank", openapi_extra=takes(RerankBody, _RERANK_EXAMPLE))
 async def rerank(request: Request, pool: ThePool) -> Response:
     """Orders documents by how well each answers a query."""
     body = await read_body(request, RerankBody)
-    encoding = await _encode(request, pool, await translate(request, body.to_request))
-    reply = body.scores(encoding) if body.from_gateway else body.reply(encoding)
-    return json_response(reply, 200, _headers(request, body.unknown_keys(), encoding))
+    result = await _encode(request, pool, await translate(request, body.to_request))
+    reply = body.scores(result) if body.from_gateway else body.reply(result)
+    return json_response(reply, 200, _headers(request, body.unknown_keys(), result))
 
 
 async def _encode(
     request: Request, pool: Pool, wanted: EmbeddingRequest | RerankRequest
-) -> Encoding:
+) -> EncoderResult:
     record = record_of(request.scope)
     record.wanted = wanted
-    work = pool.encode(wanted, record.caller.owner, record.size)
-    encoding = await until_disconnect(request.receive, work)
+    work = pool.pipeline.encode(wanted, record.caller.owner, record.size)
+    result = await until_disconnect(request.receive, work)
     timings = Timings(prompt_seconds=time.perf_counter() - record.began)
-    record.observe(Started(encoding.model, encoding.tokens))
-    record.observe(Finished(Usage(encoding.tokens, 0), timings))
-    return encoding
+    record.observe(Started(result.model, result.tokens))
+    record.observe(Finished(Usage(result.tokens, 0), timings))
+    return result
 
 
-def _headers(request: Request, ignored: Iterable[str], encoding: Encoding) -> dict[str, str]:
-    return report_ignored(request.scope, chain(ignored, encoding.ignored))
+def _headers(request: Request, ignored: Iterable[str], result: EncoderResult) -> dict[str, str]:
+    return report_ignored(request.scope, chain(ignored, result.ignored))
 
 
-async def _in_turns(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _yielding(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Writing a large reply must not hold up other clients' tokens."""
     for piece in pieces:
         yield piece

@@ -15,7 +15,7 @@ _TROUBLES = {"stuck", "restarting"}
 @router.get("/health", responses={503: {"description": "Starting, draining or unavailable."}})
 async def health(request: Request, pool: ThePool) -> Response:
     """Whether the server should be sent work, and the state of each model."""
-    models = {model.source.id: model.state for model in pool.models}
+    models = {model.source.id: model.state for model in pool.registry.models}
     status = request.app.state.lifecycle.phase
     if status == "serving":
         trouble = "degraded" if "ready" in models.values() else "unavailable"

@@ -31,7 +31,7 @@ async def create_message(request: Request, pool: ThePool) -> Response:
 async def count_tokens(request: Request, pool: ThePool) -> Response:
     """The exact length of the prompt, even past the context. It needs no weights."""
     chat = await translate(request, (await read_body(request, CountTokensBody)).to_request)
-    planner = await (await pool.find(chat.model)).chat_planner()
-    prompt = await compute(request, lambda: planner.prompter.prompt(chat))
+    processor = await (await pool.registry.find(chat.model)).chat_processor()
+    prompt = await compute(request, lambda: processor.prompter.prompt(chat))
     headers = report_ignored(request.scope, chat.ignored + prompt.ignored, FIELD_NAMES)
     return json_response({"input_tokens": len(prompt.tokens)}, headers=headers)

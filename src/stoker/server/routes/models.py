@@ -1,4 +1,4 @@
-"""The models on offer."""
+"""The models that are served."""
 
 from fastapi import APIRouter
 
@@ -11,14 +11,14 @@ router = APIRouter(tags=["Models"])
 
 @router.get("/models")
 async def list_models(pool: ThePool) -> Json:
-    await pool.refresh()
-    aliases = [describe(model) | {"id": alias} for alias, model in pool.aliases.items()]
-    return {"object": "list", "data": [*map(describe, pool.models), *aliases]}
+    await pool.registry.refresh()
+    aliases = [describe(model) | {"id": alias} for alias, model in pool.registry.aliases.items()]
+    return {"object": "list", "data": [*map(describe, pool.registry.models), *aliases]}
 
 
 @router.get("/models/{model:path}")
 async def get_model(model: str, pool: ThePool) -> Json:
-    return describe(await pool.find(model))
+    return describe(await pool.registry.find(model))
 
 
 def describe(model: Model) -> Json:

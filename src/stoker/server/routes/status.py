@@ -24,7 +24,7 @@ async def status(request: Request, pool: ThePool) -> Response:
     if page.is_wanted(request):
         response = await page.send_file(request, "index.html")
     else:
-        await pool.refresh()
+        await pool.registry.refresh()
         response = json_response(_server_status(pool))
     response.headers.add_vary_header("accept")
     return response
@@ -35,16 +35,16 @@ def _server_status(pool: Pool) -> Json:
         "name": "stoker",
         "version": __version__,
         "status": "ok",
-        "memory_bytes": sum(map(_resident_bytes, [os.getpid(), *pool.worker_pids])),
-        "models": [_model_status(model) for model in pool.models],
-        "broken": pool.broken,
+        "memory_bytes": sum(map(_resident_bytes, [os.getpid(), *pool.loader.pids])),
+        "models": [_model_status(model) for model in pool.registry.models],
+        "broken": pool.registry.broken,
     }
 
 
 def _model_status(model: Model) -> Json:
     facts = describe(model) | {"task": model.source.task, "state": model.state}
     if worker := model.worker:
-        facts |= asdict(worker.stats)
+        facts |= asdict(model.stats)
         facts["memory_bytes"] = _resident_bytes(worker.pid)
         facts["memory_reserved_bytes"] = worker.limits.memory
     return facts

@@ -33,16 +33,16 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
     data = await read_json(request)
     if data.get("messages") is not None:
         chat = await translate(request, lambda: ConversationBody.parse(data).to_request())
-        model = await pool.find(chat.model)
-        planner = await model.chat_planner()
-        prompt = await compute(request, lambda: planner.prompter.prompt(chat))
+        model = await pool.registry.find(chat.model)
+        processor = await model.chat_processor()
+        prompt = await compute(request, lambda: processor.prompter.prompt(chat))
         tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
     else:
         body = await translate(request, lambda: TokenizeBody.parse(data))
-        model = await pool.find(body.model)
-        planner = await model.planner()
+        model = await pool.registry.find(body.model)
+        processor = await model.processor()
         tokens = await compute(
-            request, lambda: planner.encode_raw(body.prompt, framed=body.add_special_tokens)
+            request, lambda: processor.encode_raw(body.prompt, framed=body.add_special_tokens)
         )
         ignored = tuple(body.unknown_keys())
     reply = {"tokens": tokens, "count": len(tokens), "max_model_len": model.context}
@@ -52,8 +52,8 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
 @router.post("/detokenize", openapi_extra=takes(DetokenizeBody, {"tokens": [19556, 17]}))
 async def detokenize(request: Request, pool: ThePool) -> Response:
     body = await read_body(request, DetokenizeBody)
-    planner = await (await pool.find(body.model)).planner()
-    text = await compute(request, lambda: planner.decode(body.tokens, "tokens"))
+    processor = await (await pool.registry.find(body.model)).processor()
+    text = await compute(request, lambda: processor.decode(body.tokens, "tokens"))
     # vLLM's clients read the first key, and llama-server's the second.
     return json_response(
         {"prompt": text, "content": text},

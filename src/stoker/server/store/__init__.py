@@ -42,7 +42,7 @@ class ResponseStore:
 
             self._url = read_url(url)
         self._retention_seconds = retention_days * _DAY_SECONDS
-        # Writes take turns anyway. One that waits for another server's must not hold up reads.
+        # Writes are serialised anyway. One that waits for another server's must not hold up reads.
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(_READERS, "store-reader")
         self._opening = threading.Lock()

@@ -23,7 +23,7 @@ _SWEEP_BATCH = 200
 
 
 def only_reads(connection: sql.Connection) -> bool:
-    """Whether the transaction that is beginning needs a steady view, and no lock."""
+    """Whether the transaction that is beginning needs only a snapshot, and no lock."""
     return bool(connection.get_execution_options().get("only_reads"))
 
 

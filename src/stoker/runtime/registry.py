@@ -1,0 +1,148 @@
+"""Which models exist, under which names, and which of them a request means.
+
+A request's `model` is only ever a key of this table: never a path, and never a download.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from stoker.core.errors import InvalidRequestError, ModelError, ModelNotFoundError
+from stoker.core.models import Task
+from stoker.runtime.model import Model
+from stoker.runtime.revision import is_half_written, revision_of
+from stoker.runtime.serving_config import ServingConfig
+
+log = logging.getLogger(__name__)
+
+Discovered: TypeAlias = Mapping[str, ServingConfig | ModelError]
+
+_KINDS: dict[Task, str] = {
+    "generation": "a language model",
+    "embedding": "an embedding model",
+    "rerank": "a reranking model",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    """An embedding model that nobody named, so the start neither waits for it nor depends on it."""
+
+    name: str
+    downloaded: Future[None]
+
+
+class Registry:
+    def __init__(
+        self,
+        discover: Callable[[], Discovered],
+        retire: Callable[[Model], None],
+        *,
+        aliases: Mapping[str, str],
+        stand_ins: tuple[str, ...],
+        companion: Companion | None,
+    ) -> None:
+        """`discover` reads the disk, and is called again whenever its answer may have changed.
+
+        `retire` is told of each model that is removed or replaced.
+        """
+        self._discover = discover
+        self._retire = retire
+        self._aliases = aliases
+        self._stand_ins = stand_ins
+        self._companion = companion
+        self._models: dict[str, Model] = {}
+        self._refreshing = asyncio.Lock()
+        self.broken: dict[str, str] = {}
+        """What was found but cannot be served, with the reason."""
+
+    @property
+    def models(self) -> list[Model]:
+        return list(self._models.values())
+
+    @property
+    def aliases(self) -> dict[str, Model]:
+        pairs = self._aliases.items()
+        return {alias: self._models[name] for alias, name in pairs if name in self._models}
+
+    def models_for(self, task: Task | None) -> list[Model]:
+        return [model for model in self.models if task in (None, model.source.task)]
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            current = await asyncio.to_thread(self._survey)
+        before = self._models
+        self._models = {name: each for name, each in current.items() if isinstance(each, Model)}
+        for name, model in before.items():
+            if self._models.get(name) is not model:
+                self._retire(model)
+        broken = {name: str(each) for name, each in current.items() if isinstance(each, ModelError)}
+        for name, reason in broken.items() - self.broken.items():
+            log.warning("Cannot serve %s: %s", name, reason)
+        self.broken = broken
+
+    async def find(self, name: str | None, task: Task | None = None) -> Model:
+        """With no name, takes the one model that can do the task."""
+        name = self._aliases.get(name or "", name)
+        known = self._models.get(name or "")
+        if not (known and known.worker) or await known.has_changed():
+            if task == "embedding" and self._companion:
+                await asyncio.shield(asyncio.wrap_future(self._companion.downloaded))
+            await self.refresh()
+        if name in self.broken:
+            raise ModelError(f"Cannot serve {name}: {self.broken[name]}", param="model")
+        model = self._models.get(name or "") or self._stand_in(task or "generation")
+        if model is None and name:
+            raise ModelNotFoundError(
+                f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
+                "For a client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
+                param="model",
+            )
+        if model and task and model.source.task != task:
+            raise InvalidRequestError(
+                f"{model.source.id} is {_KINDS[model.source.task]}, and this route needs "
+                f"{_KINDS[task]}. Of those, the server has: {self._names(task)}.",
+                param="model",
+            )
+        return model or self._only_model(task)
+
+    def _survey(self) -> dict[str, Model | ModelError]:
+        found = self._discover().items()
+        return {name: _current(self._models.get(name), each) for name, each in found}
+
+    def _stand_in(self, task: Task) -> Model | None:
+        return next(
+            (model for model in self.models_for(task) if model.source.id in self._stand_ins), None
+        )
+
+    def _only_model(self, task: Task | None) -> Model:
+        able = self.models_for(task) if task else self.models_for("generation") or self.models
+        if len(able) == 1:
+            return able[0]
+        if able or not task:
+            raise InvalidRequestError(
+                f"Set `model`. The models are: {self._names(task)}.", param="model"
+            )
+        broken = "".join(f" Cannot serve {name}: {why}" for name, why in self.broken.items())
+        raise InvalidRequestError(
+            f"This route needs {_KINDS[task]}, and the server has none. Name one to "
+            f"`stoker serve`.{broken}",
+            param="model",
+        )
+
+    def _names(self, task: Task | None = None) -> str:
+        return ", ".join(model.source.id for model in self.models_for(task)) or "none"
+
+
+def _current(known: Model | None, found: ServingConfig | ModelError) -> Model | ModelError:
+    """Replaced files are a new model. A loaded one stays until they are fully written."""
+    loaded = known if known and known.worker else None
+    if isinstance(found, ModelError):
+        return loaded or found
+    revision = revision_of(found.source)
+    if known and (known.source, known.revision) == (found.source, revision):
+        return known
+    return loaded if loaded and is_half_written(found.source) else Model(found, revision)

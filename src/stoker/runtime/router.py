@@ -1,0 +1,113 @@
+"""Sends requests to one worker, and routes its outputs to their inboxes.
+
+Invariants:
+- A request is open from when it is sent until its last output, its cancellation or its failure.
+- Outputs of a request that is not open are dropped.
+- Delivery never waits. A reader that falls far behind gets an error, and its request is cancelled.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker.core.encoder import EncoderOutput, Text, Vectors
+from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
+from stoker.core.errors import ClientTooSlowError, StokerError
+from stoker.runtime.inbox import Inbox
+from stoker.runtime.messages import Cancel, Encode, Encoded, Refused, Stepped, Submit
+
+_MOST_UNREAD = 10_000
+
+
+class Router:
+    def __init__(self, send: Callable[[Submit | Encode | Cancel], None]) -> None:
+        """`send` raises if the worker can take no new request."""
+        self._send = send
+        self._inboxes: dict[int, Inbox[Any]] = {}
+        self._encode_ids = itertools.count()
+        self.stats = EngineStats()
+        """As of the worker's last step."""
+        self.on_activity: Callable[[], None] = lambda: None
+        """Called when it becomes busy, and when it becomes idle."""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._inboxes)
+
+    @property
+    def running(self) -> int:
+        """Admitted API requests, however many engine requests each has."""
+        return sum(inbox.admitted.is_set() for inbox in set(self._inboxes.values()))
+
+    def submit(self, requests: Sequence[EngineRequest]) -> Inbox[EngineOutput]:
+        """They are the choices of one API request, and share an inbox."""
+        self._send(Submit(tuple(requests)))
+        return self._open(request.id for request in requests)
+
+    def cancel(self, inbox: Inbox[Any]) -> None:
+        if unfinished := tuple(each for each, held in self._inboxes.items() if held is inbox):
+            self._send(Cancel(unfinished))
+            for request_id in unfinished:
+                self._close(request_id)
+
+    async def encode(self, texts: list[Text], width: int) -> Vectors:
+        """Cancelling it drops the texts that have not been computed."""
+        vectors = np.empty((len(texts), width), np.float32)
+        request_id = next(self._encode_ids)
+        self._send(Encode(request_id, texts))
+        inbox: Inbox[EncoderOutput] = self._open([request_id])
+        try:
+            while isinstance(output := await inbox.get(), EncoderOutput):
+                vectors[output.indices] = output.vectors
+                if output.last:
+                    return vectors
+            raise output
+        finally:
+            self.cancel(inbox)
+
+    def route(self, report: Stepped | Encoded | Refused) -> None:
+        match report:
+            case Stepped(outputs, stats, admitted):
+                self.stats = stats
+                for inbox in filter(None, map(self._inboxes.get, admitted)):
+                    inbox.admitted.set()
+                for output in outputs:
+                    self._deliver(output.request_id, output, last=output.outcome is not None)
+            case Encoded(batch, stats):
+                self.stats = stats
+                for part in batch:
+                    self._deliver(part.request_id, part, last=part.last)
+            case Refused(request_id, error):
+                self._deliver(request_id, error, last=True)
+
+    def fail_all(self, error: Callable[[], StokerError]) -> None:
+        for inbox in set(self._inboxes.values()):
+            inbox.deliver(error())
+        self._inboxes.clear()
+        self.on_activity()
+
+    def _open(self, request_ids: Iterable[int]) -> Inbox[Any]:
+        inbox: Inbox[Any] = Inbox()
+        if not self.busy:
+            inbox.admitted.set()  # Nothing is ahead of it.
+            self.on_activity()
+        self._inboxes.update(dict.fromkeys(request_ids, inbox))
+        return inbox
+
+    def _close(self, request_id: int) -> None:
+        del self._inboxes[request_id]
+        if not self.busy:
+            self.on_activity()
+
+    def _deliver(
+        self, request_id: int, output: EngineOutput | EncoderOutput | StokerError, *, last: bool
+    ) -> None:
+        if inbox := self._inboxes.get(request_id):
+            inbox.deliver(output)
+            if last:
+                self._close(request_id)
+            elif inbox.qsize() > _MOST_UNREAD:
+                inbox.deliver(ClientTooSlowError())
+                self.cancel(inbox)
