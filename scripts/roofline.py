@@ -21,7 +21,7 @@ import platformdirs
 from stoker.backends.native import load_safetensors, ops
 from stoker.backends.native.arrays import zeros
 from stoker.backends.native.kernels.build import build
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 from stoker.catalog import find_model
 from stoker.core.backend import Chunk
 from stoker.core.models import LoadOptions
@@ -140,6 +140,6 @@ if __name__ == "__main__":
     options = LoadOptions(platformdirs.user_cache_path("stoker"), THREADS, 12 * 2**30)
     loaded = load_safetensors(find_model(sys.argv[1]).path, options)
     with tempfile.TemporaryDirectory() as scratch:
-        means = Runner(THREADS, "AVX2"), Machine(Path(scratch))
+        means = KernelRunner(THREADS, "AVX2"), Machine(Path(scratch))
         prefill(loaded, *means)
         decode(loaded, *means)

@@ -1,12 +1,13 @@
 """Every kind of state that llama.cpp keeps, against the contract and against transformers."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
+from stoker.backends import sizing
 from stoker.backends.llamacpp import budget, load_gguf
-from stoker.core.backend import SEGMENT_TOKENS, Chunk
+from stoker.core.backend import BLOCK_TOKENS, Chunk
 from tests.support.contract import (
     BackendContract,
     alone,
@@ -14,6 +15,7 @@ from tests.support.contract import (
     load_options,
     mean_kl,
     random_tokens,
+    resumes_anywhere,
 )
 from tests.support.gguf import write_tiny_gguf
 from tests.support.models import reference_logits
@@ -41,7 +43,7 @@ class TestFullPrecision(BackendContract):
     @pytest.fixture(scope="class", params=ARCHITECTURES)
     @classmethod
     def load(cls, tiny_gguf, request):
-        return lambda: load(tiny_gguf(request.param)[0], precision="full")
+        return partial(load, tiny_gguf(request.param)[0], precision="full")
 
 
 class TestQuantised(BackendContract):
@@ -50,7 +52,7 @@ class TestQuantised(BackendContract):
     @pytest.fixture(scope="class", params=ARCHITECTURES)
     @classmethod
     def load(cls, tiny_gguf, request):
-        return lambda: load(tiny_gguf(request.param, quantised=True)[0])
+        return partial(load, tiny_gguf(request.param, quantised=True)[0])
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -58,7 +60,8 @@ def test_logits_equal_those_of_transformers(tiny_gguf, architecture):
     path, model = tiny_gguf(architecture)
     tokens = random_tokens(700, seed=0)
     backend = load(path, batch_tokens=48)
-    assert backend.limits.rewinds == (architecture == "llama")
+    assert resumes_anywhere(backend) == (architecture == "llama")
+    assert bool(backend.limits.max_draft_tokens) == (architecture != "gemma3")
     assert mean_kl(reference_logits(model, tokens), alone(backend, tokens)) < HALF_PRECISION_KL
 
 
@@ -69,10 +72,12 @@ class Shadowed:
         self.backend, self.reference = backend, reference
         self.random = np.random.default_rng(seed)
         self.held = {}
+        self.growth = 0
 
     def step(self):
-        actions = [self.create, self.fork, self.truncate, self.free, self.copy, self.forward]
-        chances = [0.1, 0.2, 0.1, 0.1, 0.1, 0.4]
+        actions = [self.create, self.fork, self.truncate, self.free, self.copy]
+        actions += [self.resize, self.forward]
+        chances = [0.1, 0.15, 0.15, 0.05, 0.1, 0.05, 0.4]
         self.random.choice(actions, p=chances)() if self.held else self.create()
         while (
             len(self.held) >= min(self.backend.limits.max_handles, 12)
@@ -85,7 +90,7 @@ class Shadowed:
 
     def some_length(self, handle):
         length = len(self.held[handle])
-        return int(self.random.integers(length + 1)) if self.backend.limits.rewinds else length
+        return self.backend.resume_point(handle, int(self.random.integers(length + 1))) or length
 
     def create(self):
         self.held[self.backend.create()] = []
@@ -95,18 +100,24 @@ class Shadowed:
         self.held[self.backend.fork(source, length)] = self.held[source][:length]
 
     def truncate(self):
-        if self.backend.limits.rewinds:
-            length = self.some_length(handle := self.pick())
-            self.backend.truncate(handle, length)
-            del self.held[handle][length:]
+        length = self.some_length(handle := self.pick())
+        self.backend.truncate(handle, length)
+        del self.held[handle][length:]
+
+    def resize(self):
+        used = self.backend.limits.capacity + self.growth - self.backend.free_tokens()
+        growth = min(int(self.random.integers(8)) * BLOCK_TOKENS, self.backend.limits.max_growth)
+        if used <= self.backend.limits.capacity + growth:
+            self.backend.resize(growth)
+            self.growth = growth
 
     def free(self):
         self.backend.free(handle := self.pick())
         del self.held[handle]
 
     def copy(self):
-        length = self.some_length(source := self.pick())
-        length -= length % SEGMENT_TOKENS if self.backend.limits.rewinds else 0
+        segments = self.backend.segments(source := self.pick(), 0)
+        length = segments[self.random.integers(len(segments))].stop if segments else 0
         if 0 < length <= self.backend.free_tokens():
             self.held[handle := self.backend.create()] = self.held[source][:length]
             assert self.backend.restore(handle, length, self.backend.export(source, 0, length))
@@ -116,7 +127,8 @@ class Shadowed:
         for handle in {self.pick() for _ in range(self.random.integers(1, 6))}:
             tokens = self.random.integers(3, 256, self.random.choice([1, 3, 64, 90])).tolist()
             if len(self.held[handle]) + len(tokens) <= LONGEST_RANDOM_TEXT:
-                chunks.append(Chunk(handle, tokens, int(self.random.integers(2))))
+                drafts = min(int(len(tokens) == 3), self.backend.limits.max_draft_tokens)
+                chunks.append(Chunk(handle, tokens, int(self.random.integers(2)), drafts))
         cost = sum(self.backend.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
         if not chunks or cost > self.backend.free_tokens():
             return self.free()
@@ -142,17 +154,21 @@ def test_no_order_of_calls_changes_an_answer(tiny_gguf, architecture, monkeypatc
     monkeypatch.setattr(budget, "_FIRST_CELLS", 256)
     monkeypatch.setattr(budget, "_PAGED_SLOTS", 4)
     monkeypatch.setattr(budget, "_SNAPSHOT_SLOTS", 4)
-    check_random_calls(load(path, precision="full"), reference)
+    monkeypatch.setattr(sizing, "_SHARED_TOKENS", 0)
+    check_random_calls(load(path, precision="full", context=1024), reference)
 
 
 def test_short_of_memory_the_context_stays_whole_and_answers_hold(tiny_gguf):
     path, _ = tiny_gguf("llama")
     reference = load(path, precision="full")
     token_bytes = 2 * 2 * 2 * 16 * 4 + 12  # layers, key and value, heads, channels; its position
-    memory = reference.limits.memory - (2 * reference.limits.capacity - 1024) * token_bytes
+    limits = reference.limits
+    weights = limits.memory - limits.capacity * limits.token_bytes
+    memory = weights + 1024 * (limits.token_bytes - token_bytes)  # No second copy, to swap out.
     backend = load(path, precision="full", memory=memory)
     assert backend.limits.context == backend.limits.capacity == 1024
     assert backend.limits.memory <= memory
+    assert not backend.limits.max_growth
     check_random_calls(backend, reference)
 
 
@@ -162,11 +178,11 @@ def check_random_calls(backend, reference):
         shadowed.step()
     while shadowed.held:
         shadowed.free()
-    assert backend.free_tokens() == backend.limits.capacity
+    assert backend.free_tokens() == backend.limits.capacity + shadowed.growth
 
 
 @pytest.mark.parametrize("architecture", ["llama", "jamba"])
-def test_finished_sequences_leave_the_context_to_those_at_work(tiny_gguf, architecture):
+def test_finished_sequences_leave_the_context_to_running_ones(tiny_gguf, architecture):
     backend = load(tiny_gguf(architecture)[0])
     for seed in range(10):
         feed(backend, backend.create(), random_tokens(1000, seed))
@@ -174,6 +190,26 @@ def test_finished_sequences_leave_the_context_to_those_at_work(tiny_gguf, archit
     held = [context.positions(slot).stop for slot in range(backend._layout.slots + 1)]
     assert sum(held) == 1000
     assert context.cells < 10 * 1000
+
+
+def test_shrinking_makes_a_smaller_context(tiny_gguf, monkeypatch):
+    monkeypatch.setattr(sizing, "_SHARED_TOKENS", 0)
+    backend = load(tiny_gguf("llama")[0], context=256, batch_tokens=128)
+    backend.resize(768)
+    handles = [backend.create() for _ in range(4)]
+    for handle in handles:
+        backend.forward([Chunk(handle, random_tokens(128, seed=0), 0)])
+    assert backend._context.cells > 256
+    for handle in handles:
+        backend.truncate(handle, BLOCK_TOKENS)
+    backend.resize(0)
+    assert backend._context.cells == 256
+
+
+def test_attention_scores_count_as_memory(tiny_gguf):
+    path, model = tiny_gguf("llama")
+    scores = 4 * 512 * model.config.num_attention_heads
+    assert load(path, precision="full").limits.token_bytes > load(path).limits.token_bytes + scores
 
 
 def test_checkpoints_do_not_clog_a_sliding_window(tiny_gguf):
@@ -191,10 +227,10 @@ def test_state_from_another_place_or_model_is_refused(tiny_gguf, architecture):
     backend = load(tiny_gguf(architecture)[0], precision="full")
     other = load(tiny_gguf("jamba" if architecture == "llama" else "llama")[0], precision="full")
     assert backend.fingerprint != other.fingerprint
-    tokens, half = random_tokens(2 * SEGMENT_TOKENS, seed=0), SEGMENT_TOKENS
+    tokens, half = random_tokens(2 * BLOCK_TOKENS, seed=0), BLOCK_TOKENS
     expected = feed(backend, source := backend.create(), tokens)
     feed(other, foreign := other.create(), tokens[:half])
-    misplaced = backend.export(source, half if backend.limits.rewinds else 0, 2 * half)
+    misplaced = backend.export(source, backend.segments(source, 0)[-1].start, 2 * half)
     handle = backend.create()
     for state in (misplaced, other.export(foreign, 0, half), b"", bytes(len(misplaced))):
         assert not backend.restore(handle, half, state)

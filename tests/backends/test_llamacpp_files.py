@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 import pytest
 
 from stoker.backends import load_backend
@@ -14,7 +15,7 @@ from stoker.backends.llamacpp.budget import Budget
 from stoker.backends.llamacpp.footprint import Footprint
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError
-from stoker.formats.gguf import Gguf
+from stoker.formats.gguf import Gguf, read_gguf
 from stoker.tokenizer import load_tokenizer
 from tests.support.contract import alone, load_options, random_tokens
 from tests.support.gguf import write_tiny_gguf
@@ -114,6 +115,13 @@ def test_memory_is_claimed_and_what_cannot_fit_is_refused(path):
         load(path, context=4096)
 
 
+def test_weights_do_not_stay_resident_in_the_file_that_they_were_read_from(path, tmp_path):
+    (copy := tmp_path / "a copy.gguf").write_bytes(path.read_bytes())
+    model = devices.load_weights(read_gguf(copy), devices.Placement(), load_options(tmp_path))
+    assert [each.rss for each in psutil.Process().memory_maps() if each.path == str(copy)] == [0]
+    del model
+
+
 @pytest.mark.parametrize("device", ["cuda9", "cpu@3", "gpu@", "@", ","])
 def test_an_absent_device_is_an_error(path, device):
     with pytest.raises(ModelError, match=r"finds no GPU .* Its devices are: cpu"):
@@ -189,7 +197,7 @@ def test_memory_goes_to_a_useful_context_first_and_then_to_speed(
     memory = (5 + spare) * GIB + 300 * 2**20
     options = load_options(tmp_path, memory=memory, context=context)
     plan = Budget(options, devices.Placement(), 2**17, 5 * GIB, footprint).plan()
-    assert (plan.size.context, plan.layout.slots, plan.layout.stows) == planned
+    assert (plan.size.context, plan.layout.slots, plan.layout.swaps) == planned
     assert plan.size.memory <= memory
 
 

@@ -2,6 +2,7 @@ import gc
 import logging
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from stoker.backends import describe_backend, load_backend
 from stoker.backends.native import library, load_safetensors
 from stoker.catalog import find_model
-from stoker.core.backend import SEGMENT_TOKENS, Chunk
+from stoker.core.backend import BLOCK_TOKENS, Chunk
 from stoker.core.errors import ModelError
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
 from tests.support.models import reference_logits, write_tiny_model
@@ -41,7 +42,7 @@ class TestContract(BackendContract):
     @pytest.fixture(scope="class", params=["int8", "full"])
     @classmethod
     def load(cls, folder, request):
-        return lambda: load(folder, precision=request.param)
+        return partial(load, folder, precision=request.param)
 
 
 class Sequences:
@@ -81,10 +82,10 @@ class Sequences:
     def restore(self):
         """From the other instance, as after a restart."""
         _, text = self.pick()
-        if length := len(text) // SEGMENT_TOKENS * SEGMENT_TOKENS:
+        if length := len(text) // BLOCK_TOKENS * BLOCK_TOKENS:
             source, handle = self.reference.create(), self.backend.create()
-            for start in range(0, length, SEGMENT_TOKENS):
-                end = start + SEGMENT_TOKENS
+            for start in range(0, length, BLOCK_TOKENS):
+                end = start + BLOCK_TOKENS
                 self.reference.forward([Chunk(source, text[start:end], 0)])
                 assert self.backend.restore(handle, end, self.reference.export(source, start, end))
             self.reference.free(source)

@@ -20,7 +20,9 @@ class TestFullPrecision(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, folder):
-        return lambda: load_safetensors(folder, load_options(folder / "cache", precision="full"))
+        return lambda **more: load_safetensors(
+            folder, load_options(folder / "cache", precision="full", **more)
+        )
 
 
 class TestInt8(BackendContract):
@@ -29,7 +31,7 @@ class TestInt8(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, folder):
-        return lambda: load_safetensors(folder, load_options(folder / "cache"))
+        return lambda **more: load_safetensors(folder, load_options(folder / "cache", **more))
 
 
 def test_the_context_shrinks_to_fit_memory_unless_it_was_asked_for(folder):

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import openvino as ov
@@ -14,7 +14,13 @@ from stoker.backends.openvino.graph import parameter
 from stoker.backends.openvino.rewiring import paged_graph, plain_graph
 from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError, OutOfMemoryError
-from tests.support.contract import BackendContract, feed, load_options, random_tokens
+from tests.support.contract import (
+    BackendContract,
+    feed,
+    load_options,
+    random_tokens,
+    resumes_anywhere,
+)
 from tests.support.exported import (
     EXPORTS,
     environment_without_paged_attention,
@@ -93,7 +99,7 @@ class TestFullPrecision(BackendContract):
     @pytest.fixture(scope="class", params=[True, False], ids=["paged", "plain"])
     @classmethod
     def load(cls, request):
-        return lambda: load(EXPORTS / "llama-int4", paged=request.param, precision="full")
+        return partial(load, EXPORTS / "llama-int4", paged=request.param, precision="full")
 
 
 @pytest.mark.parametrize("paged", [True, False], ids=["paged", "plain"], scope="class")
@@ -104,7 +110,7 @@ class TestDefaultPrecision(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, name, paged):
-        return lambda: load(EXPORTS / name, paged=paged)
+        return partial(load, EXPORTS / name, paged=paged)
 
 
 @pytest.mark.parametrize("paged", [True, False], ids=["paged", "plain"])
@@ -113,7 +119,7 @@ def test_logits_match_those_of_the_graph_as_it_was_exported(name, paged, caplog)
     tokens = random_tokens(110, seed=1)
     expected = logits_as_exported(EXPORTS / name, tokens)
     backend = load(EXPORTS / name, paged=paged, precision="full")
-    assert backend.limits.rewinds == paged
+    assert resumes_anywhere(backend) == paged
     assert ("Falling back to plain attention" in caplog.text) != paged
 
     handle = backend.create()

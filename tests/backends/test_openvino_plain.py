@@ -1,5 +1,7 @@
 """Where paged attention does not compile, plain attention gives the same answers."""
 
+from functools import partial
+
 import numpy as np
 import openvino as ov
 import pytest
@@ -8,7 +10,13 @@ from hypothesis import strategies as st
 
 from stoker.backends.openvino import load_safetensors
 from stoker.core.errors import ModelError
-from tests.support.contract import BackendContract, feed, load_options, random_tokens
+from tests.support.contract import (
+    BackendContract,
+    feed,
+    load_options,
+    random_tokens,
+    resumes_anywhere,
+)
 from tests.support.exported import without_paged_attention
 from tests.support.models import reference_logits, write_tiny_model
 
@@ -36,7 +44,7 @@ class TestFullPrecision(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, folder):
-        return lambda: load_plain(folder, precision="full")
+        return partial(load_plain, folder, precision="full")
 
 
 class TestInt8(BackendContract):
@@ -45,7 +53,7 @@ class TestInt8(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, folder):
-        return lambda: load_plain(folder)
+        return partial(load_plain, folder)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +114,8 @@ def test_another_device_is_passed_on_and_gets_plain_attention(folder, monkeypatc
     monkeypatch.setattr(ov.Core, "compile_model", compile_for_cpu)
     backend = load_safetensors(folder, load_options(folder / "cache", device="gpu"))
     assert asked == [("GPU", {"INFERENCE_PRECISION_HINT": "f32"})]
-    assert not backend.limits.rewinds
+    assert not resumes_anywhere(backend)
+    assert not backend.limits.max_growth
 
 
 def test_mlock_is_not_ignored_in_silence(folder, caplog):

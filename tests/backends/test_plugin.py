@@ -93,6 +93,7 @@ def test_one_that_restarts_at_each_chunk_is_given_single_tokens(serve, caplog):
 
     backend = serve(Stateful(step, context=512))
     assert "one at a time" in caplog.text
+    assert not backend.limits.max_draft_tokens
     logits = feed(backend, backend.create(), TOKENS, 7)
     np.testing.assert_allclose(logits, whole(TOKENS, 0), atol=1e-5)
 

@@ -43,7 +43,7 @@ class TestContract(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def load(cls, folder):
-        return lambda: load_plugin(folder, load_options(folder.parent, threads=1))
+        return lambda **more: load_plugin(folder, load_options(folder.parent, threads=1, **more))
 
 
 @torch.no_grad()

@@ -1,7 +1,10 @@
 """Sharing state among sequences, and copying and saving a state of any layout."""
 
+import gc
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker.backends.sequential.backend import SequentialBackend
-from stoker.backends.sequential.runner import Runner, recomputing
+from stoker.backends.sequential.runner import ModelRunner, recomputing
 from stoker.backends.sequential.state import Archive, clone, leaves, size_in_bytes
 from stoker.core.backend import Chunk, Limits
 
@@ -31,13 +34,15 @@ def hashing_step(feed):
     return rows, state
 
 
-def hashing_backend(rewinds):
+def hashing_backend(splices):
     runner = (
         recomputing(lambda tokens, _: hashes(tokens))
-        if rewinds
-        else Runner(hashing_step, lambda feeds: np.concatenate([hashing_step(f)[0] for f in feeds]))
+        if splices
+        else ModelRunner(
+            hashing_step, lambda feeds: np.concatenate([hashing_step(f)[0] for f in feeds])
+        )
     )
-    limits = Limits(1000, 1, CAPACITY, max_handles=99, batch_tokens=999, memory=0, rewinds=rewinds)
+    limits = Limits(1000, 1, CAPACITY, max_handles=99, batch_tokens=999, memory=0)
     return SequentialBackend(runner, limits, None, None)
 
 
@@ -45,8 +50,8 @@ def run_some(backend, histories, draw):
     chunks = []
     for handle in draw(st.lists(st.sampled_from(list(histories)), min_size=1, unique=True)):
         tokens = draw(st.lists(st.integers(1, 99), min_size=1, max_size=3))
-        chunks.append(Chunk(handle, tokens, draw(st.integers(0, len(tokens)))))
-    room = backend.free_tokens() - sum(
+        chunks.append(Chunk(handle, tokens, draw(st.integers(0, len(tokens))), len(tokens) - 1))
+    least = backend.free_tokens() - sum(
         backend.cost(each.handle, len(each.tokens)) for each in chunks
     )
     expected = []
@@ -54,13 +59,13 @@ def run_some(backend, histories, draw):
         history = histories[chunk.handle] = histories[chunk.handle] + chunk.tokens
         expected += hashes(history)[len(history) - chunk.logit_count :].tolist()
     assert backend.forward(chunks).tolist() == expected
-    assert backend.free_tokens() >= room
+    assert backend.free_tokens() >= least
 
 
-@pytest.mark.parametrize("rewinds", [True, False])
+@pytest.mark.parametrize("splices", [True, False])
 @given(data=st.data())
-def test_any_mix_of_calls_keeps_sequences_apart_and_accounts_for_room(rewinds, data):
-    backend, histories = hashing_backend(rewinds), {}
+def test_any_mix_of_calls_keeps_sequences_apart_and_accounts_for_tokens(splices, data):
+    backend, histories = hashing_backend(splices), {}
     actions = st.sampled_from(["run", "run", "fork", "fork", "truncate", "free", "create"])
     for action in data.draw(st.lists(actions, min_size=8, max_size=16)):
         if action == "create" or not histories:
@@ -68,10 +73,10 @@ def test_any_mix_of_calls_keeps_sequences_apart_and_accounts_for_room(rewinds, d
             continue
         handle = data.draw(st.sampled_from(list(histories)))
         held = len(histories[handle])
-        length = data.draw(st.integers(0, held)) if rewinds else held
+        length = backend.resume_point(handle, data.draw(st.integers(0, held))) or held
         if action == "fork":
             histories[backend.fork(handle, length)] = histories[handle][:length]
-        elif action == "truncate" and rewinds:
+        elif action == "truncate":
             backend.truncate(handle, length)
             histories[handle] = histories[handle][:length]
         elif action == "free":
@@ -82,6 +87,23 @@ def test_any_mix_of_calls_keeps_sequences_apart_and_accounts_for_room(rewinds, d
     for handle in histories:
         backend.free(handle)
     assert backend.free_tokens() == CAPACITY
+
+
+def test_cuts_copy_state_once_and_not_at_all_before_its_own_step():
+    backend = hashing_backend(splices=True)
+    cached, running = backend.create(), backend.create()
+    backend.forward([Chunk(handle, [1] * 200, 0) for handle in (cached, running)])
+    whole = weakref.ref(backend._sequences[cached].store.state)
+    backend.truncate(running, 198)
+    for length in (192, 128, 64):
+        backend.truncate(cached, length)
+    with mock.patch("stoker.backends.sequential.backend.clone", side_effect=clone) as copies:
+        backend.forward([Chunk(running, [1], 0)])
+        assert [len(call.args[0]) for call in copies.call_args_list] == [64]
+        copies.reset_mock()
+    gc.collect()
+    assert whole() is None
+    assert backend.free_tokens() == CAPACITY - 64 - 199
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,7 @@
 """Each kind of cache gives the logits that transformers gives with none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,14 @@ import torch
 from stoker.backends.torch import load_transformers
 from stoker.backends.torch.module import Module
 from stoker.core.backend import Chunk
-from tests.support.contract import BackendContract, feed, load_options, mean_kl, random_tokens
+from tests.support.contract import (
+    BackendContract,
+    feed,
+    load_options,
+    mean_kl,
+    random_tokens,
+    resumes_anywhere,
+)
 from tests.support.models import reference_logits, write_tiny_model
 from tests.support.torch_models import FAMILIES
 
@@ -31,7 +40,7 @@ class TestContract(BackendContract):
     def load(cls, request, tmp_path_factory):
         folder = tmp_path_factory.mktemp(request.param)
         write_tiny_model(folder, request.param, **FAMILIES[request.param])
-        return lambda: load_folder(folder)
+        return partial(load_folder, folder)
 
 
 def assert_matches(backend, model, lengths):
@@ -58,7 +67,8 @@ def test_a_chunk_takes_one_pass_and_so_does_a_batch(tmp_path, family):
     """A failed probe still gives right answers, so nothing else would notice one."""
     write_tiny_model(tmp_path, family, **FAMILIES[family])
     backend = load_folder(tmp_path)
-    assert backend.limits.rewinds == (family == "gpt2")
+    assert resumes_anywhere(backend) == (family == "gpt2")
+    assert bool(backend.limits.max_draft_tokens) == (family in ("gpt2", "mamba"))
     assert backend.fingerprint
     handles, passes = [backend.create() for _ in range(3)], []
     backend.forward([Chunk(handle, [5, 6], 0) for handle in handles])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stoker.backends.native.kernels import build
-from stoker.backends.native.library import Runner, supported_instruction_sets
+from stoker.backends.native.library import KernelRunner, supported_instruction_sets
 from stoker.backends.native.program import Program
 from tests.kernels.machines import replayer, run_everywhere
 
@@ -52,8 +52,8 @@ def emulated(folder):
 def machines(tmp_path_factory):
     """The first is the portable path on one thread."""
     folder = tmp_path_factory.mktemp("kernels")
-    runners = {"reference": Runner(1, "portable C")}
-    runners |= {name: Runner(4, name) for name in supported_instruction_sets()}
+    runners = {"reference": KernelRunner(1, "portable C")}
+    runners |= {name: KernelRunner(4, name) for name in supported_instruction_sets()}
     here = {name: partial(Program.run, runner=runner) for name, runner in runners.items()}
     return here | sanitized(folder) | emulated(folder)
 

@@ -36,9 +36,10 @@ def test_python_mirrors_the_header(tmp_path):
         if name.isupper() and isinstance(value, int):
             facts.append(f"{name} == {value}")
         elif isinstance(value, type) and hasattr(value, "_fields_"):
-            facts.append(f"sizeof({name}) == {ctypes.sizeof(value)}")
+            struct = name.removesuffix("Struct")
+            facts.append(f"sizeof({struct}) == {ctypes.sizeof(value)}")
             for field, _ in value._fields_:
-                facts.append(f"offsetof({name}, {field}) == {getattr(value, field).offset}")
+                facts.append(f"offsetof({struct}, {field}) == {getattr(value, field).offset}")
     for index, kind in enumerate(ops.KINDS):
         facts.append(f"{re.sub(r'(?<=.)(?=[A-Z])', '_', kind.__name__).upper()} == {index}")
     facts += [f"{name.upper()} == {index}" for index, name in enumerate(ops.ACTIVATIONS)]

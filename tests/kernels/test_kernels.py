@@ -13,7 +13,7 @@ from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Batch, Extent
 from stoker.backends.native.kv_cache import KvCache, KvShape
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
 from stoker.backends.native.program import KvLayer, Matrix, Program
 from stoker.backends.native.rotation import rotate, unrotate
@@ -100,7 +100,7 @@ def test_a_linear_layer(run, random, rows, inputs, outputs, int8, biased, accumu
     matrix = pack_floats(weights)
     if int8:
         factors = random.uniform(0.8, 1.25, inputs).astype(np.float32)
-        matrix = pack_bytes(weights, factors, Runner(2))
+        matrix = pack_bytes(weights, factors, KernelRunner(2))
         rotate(program, given, 1 / factors)
         program.quantise(given, given := zeros((rows,), ops.quantised_row(inputs)))
     program.matmul(given, matrix, y, bias=bias if biased else None, accumulate=accumulate)
@@ -115,7 +115,7 @@ def test_embedding_reads_a_packed_matrix_back(run, random, rows, width, int8):
     tokens = [127, *random.integers(0, 128, rows - 1).tolist()]
     program, y = start(rows, 128), activations(rows, width)
     program.batch.fill(tokens)
-    program.embed(pack_bytes(table, factors, Runner(2)) if int8 else pack_floats(table), y)
+    program.embed(pack_bytes(table, factors, KernelRunner(2)) if int8 else pack_floats(table), y)
     if int8:
         unrotate(program, y, 1 / factors)
     run(program)
@@ -282,7 +282,7 @@ def test_quantising_hides_no_fault_and_spreads_none(machines, fault):
     program, x, y = start(3), filled(normal(random, 3, 128)), activations(3, 64)
     x[1, 77] = fault
     program.quantise(x, rows := zeros((3,), ops.quantised_row(128)))
-    program.matmul(rows, pack_bytes(normal(random, 64, 128), x[0].copy(), Runner(1)), y)
+    program.matmul(rows, pack_bytes(normal(random, 64, 128), x[0].copy(), KernelRunner(1)), y)
     for name in run_on_each(machines, program):
         assert np.isfinite(y).sum(1).tolist() == [64, 0, 64], name
 

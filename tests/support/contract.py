@@ -1,18 +1,22 @@
 """What the engine relies on in every back end.
 
 A back end's tests subclass `BackendContract` and supply the fixture `load`: a function that loads
-the model anew. Its context must hold 256 tokens, and its vocabulary 256 ids.
+the model anew, and takes load options as keywords.
+Its context must hold 256 tokens, and its vocabulary 256 ids.
 """
 
 import numpy as np
 import pytest
 
-from stoker.core.backend import SEGMENT_TOKENS, Chunk
+from stoker.backends import sizing
+from stoker.core.backend import BLOCK_TOKENS, Chunk, Reservation
 from stoker.core.models import LoadOptions
+
+MEMORY = 4 * 2**30
 
 
 def load_options(cache_dir, **overrides):
-    return LoadOptions(**{"cache_dir": cache_dir, "threads": 2, "memory": 4 * 2**30} | overrides)
+    return LoadOptions(**{"cache_dir": cache_dir, "threads": 2, "memory": MEMORY} | overrides)
 
 
 def random_tokens(count, seed):
@@ -44,6 +48,18 @@ def mean_kl(reference, logits):
     return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
 
 
+def resumes_anywhere(backend):
+    handle = backend.create()
+    backend.forward([Chunk(handle, [3, 4], 0)])
+    point = backend.resume_point(handle, 1)
+    backend.free(handle)
+    return point == 1
+
+
+def used_tokens(backend):
+    return backend.limits.capacity - backend.free_tokens()
+
+
 class BackendContract:
     tolerance = 1e-7
     """The mean KL by which two ways to the same logits may differ. Quantised models need more."""
@@ -53,13 +69,18 @@ class BackendContract:
     def shared_backend(cls, load):
         return load()
 
+    @pytest.fixture(scope="class")
+    @classmethod
+    def small(cls, load):
+        """Another instance, whose KV cache starts no larger than its context."""
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(sizing, "_SHARED_TOKENS", 0)
+            return load(context=256)
+
     @pytest.fixture
     def backend(self, shared_backend):
-        room = shared_backend.free_tokens()
         yield shared_backend
-        assert shared_backend.free_tokens() == room, (
-            "freeing every sequence must give all room back"
-        )
+        assert not used_tokens(shared_backend), "freeing every sequence must free every token"
 
     def assert_same(self, actual, expected):
         assert actual.shape == expected.shape
@@ -105,50 +126,139 @@ class BackendContract:
         self.assert_same(feed(backend, fork, left[5:]), alone(backend, stem + left)[50:])
         backend.free(fork)
 
-    def test_a_prefix_can_be_forked_and_truncated_if_it_rewinds(self, backend):
+    @pytest.mark.parametrize("position", [37, BLOCK_TOKENS, 70])
+    def test_a_resume_point_can_be_forked_and_truncated_to(self, backend, position):
         stem, ending = random_tokens(70, seed=4), random_tokens(10, seed=5)
         source = backend.create()
         feed(backend, source, stem)
-        # State that cannot rewind is still forked whole.
-        length = 37 if backend.limits.rewinds else len(stem)
-        fork = backend.fork(source, length)
-        expected = alone(backend, stem[:length] + ending)[length:]
-        self.assert_same(feed(backend, fork, ending), expected)
-        if backend.limits.rewinds:
-            backend.truncate(source, length)
-        self.assert_same(feed(backend, source, ending), expected)
+        point = backend.resume_point(source, position)
+        assert point <= position
+        assert point == position or (backend.limits.needs_checkpoints and position < len(stem))
+        if point:
+            fork = backend.fork(source, point)
+            expected = alone(backend, stem[:point] + ending)[point:]
+            self.assert_same(feed(backend, fork, ending), expected)
+            backend.truncate(source, point)
+            self.assert_same(feed(backend, source, ending), expected)
+            backend.free(fork)
         backend.free(source)
-        backend.free(fork)
 
-    def test_cost_bounds_the_room_taken(self, backend):
+    def test_rejected_drafts_leave_no_trace(self, backend):
+        if not (count := min(backend.limits.max_draft_tokens, 4)):
+            pytest.skip("this back end takes no drafts")
+        text, other = random_tokens(80, seed=9), random_tokens(20, seed=10)
+        expected, beside = alone(backend, text), alone(backend, other)
+        handle, neighbour = backend.create(), backend.create()
+        feed(backend, neighbour, other[:10])
+        computed = known = len(feed(backend, handle, text[:58]))
+        for step, accepted in enumerate((1, count, 0, count - 1)):
+            end = known + 1 + accepted
+            tokens = text[computed:end] + [2] * (count - accepted)
+            chunks = [
+                Chunk(neighbour, [other[10 + step]], 1),
+                Chunk(handle, tokens, count + 1, count),
+            ]
+            wanted = np.concatenate([beside[10 + step][None], expected[known:end]])
+            self.assert_same(backend.forward(chunks)[: len(wanted)], wanted)
+            point = backend.resume_point(handle, end)
+            assert computed <= point <= end
+            assert point == end or accepted < count
+            fork = backend.fork(handle, point)
+            backend.truncate(handle, point)
+            self.assert_same(feed(backend, fork, text[point:]), expected[point:])
+            backend.free(fork)
+            computed, known = point, end
+        self.assert_same(feed(backend, handle, text[computed:]), expected[computed:])
+        backend.free(handle)
+        backend.free(neighbour)
+
+    def test_cutting_blocks_off_a_sequence_frees_them(self, backend):
+        text = random_tokens(3 * BLOCK_TOKENS + 5, seed=11)
+        handle = backend.create()
+        expected = feed(backend, handle, text)
+        length = len(text)
+        while point := backend.resume_point(handle, (length - 1) // BLOCK_TOKENS * BLOCK_TOKENS):
+            backend.truncate(handle, length := point)
+            assert used_tokens(backend) == length
+        if length < len(text):
+            self.assert_same(feed(backend, handle, text[length:]), expected[length:])
+        backend.free(handle)
+
+    def test_demand_is_what_the_sequences_come_to_take(self, backend):
+        text = random_tokens(150, seed=12)
+        source, stranger = backend.create(), backend.create()
+        feed(backend, source, text[:40])
+        # The fork is made only once its source has grown.
+        forked = [Reservation(source, 40, 150), Reservation(source, 100, 130)]
+        demand = backend.demand([*forked, Reservation(None, 0, 20)])
+        feed(backend, source, text[40:100])
+        fork = backend.fork(source, 100)
+        for handle, count in ((source, 50), (fork, 30), (stranger, 20)):
+            feed(backend, handle, text[:count])
+        assert demand - BLOCK_TOKENS <= used_tokens(backend) <= demand
+        for handle in (source, fork, stranger):
+            backend.free(handle)
+
+    def test_sequences_outlive_growing_and_shrinking(self, backend, small):
+        limits = small.limits
+        assert limits.max_growth % BLOCK_TOKENS == 0
+        assert limits.memory + limits.max_growth * limits.token_bytes <= MEMORY
+        texts = [random_tokens(2 * BLOCK_TOKENS, seed) for seed in range(5)]
+        handles = [small.create() for _ in texts]
+        feed(small, handles[0], texts[0][:-8])
+        free, growth = small.free_tokens(), min(limits.max_growth, 6 * BLOCK_TOKENS)
+        small.resize(growth)
+        assert small.free_tokens() == free + growth
+        for text, handle in zip(texts[1:], handles[1:], strict=True):
+            small.forward([Chunk(handle, text[:-9], 0)])
+        small.forward(
+            [Chunk(h, [text[-9]], 0) for h, text in zip(handles[1:], texts[1:], strict=True)]
+        )
+        assert small.free_tokens() >= 0
+        for handle in handles[1:-1]:
+            small.free(handle)
+        small.resize(0)
+        for index in (0, -1):
+            expected = alone(backend, texts[index])[-8:]
+            self.assert_same(feed(small, handles[index], texts[index][-8:]), expected)
+            small.free(handles[index])
+        assert not used_tokens(small)
+
+    def test_cost_bounds_the_tokens_taken(self, backend):
         source = backend.create()
         feed(backend, source, random_tokens(5, seed=8))
         fork = backend.fork(source, 5)
         for count in (1, 40, 23):
-            room, cost = backend.free_tokens(), backend.cost(fork, count)
+            free, cost = backend.free_tokens(), backend.cost(fork, count)
             feed(backend, fork, random_tokens(count, seed=count))
-            assert room - backend.free_tokens() <= cost
+            assert free - backend.free_tokens() <= cost
         backend.free(source)
         backend.free(fork)
 
-    def test_saved_state_restores_in_another_instance(self, backend, load):
+    def test_segments_restore_in_another_instance(self, backend, small):
         if backend.fingerprint is None:
             pytest.skip("this back end exports no state")
-        length = 2 * SEGMENT_TOKENS
-        stem, ending = random_tokens(length, seed=6), random_tokens(8, seed=7)
-        source = backend.create()
-        feed(backend, source, stem)
-        ranges = (
-            [(0, SEGMENT_TOKENS), (SEGMENT_TOKENS, length)]
-            if backend.limits.rewinds
-            else [(0, length)]
+        assert small.fingerprint == backend.fingerprint
+        text, source = random_tokens(180, seed=6), backend.create()
+        states, saved = [], 0
+        for start, end in ((0, 70), (70, 170)):
+            feed(backend, source, text[start:end])
+            segments = backend.segments(source, saved)
+            assert segments[0].start <= saved < segments[0].stop
+            assert all(backend.resume_point(source, each.stop) == each.stop for each in segments)
+            states = [(each, state) for each, state in states if each.stop <= segments[0].start]
+            states += [(each, backend.export(source, each.start, each.stop)) for each in segments]
+            saved = segments[-1].stop
+            assert end - BLOCK_TOKENS < saved
+            assert backend.segments(source, saved) == []
+        restored, length = small.create(), 0
+        for segment, state in states:
+            assert segment.start == length
+            assert not small.restore(restored, segment.stop, state[: len(state) // 2])
+            assert small.restore(restored, segment.stop, state)
+            length = segment.stop
+        self.assert_same(
+            feed(small, restored, text[length:])[-10:], feed(backend, source, text[170:])
         )
-        states = [(end, backend.export(source, start, end)) for start, end in ranges]
-        other = load()
-        assert other.fingerprint == backend.fingerprint
-        restored = other.create()
-        for end, state in states:
-            assert not other.restore(restored, end, state[: len(state) // 2])
-            assert other.restore(restored, end, state)
-        self.assert_same(feed(other, restored, ending), feed(backend, source, ending))
+        small.free(restored)
         backend.free(source)

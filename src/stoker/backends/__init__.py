@@ -9,6 +9,7 @@ from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import require_extra
+from stoker.core.memory import release_free_memory
 from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.encoder_card import BERT_TYPES
 from stoker.formats.files import read_json
@@ -49,8 +50,11 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
     if source.format == "plugin" and not options.backend:
         from stoker.backends.plugin import load_plugin
 
-        return load_plugin(source.path, options)
-    return choose_backend(source, options).load(source, options)
+        backend = load_plugin(source.path, options)
+    else:
+        backend = choose_backend(source, options).load(source, options)
+    release_free_memory()  # What reading the tokenizer and converting the weights left behind.
+    return backend
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:

@@ -9,7 +9,7 @@ Invariants:
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from stoker.core.backend import BLOCK_TOKENS, Handle, Reservation
@@ -81,14 +81,7 @@ class PageTable:
         return (added + self._ends_in_shared_page(span)) * self._page_tokens
 
     def demand(self, reservations: Iterable[Reservation]) -> int:
-        shared: set[int] = set()
-        own = 0
-        for each in reservations:
-            whole = 0 if each.source is None else each.shared // self._page_tokens
-            if each.source is not None:
-                shared.update(self[each.source].pages[:whole])
-            own += self._pages_for(each.length) - whole
-        return (len(shared) + own) * self._page_tokens
+        return paged_demand(reservations, self._page_tokens, lambda handle: self[handle].pages)
 
     def resize(self, growth: int) -> None:
         """Pages beyond the new end move to free ones before it."""
@@ -120,6 +113,27 @@ class PageTable:
         return page
 
 
+def paged_demand(
+    reservations: Iterable[Reservation],
+    page_tokens: int,
+    pages_of: Callable[[Handle], Sequence[Hashable]],
+) -> int:
+    """A whole page counts once, however many sequences share it."""
+    shared: set[Hashable] = set()
+    own = 0
+    for each in reservations:
+        whole = 0 if each.source is None else each.shared // page_tokens
+        if each.source is not None:
+            shared.update(pages_of(each.source)[:whole])
+        own += -(-each.length // page_tokens) - whole
+    return (len(shared) + own) * page_tokens
+
+
 def whole_blocks(start: int, end: int) -> list[range]:
     ends = range(start - start % BLOCK_TOKENS + BLOCK_TOKENS, end + 1, BLOCK_TOKENS)
     return [range(end - BLOCK_TOKENS, end) for end in ends]
+
+
+def one_segment(saved: int, length: int) -> list[range]:
+    """The segments of state that cannot be cut."""
+    return [range(length)] if saved < length else []

@@ -13,7 +13,7 @@ import psutil
 
 from stoker.backends.sequential.assembly import assemble
 from stoker.backends.sequential.probe import PROBE_TOKENS, Probe
-from stoker.backends.sequential.runner import Feed, Runner, recomputing, token_by_token
+from stoker.backends.sequential.runner import Feed, ModelRunner, recomputing, token_by_token
 from stoker.backends.sequential.state import State, to_array
 from stoker.core.backend import Backend, Logits
 from stoker.core.errors import ModelError, StokerError
@@ -95,7 +95,7 @@ def _checked(model: object) -> Stateful | Stateless:
     return model
 
 
-def _stateless(model: Stateless) -> tuple[Runner, Probe]:
+def _stateless(model: Stateless) -> tuple[ModelRunner, Probe]:
     def forward(tokens: list[int], rows: int) -> Logits:
         with _no_gradients():
             return _logits(model.forward(tokens, rows), rows)
@@ -104,7 +104,7 @@ def _stateless(model: Stateless) -> tuple[Runner, Probe]:
     return runner, Probe(runner.step, _TOLERANCE)
 
 
-def _stateful(model: Stateful) -> tuple[Runner, Probe]:
+def _stateful(model: Stateful) -> tuple[ModelRunner, Probe]:
     def step(feed: Feed) -> tuple[Logits, State]:
         rows = max(feed.rows, 1)  # So that `hidden[-rows:]` means what it seems to.
         with _no_gradients():
@@ -121,12 +121,12 @@ def _stateful(model: Stateful) -> tuple[Runner, Probe]:
             "the module. (--log-level debug shows any exception.)"
         )
     if probe.takes_chunks(step):
-        return Runner(step), probe
+        return ModelRunner(step), probe
     log.warning(
         "The plug-in is wrong when given several tokens on top of a state, so it is given one at "
         "a time. That makes prompts slow."
     )
-    return Runner(token_by_token(step)), probe
+    return ModelRunner(token_by_token(step), takes_chunks=False), probe
 
 
 def _logits(value: Any, rows: int) -> Logits:

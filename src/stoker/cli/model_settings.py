@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from stoker.cli.settings import AnyCase
+from stoker.cli.settings import AnyCase, KvCacheSize
 from stoker.core.errors import SettingsError
 from stoker.core.models import BackendName, Pooling, Precision, Task
 from stoker.dialects.options import SamplingBody
@@ -17,7 +17,7 @@ from stoker.formats.settings_text import read_text
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _FOR_EMBEDDING = {"pooling", "prompts"}
-_FOR_GENERATION = {"template", "max_tokens", *SamplingBody.model_fields}
+_FOR_GENERATION = {"kv_cache_size", "template", "max_tokens", *SamplingBody.model_fields}
 
 
 class ModelSettings(SamplingBody):
@@ -26,6 +26,7 @@ class ModelSettings(SamplingBody):
     model_config = ConfigDict(extra="forbid")
 
     context: Annotated[int, Field(ge=2)] | None = None
+    kv_cache_size: KvCacheSize | None = None
     backend: Annotated[BackendName, AnyCase] | None = None
     device: str | None = Field(None, coerce_numbers_to_str=True)
     precision: Annotated[Precision, AnyCase] | None = None

@@ -12,7 +12,7 @@ from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, inspected, list_folder
 from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
-from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
+from stoker.core.errors import ModelError, NoSuchModelError, SettingsError, gibibytes
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
 from stoker.runtime.machine import usable_cores, usable_memory
 from stoker.runtime.pool import Pool, PoolOptions
@@ -29,6 +29,7 @@ def create_pool(settings: Settings) -> Pool:
     """Downloads the models that were named and are not yet here."""
     config = settings.config or DEFAULT_CONFIG
     each_model = _each_model(settings)
+    _refuse_oversized_caches(settings, each_model)
     folder = settings.models_folder(by_default=not settings.models)
     defaults = [] if settings.models or folder else [DEFAULT_MODEL]
     named = _find_all(settings.models or defaults, preflight(settings), others=bool(folder))
@@ -99,6 +100,17 @@ def _each_model(settings: Settings) -> dict[str, ModelSettings]:
 
 def _memory(settings: Settings) -> int:
     return settings.memory or int(usable_memory() * _MEMORY_SHARE)
+
+
+def _refuse_oversized_caches(settings: Settings, each_model: dict[str, ModelSettings]) -> None:
+    sizes = {f"kv_cache_size of {name}": own.kv_cache_size for name, own in each_model.items()}
+    memory = _memory(settings)
+    for origin, size in ({"--kv-cache-size": settings.kv_cache_size} | sizes).items():
+        if size and size >= memory:
+            raise SettingsError(
+                f"{origin}: {gibibytes(size)} leaves nothing for the weights of the "
+                f"{gibibytes(memory)} that models may use. Lower it, or raise --memory."
+            )
 
 
 def _find_meanwhile(name: str, found: Listing) -> Companion:
@@ -172,7 +184,7 @@ def _refuse_rivals(stand_ins: list[ServingConfig | ModelError | None]) -> None:
 def _serving_config(
     source: ModelSource, settings: Settings, own: ModelSettings, memory: int
 ) -> ServingConfig:
-    # An encoder has one back end and a short context, so those two flags are not meant for it.
+    # An encoder has one back end and no KV cache, and its context is short: those flags skip it.
     generates = source.task == "generation"
     options = LoadOptions(
         cache_dir=settings.cache_dir,
@@ -187,6 +199,8 @@ def _serving_config(
         pooling=own.pooling,
         trust_model_code=settings.trust_model_code,
         weight_cache_bytes=settings.weight_cache_size,
+        memory_budget=memory,
+        kv_cache_bytes=own.kv_cache_size or (settings.kv_cache_size if generates else None),
     )
     engine = EngineOptions(
         step_seconds=settings.step_seconds,

@@ -1,6 +1,7 @@
 """Every setting, declared once. Each is a flag, a `STOKER_*` variable and a line of `.env`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,8 @@ from pydantic import (
     Field,
     PrivateAttr,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
 )
 
 from stoker.cli.variables import PREFIX, read_variables
@@ -55,6 +58,13 @@ def _plausible(size: ByteSize) -> ByteSize:
     return size
 
 
+def _holds_tokens(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    with suppress(ValidationError, OverflowError):
+        if (size := parse(value)) >= 2**16:
+            return size
+    raise ValueError("Input should be a size of at least 64KiB, with a unit, as in 2GB")
+
+
 def _holds_a_request(size: ByteSize) -> ByteSize:
     if size < 1000:
         raise ValueError(f"{int(size)} bytes hold no request. Give a unit, as in 32MB")
@@ -63,6 +73,7 @@ def _holds_a_request(size: ByteSize) -> ByteSize:
 
 Names = Annotated[list[str], BeforeValidator(_split_commas)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+KvCacheSize = Annotated[ByteSize, WrapValidator(_holds_tokens)]
 AnyCase = BeforeValidator(_lower)
 
 
@@ -152,6 +163,11 @@ class Settings(CacheSettings, FolderSettings):
     memory: Annotated[ByteSize, AfterValidator(_plausible)] | None = Field(
         None,
         description="What all models may use, such as 8GB. Default: 75% of the machine's.",
+    )
+    kv_cache_size: KvCacheSize | None = Field(
+        None,
+        description="A fixed size for each model's KV cache, such as 2GB. Default: it grows into "
+        "free memory.",
     )
     precision: Annotated[Precision, AnyCase] = Field(
         "int8", description="int8, or full to quantise nothing."

@@ -78,6 +78,10 @@ class LoadOptions:
     """The cap on the quantised weights of all models together. None is no cap."""
     spare_memory: int | None = None
     """The part of `memory` that can be had without pushing out another model. None means all."""
+    memory_budget: int | None = None
+    """What all models may take together, and so how far the KV cache may grow. None is `memory`."""
+    kv_cache_bytes: int | None = None
+    """A fixed size for the KV cache. None lets it follow memory."""
     claim_memory: Callable[[int], None] = _ignore
     """Returns once this many bytes in all are free for the model, or raises."""
     report_progress: Callable[[float], None] = _ignore

@@ -109,20 +109,21 @@ class Context:
         first = llama_cpp.llama_memory_seq_pos_min(self._memory, slot)
         return range(first, llama_cpp.llama_memory_seq_pos_max(self._memory, slot) + 1)
 
-    def state_bytes(self, slot: int, *, forgetful_only: bool = False) -> int:
-        """`forgetful_only` counts recurrent and sliding-window layers, if the model has any."""
-        flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if forgetful_only else 0
-        return int(llama_cpp.llama_state_seq_get_size_ext(self._pointer, slot, flags))
+    def state_bytes(self, slot: int, *, partial: bool = False) -> int:
+        """`partial` counts only recurrent and sliding-window layers, if the model has any."""
+        return int(llama_cpp.llama_state_seq_get_size_ext(self._pointer, slot, _flags(partial)))
 
-    def save(self, slot: int) -> State:
-        state = np.empty(self.state_bytes(slot), np.uint8)
-        if not llama_cpp.llama_state_seq_get_data(self._pointer, _bytes(state), len(state), slot):
+    def save(self, slot: int, *, partial: bool = False) -> State:
+        state = np.empty(self.state_bytes(slot, partial=partial), np.uint8)
+        arguments = _bytes(state), len(state), slot, _flags(partial)
+        if not llama_cpp.llama_state_seq_get_data_ext(self._pointer, *arguments):
             raise ModelError(f"llama.cpp cannot copy a sequence's state: {take_error()}.")
         return state
 
-    def load(self, slot: int, state: State) -> bool:
-        """Into an empty slot, which stays empty if the state is not usable."""
-        read = llama_cpp.llama_state_seq_set_data(self._pointer, _bytes(state), len(state), slot)
+    def load(self, slot: int, state: State, *, partial: bool = False) -> bool:
+        """Into an empty slot, unless it is `partial`. Unusable state leaves the slot empty."""
+        arguments = _bytes(state), len(state), slot, _flags(partial)
+        read = llama_cpp.llama_state_seq_set_data_ext(self._pointer, *arguments)
         if read and read == len(state):
             return True
         self.remove(slot)
@@ -184,6 +185,10 @@ def _free(context: int, pool: ThreadPool, _: LlamaModel) -> None:
     """Takes the model only to keep it alive until now."""
     llama_cpp.llama_free(context)
     pool.close()
+
+
+def _flags(partial: bool) -> int:
+    return llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if partial else 0
 
 
 def _bytes(state: State) -> Any:

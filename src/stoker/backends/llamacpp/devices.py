@@ -10,6 +10,7 @@ import llama_cpp
 
 from stoker.backends.llamacpp.native import Gpu, list_gpus
 from stoker.core.errors import ModelError
+from stoker.core.memory import release_mapped_files
 from stoker.core.models import LoadOptions
 from stoker.formats.gguf import Gguf
 from stoker.formats.llamacpp import LlamaModel
@@ -32,7 +33,7 @@ class Placement:
     share: float = 0
     """The part of all layers that those are."""
 
-    def cache_room(self) -> int:
+    def cache_bytes(self) -> int:
         """The size of a cache whose part on the GPUs fits there now."""
         return int(_usable_bytes(self.gpus) / self.share)
 
@@ -59,13 +60,17 @@ def place(file: Gguf, wanted: str | None) -> Placement:
 def load_weights(file: Gguf, placement: Placement, options: LoadOptions) -> LlamaModel:
     # Given no list, llama.cpp would run prompts on a GPU even where that holds no layers.
     devices = (ctypes.c_void_p * (len(placement.gpus) + 1))(*(g.pointer for g in placement.gpus))
-    locked = llama_cpp.LLAMA_LOAD_MODE_MMAP_MLOCK
-    return LlamaModel(
+    # llama.cpp repacks most four-bit weights, and leaves their originals mapped. Locked, those
+    # could not be released, so then nothing is mapped.
+    locked = llama_cpp.LLAMA_LOAD_MODE_MLOCK
+    model = LlamaModel(
         file,
         devices=ctypes.addressof(devices),
         n_gpu_layers=placement.layers,
         load_mode=locked if options.mlock else llama_cpp.LLAMA_LOAD_MODE_AUTO,
     )
+    release_mapped_files(file.parts)
+    return model
 
 
 def _find(name: str, present: Sequence[Gpu]) -> list[Gpu]:

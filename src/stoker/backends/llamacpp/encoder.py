@@ -19,7 +19,7 @@ _POOLINGS = {
 }
 _BATCH_TOKENS, _BATCH_TEXTS = 512, 64
 _USUAL_CONTEXT = 2048
-"""llama.cpp makes room for logits of every token even here: 1 MiB each, in a large vocabulary."""
+"""llama.cpp allocates logits for every token even here: 1 MiB each, in a large vocabulary."""
 _WORKER_BYTES = 150 * 2**20
 _BYTES_PER_TOKEN = 256 * 2**10
 

@@ -9,11 +9,11 @@ from stoker.backends.llamacpp.budget import Budget
 from stoker.backends.llamacpp.context import Kernels
 from stoker.backends.llamacpp.devices import Placement, load_weights, place
 from stoker.backends.llamacpp.footprint import measure
-from stoker.backends.llamacpp.paged import PagedBackend
-from stoker.backends.llamacpp.seating import Layout
+from stoker.backends.llamacpp.paged import LlamaPagedBackend
 from stoker.backends.llamacpp.snapshots import SnapshotBackend
-from stoker.backends.sizing import size_cache
-from stoker.core.backend import Backend, Limits
+from stoker.backends.llamacpp.swapping import Layout
+from stoker.backends.sizing import size_cache, vocabulary_bytes
+from stoker.core.backend import MAX_DRAFT_TOKENS, Backend, Limits
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.models import LoadOptions
 from stoker.formats.files import fingerprint_files
@@ -31,19 +31,21 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
     placement = place(file, options.device)
     context = file.context or _UNLIMITED_MODEL_CONTEXT
     # Refuses weights that cannot fit, before any is read.
-    size_cache(options, model_context=context, weight_bytes=file.size, token_bytes=1)
+    size_cache(options, model_context=context, weight_bytes=file.size, token_bytes=0)
     model = load_weights(file, placement, options)
     _require_causal(file, model)
     batch_tokens = options.batch_tokens or BATCH_TOKENS
     kernels = Kernels(model, options.threads, batch_tokens, exact=options.precision == "full")
     footprint = measure(kernels)
-    logits_bytes = batch_tokens * model.vocabulary_size * 4
-    plan = Budget(options, placement, context, file.size + logits_bytes, footprint).plan()
+    # Logits are computed in one buffer and copied to another.
+    fixed_bytes = file.size + vocabulary_bytes(model.vocabulary_size, 2 * batch_tokens)
+    plan = Budget(options, placement, context, fixed_bytes, footprint, _cell_bytes(kernels)).plan()
     layout, size = plan.layout, plan.size
     options.claim_memory(size.memory)
     if placement.gpus or _LONG_ROPE in file.tensors:
         # A GPU's memory may be gone later, and LongRoPE picks its frequencies by the cells' count.
-        layout = replace(layout, first_cells=layout.most_cells)
+        layout = replace(layout, first_cells=layout.max_cells)
+        size = replace(size, max_growth=0)
     limits = Limits(
         context=size.context,
         vocabulary=model.vocabulary_size,
@@ -51,10 +53,21 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
         max_handles=plan.sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
-        rewinds=footprint.rewinds,
+        rewinds=footprint.paged,
+        max_growth=size.max_growth,
+        token_bytes=size.token_bytes,
+        # A sliding window is too large to copy in every step.
+        max_draft_tokens=0 if footprint.window else MAX_DRAFT_TOKENS,
+        needs_checkpoints=not footprint.paged,
     )
-    backend = PagedBackend if footprint.rewinds else SnapshotBackend
+    backend = LlamaPagedBackend if footprint.paged else SnapshotBackend
     return backend(kernels, layout, limits, _fingerprint(file, placement, kernels, layout))
+
+
+def _cell_bytes(kernels: Kernels) -> int:
+    """A column of the mask and, without flash attention, of each head's scores."""
+    heads = llama_cpp.llama_model_n_head(kernels.model.pointer) if kernels.exact else 0
+    return 4 * kernels.batch_tokens * (1 + heads)
 
 
 def _require_causal(file: Gguf, model: LlamaModel) -> None:
@@ -78,6 +91,6 @@ def _fingerprint(file: Gguf, placement: Placement, kernels: Kernels, layout: Lay
         fingerprint_files(file.parts),
         kernels.exact,
         sorted({gpu.family for gpu in placement.gpus}),
-        _LONG_ROPE in file.tensors and layout.most_cells > original,
+        _LONG_ROPE in file.tensors and layout.max_cells > original,
     )
     return repr(identity)

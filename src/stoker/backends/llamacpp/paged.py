@@ -2,20 +2,21 @@
 
 Invariants:
 - A page is full or has one user, and sequences that share a page share all before it.
-- A page has saved state exactly when no seated sequence holds it.
+- A page has saved state exactly when no sequence in a slot holds it.
 - The saved state of a sequence's last page may go on beyond that sequence's end.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from stoker.backends.llamacpp.context import Kernels, State
-from stoker.backends.llamacpp.seating import Held, Layout, SeatingBackend
-from stoker.core.backend import SEGMENT_TOKENS, Handle, Limits
+from stoker.backends.llamacpp.swapping import Layout, LlamaSequence, SwappingBackend
+from stoker.backends.pages import paged_demand, whole_blocks
+from stoker.core.backend import BLOCK_TOKENS, Handle, Limits, Reservation
 
-PAGE_TOKENS = SEGMENT_TOKENS
+PAGE_TOKENS = BLOCK_TOKENS
 
 
 @dataclass(eq=False, slots=True)
@@ -25,17 +26,20 @@ class _Page:
 
 
 @dataclass(eq=False, slots=True)
-class _Paged(Held):
+class _Paged(LlamaSequence):
     pages: list[_Page] = field(default_factory=list)
 
 
-class PagedBackend(SeatingBackend[_Paged]):
+class LlamaPagedBackend(SwappingBackend[_Paged]):
     def __init__(self, kernels: Kernels, layout: Layout, limits: Limits, fingerprint: str) -> None:
         super().__init__(kernels, layout, limits, fingerprint)
         self._pages = 0
 
     def create(self) -> Handle:
         return self._register(_Paged())
+
+    def resume_point(self, handle: Handle, position: int) -> int:
+        return position
 
     def fork(self, source: Handle, length: int) -> Handle:
         parent = self._sequences[source]
@@ -65,10 +69,16 @@ class PagedBackend(SeatingBackend[_Paged]):
         self._slots.pop(self._sequences.pop(handle), None)
 
     def free_tokens(self) -> int:
-        return self.limits.capacity - self._pages * PAGE_TOKENS
+        return self.limits.capacity + self._growth - self._pages * PAGE_TOKENS
 
     def cost(self, handle: Handle, count: int) -> int:
         return _new_pages(self._sequences[handle], count) * PAGE_TOKENS
+
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        return paged_demand(reservations, PAGE_TOKENS, lambda each: self._sequences[each].pages)
+
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        return whole_blocks(saved, self._sequences[handle].length)
 
     def export(self, handle: Handle, start: int, end: int) -> bytes:
         sequence = self._sequences[handle]
@@ -78,7 +88,7 @@ class PagedBackend(SeatingBackend[_Paged]):
     def restore(self, handle: Handle, end: int, state: bytes) -> bool:
         sequence = self._sequences[handle]
         start = sequence.length
-        self._seat({sequence: end - start})
+        self._swap_in({sequence: end - start})
         for page in np.array_split(np.frombuffer(state, np.uint8), (end - start) // PAGE_TOKENS):
             expected = range(sequence.length, sequence.length + PAGE_TOKENS)
             loaded = self._context.load(self._scratch, page)
@@ -90,19 +100,19 @@ class PagedBackend(SeatingBackend[_Paged]):
             self._extend(sequence, PAGE_TOKENS)
         return True
 
-    def _cells(self, growth: Mapping[_Paged, int]) -> int:
-        held = set().union(*(sequence.pages for sequence in growth))
-        return PAGE_TOKENS * (len(held) + sum(map(_new_pages, growth, growth.values())))
+    def _cells(self, added: Mapping[_Paged, int]) -> int:
+        held = set().union(*(sequence.pages for sequence in added))
+        return PAGE_TOKENS * (len(held) + sum(map(_new_pages, added, added.values())))
 
     def _save(self, sequence: _Paged, first: int = 0) -> None:
         if any(page.users for page in sequence.pages[first:]):
-            _, safe = self._closest_seated(sequence)
+            _, safe = self._closest_in_slot(sequence)
             for index in range(max(first, safe), len(sequence.pages)):
                 if sequence.pages[index].users:
                     sequence.pages[index].state = self._read(self._slots[sequence], index)
 
     def _load(self, sequence: _Paged, slot: int) -> None:
-        source, shared = self._closest_seated(sequence)
+        source, shared = self._closest_in_slot(sequence)
         if shared:
             self._context.share(source, slot, 0, shared * PAGE_TOKENS)
         for page in sequence.pages[shared:]:
@@ -113,10 +123,10 @@ class PagedBackend(SeatingBackend[_Paged]):
         self._context.remove(slot, sequence.length)
 
     def _extend(self, sequence: _Paged, count: int) -> None:
-        added = _new_pages(sequence, count)
-        sequence.pages += [_Page() for _ in range(added)]
+        pages = _new_pages(sequence, count)
+        sequence.pages += [_Page() for _ in range(pages)]
         sequence.length += count
-        self._pages += added
+        self._pages += pages
 
     def _own_ending(self, sequence: _Paged, length: int) -> list[_Page]:
         """A private copy of the page in which a prefix ends, unless it ends between two."""
@@ -131,7 +141,7 @@ class PagedBackend(SeatingBackend[_Paged]):
         if (state := sequence.pages[index].state) is not None:
             return state
         slot = self._slots.get(sequence)
-        return self._read(self._closest_seated(sequence)[0] if slot is None else slot, index)
+        return self._read(self._closest_in_slot(sequence)[0] if slot is None else slot, index)
 
     def _read(self, slot: int, index: int) -> State:
         self._context.share(slot, self._scratch, index * PAGE_TOKENS, (index + 1) * PAGE_TOKENS)
@@ -139,7 +149,7 @@ class PagedBackend(SeatingBackend[_Paged]):
         self._context.remove(self._scratch)
         return state
 
-    def _closest_seated(self, sequence: _Paged) -> tuple[int, int]:
+    def _closest_in_slot(self, sequence: _Paged) -> tuple[int, int]:
         """The slot of the other sequence that shares most pages with it, and how many."""
         shares = (
             (slot, sum(a is b for a, b in zip(sequence.pages, other.pages, strict=False)))

@@ -4,55 +4,94 @@ Slots share nothing. llama.cpp reuses a cell behind the window only if one seque
 shared cells would clog the window's small cache.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stoker.backends.llamacpp.context import State
-from stoker.backends.llamacpp.seating import Held, SeatingBackend
-from stoker.core.backend import Handle
+from stoker.backends.llamacpp.swapping import LlamaSequence, SwappingBackend
+from stoker.backends.pages import one_segment
+from stoker.core.backend import Chunk, Handle, Reservation
+
+
+@dataclass(frozen=True, slots=True)
+class _RecurrentState:
+    """Only the recurrent layers. Attention needs no copy, since it can be cut."""
+
+    length: int
+    state: State
 
 
 @dataclass(eq=False, slots=True)
-class _Snapshotted(Held):
+class _Snapshotted(LlamaSequence):
     state: State | None = None
     """All of it as it stands. None if it is empty, or its slot has moved on."""
+    before_drafts: _RecurrentState | None = None
+    """From the start of its last chunk, if that had drafts."""
 
 
-class SnapshotBackend(SeatingBackend[_Snapshotted]):
+class SnapshotBackend(SwappingBackend[_Snapshotted]):
     def create(self) -> Handle:
         return self._register(_Snapshotted())
 
+    def resume_point(self, handle: Handle, position: int) -> int:
+        sequence = self._sequences[handle]
+        if position == sequence.length:
+            return position
+        kept = sequence.before_drafts
+        return kept.length if kept and kept.length <= position else 0
+
     def fork(self, source: Handle, length: int) -> Handle:
         parent = self._sequences[source]
-        assert length == parent.length, "this state cannot rewind"
         self._save(parent)
-        return self._register(_Snapshotted(length, state=parent.state))
+        handle = self._register(replace(parent))
+        self.truncate(handle, length)
+        return handle
 
     def truncate(self, handle: Handle, length: int) -> None:
-        assert length == self._sequences[handle].length, "this state cannot rewind"
+        sequence = self._sequences[handle]
+        kept, sequence.before_drafts = sequence.before_drafts, None
+        if length == sequence.length:
+            return
+        assert kept is not None, "not a resume point"
+        assert length == kept.length, "not a resume point"
+        if sequence not in self._slots:
+            self._swap_in({sequence: 0})
+        self._reload(self._slots[sequence], kept.state, partial=True)
+        self._context.remove(self._slots[sequence], length)
+        sequence.length, sequence.state = length, None
 
     def free(self, handle: Handle) -> None:
         if (slot := self._slots.pop(self._sequences.pop(handle), None)) is not None:
             self._context.remove(slot)
 
     def free_tokens(self) -> int:
-        return self.limits.capacity - sum(each.length for each in self._sequences.values())
+        return (
+            self.limits.capacity
+            + self._growth
+            - sum(each.length for each in self._sequences.values())
+        )
 
     def cost(self, handle: Handle, count: int) -> int:
         return count
 
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        return sum(each.length for each in reservations)
+
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        return one_segment(saved, self._sequences[handle].length)
+
     def export(self, handle: Handle, start: int, end: int) -> bytes:
         sequence = self._sequences[handle]
-        assert (start, end) == (0, sequence.length), "this state cannot rewind"
+        assert (start, end) == (0, sequence.length), "not a segment"
         self._save(sequence)
         assert sequence.state is not None
         return sequence.state.tobytes()
 
     def restore(self, handle: Handle, end: int, state: bytes) -> bool:
         sequence = self._sequences[handle]
-        self._seat({sequence: end})
+        self._swap_in({sequence: end})
         loaded = self._context.load(self._scratch, np.frombuffer(state, np.uint8))
         if not loaded or self._context.positions(self._scratch).stop != end:
             self._context.remove(self._scratch)
@@ -62,10 +101,10 @@ class SnapshotBackend(SeatingBackend[_Snapshotted]):
         self._extend(sequence, end - sequence.length)
         return True
 
-    def _cells(self, growth: Mapping[_Snapshotted, int]) -> int:
-        if not self._layout.most_cells:
+    def _cells(self, added: Mapping[_Snapshotted, int]) -> int:
+        if not self._layout.max_cells:
             return 0
-        return sum(sequence.length + count for sequence, count in growth.items())
+        return sum(sequence.length + count for sequence, count in added.items())
 
     def _save(self, sequence: _Snapshotted) -> None:
         if sequence.length and sequence.state is None:
@@ -78,6 +117,14 @@ class SnapshotBackend(SeatingBackend[_Snapshotted]):
     def _extend(self, sequence: _Snapshotted, count: int) -> None:
         sequence.length += count
         sequence.state = None
+
+    def _prepare(self, work: Mapping[_Snapshotted, Chunk]) -> None:
+        self._arrange(work)
+        for sequence, chunk in work.items():
+            sequence.before_drafts = None
+            if chunk.draft_count and sequence.length:
+                state = self._context.save(self._slots[sequence], partial=True)
+                sequence.before_drafts = _RecurrentState(sequence.length, state)
 
     def _arrange(self, sequences: Collection[_Snapshotted]) -> None:
         """Recurrent layers take only consecutive slots in one go over the weights."""

@@ -31,7 +31,7 @@ class Batch:
         self.capacity = capacity
         self.index_limit = index_limit
         self.cache = cache
-        self.struct = ops.Batch()
+        self.struct = ops.BatchStruct()
         self.arrays: dict[str, NDArray[np.int32] | NDArray[np.float32]] = {}
         """What the struct points to."""
         self._threads = threads

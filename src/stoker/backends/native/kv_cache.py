@@ -45,6 +45,3 @@ class KvCache:
         self.pages: NDArray[np.uint8] = zeros(
             (pages, shape.layers, shape.kv_heads, PAGE_TOKENS * shape.head_bytes), np.uint8
         )
-
-    def copy_page(self, source: int, target: int) -> None:
-        self.pages[target] = self.pages[source]

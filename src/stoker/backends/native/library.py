@@ -12,7 +12,7 @@ INSTRUCTION_SETS = ("AVX-512 VNNI", "AVX-VNNI", "AVX2", "Arm dot product", "port
 """The fastest first. They all give the same bits."""
 
 
-class Runner:
+class KernelRunner:
     """Runs lists of operations on `threads` threads, the caller's among them, without the GIL."""
 
     def __init__(self, threads: int, instruction_set: str | None = None) -> None:

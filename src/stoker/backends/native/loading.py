@@ -12,10 +12,10 @@ from stoker.backends.native.arrays import padded
 from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.kv_cache import KvCache, KvShape
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.ops import PAGE_TOKENS
 from stoker.backends.native.weights import Converter, padded_head
-from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache
+from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache, vocabulary_bytes
 from stoker.backends.weight_cache import FORMAT_VERSION, NamedTensors, cached_weights
 from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
@@ -30,15 +30,16 @@ _SEQUENCES = 4096
 
 def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
     model, source = load_decoder(folder, options.context)
-    runner = Runner(options.threads)
+    runner = KernelRunner(options.threads)
     quantised = options.precision == "int8"
     shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
     batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
-    row_bytes = 4 * (model.vocabulary + 3 * model.mlp_width + 12 * model.width)
+    activation_bytes = 4 * batch_tokens * (3 * model.mlp_width + 12 * model.width)
+    step_bytes = activation_bytes + vocabulary_bytes(model.vocabulary, batch_tokens)
     size = size_cache(
         options,
         model_context=model.context,
-        weight_bytes=source.parameters * (1 if quantised else 4) + batch_tokens * row_bytes,
+        weight_bytes=source.parameters * (1 if quantised else 4) + step_bytes,
         token_bytes=shape.token_bytes,
     )
     # The context changes nothing that is stored, unless through the rotary angles.
@@ -48,7 +49,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)
-    cache = KvCache(shape, capacity // PAGE_TOKENS, size.context)
+    cache = KvCache(shape, (capacity + size.max_growth) // PAGE_TOKENS, size.context)
     limits = Limits(
         context=size.context,
         vocabulary=model.vocabulary,
@@ -56,7 +57,8 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
         max_handles=_SEQUENCES,
         batch_tokens=batch_tokens,
         memory=size.memory,
-        rewinds=True,
+        max_growth=size.max_growth,
+        token_bytes=size.token_bytes,
     )
     decoder = Decoder(model, tensors, cache, batch_tokens, options.threads)
     fingerprint = f"native {_STATE_VERSION} {FORMAT_VERSION} {options.precision} {identity}"
@@ -68,7 +70,7 @@ def _tensors(
     model: Architecture,
     source: DecoderTensors,
     kind: str,
-    runner: Runner,
+    runner: KernelRunner,
     options: LoadOptions,
 ) -> Mapping[str, NDArray[Any]]:
     quantised = options.precision == "int8"

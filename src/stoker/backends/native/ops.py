@@ -1,4 +1,7 @@
-"""The constants and structs of kernels/ops.h, which explains them. A test compares the two."""
+"""The constants and structs of kernels/ops.h, which explains them. A test compares the two.
+
+A struct that is not an operation has its C name with `Struct` added.
+"""
 
 from ctypes import Structure, c_float, c_int32, c_int64, c_void_p
 from typing import Any
@@ -22,28 +25,28 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class Chunk(Structure):
+class ChunkStruct(Structure):
     _fields_ = _fields(
         c_int32, "first_row rows position first_page first_task pieces first_partial"
     )
 
 
-class Batch(Structure):
+class BatchStruct(Structure):
     _fields_ = (
         *_fields(c_int32, "rows chunk_count attention_tasks"),
         *_fields(c_void_p, "indices chunks pages partials"),
     )
 
 
-class Rows(Structure):
+class RowsStruct(Structure):
     _fields_ = (("data", c_void_p), ("stride", c_int64), ("width", c_int32))
 
 
-class Matrix(Structure):
+class MatrixStruct(Structure):
     _fields_ = (*_fields(c_void_p, "panels scales"), *_fields(c_int32, "inputs outputs quantised"))
 
 
-class KvCache(Structure):
+class KvCacheStruct(Structure):
     _fields_ = (
         ("data", c_void_p),
         *_fields(c_int64, "page_stride head_stride"),
@@ -53,24 +56,24 @@ class KvCache(Structure):
 
 
 class Embed(Structure):
-    _fields_ = (("y", Rows), ("table", Matrix))
+    _fields_ = (("y", RowsStruct), ("table", MatrixStruct))
 
 
 class Gather(Structure):
-    _fields_ = _fields(Rows, "x y")
+    _fields_ = _fields(RowsStruct, "x y")
 
 
 class Add(Structure):
-    _fields_ = _fields(Rows, "x y")
+    _fields_ = _fields(RowsStruct, "x y")
 
 
 class Scale(Structure):
-    _fields_ = (*_fields(Rows, "x y"), ("factors", c_void_p))
+    _fields_ = (*_fields(RowsStruct, "x y"), ("factors", c_void_p))
 
 
 class RmsNorm(Structure):
     _fields_ = (
-        *_fields(Rows, "x y"),
+        *_fields(RowsStruct, "x y"),
         ("gains", c_void_p),
         *_fields(c_int32, "group unpadded"),
         ("epsilon", c_float),
@@ -78,39 +81,39 @@ class RmsNorm(Structure):
 
 
 class Gate(Structure):
-    _fields_ = (*_fields(Rows, "x up"), ("activation", c_int32))
+    _fields_ = (*_fields(RowsStruct, "x up"), ("activation", c_int32))
 
 
 class Hadamard(Structure):
-    _fields_ = (("x", Rows), ("block", c_int32))
+    _fields_ = (("x", RowsStruct), ("block", c_int32))
 
 
 class Quantise(Structure):
-    _fields_ = (("x", Rows), ("y", c_void_p), ("as_weights", c_int32))
+    _fields_ = (("x", RowsStruct), ("y", c_void_p), ("as_weights", c_int32))
 
 
 class Rope(Structure):
-    _fields_ = (("x", Rows), ("angles", c_void_p), *_fields(c_int32, "head_size pairs"))
+    _fields_ = (("x", RowsStruct), ("angles", c_void_p), *_fields(c_int32, "head_size pairs"))
 
 
 class StoreKv(Structure):
-    _fields_ = (*_fields(Rows, "keys values"), ("cache", KvCache))
+    _fields_ = (*_fields(RowsStruct, "keys values"), ("cache", KvCacheStruct))
 
 
 class MergeAttention(Structure):
-    _fields_ = (("y", Rows), ("cache", KvCache))
+    _fields_ = (("y", RowsStruct), ("cache", KvCacheStruct))
 
 
 class Attention(Structure):
-    _fields_ = (("queries", Rows), ("cache", KvCache), ("scale", c_float))
+    _fields_ = (("queries", RowsStruct), ("cache", KvCacheStruct), ("scale", c_float))
 
 
 class Matmul(Structure):
     _fields_ = (
         ("x", c_void_p),
         ("x_stride", c_int64),
-        ("y", Rows),
-        ("matrix", Matrix),
+        ("y", RowsStruct),
+        ("matrix", MatrixStruct),
         ("bias", c_void_p),
         ("accumulate", c_int32),
     )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import Floats, activations, zeros
 from stoker.backends.native.batch import Batch
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.program import Matrix, Program
 from stoker.backends.native.rotation import rotate
 
@@ -23,7 +23,7 @@ def pack_floats(weights: NDArray[Any]) -> Matrix:
     return Matrix(panels, np.ones(outputs, np.float32))
 
 
-def pack_bytes(weights: NDArray[Any], factors: Floats, runner: Runner) -> Matrix:
+def pack_bytes(weights: NDArray[Any], factors: Floats, runner: KernelRunner) -> Matrix:
     """Each row is multiplied by `factors`, rotated and quantised, by the kernels themselves."""
     outputs, inputs = weights.shape
     program = Program(Batch(_ROWS_AT_ONCE, _ROWS_AT_ONCE))

@@ -15,10 +15,10 @@ from stoker.backends.native import ops
 from stoker.backends.native.arrays import Floats, require
 from stoker.backends.native.batch import Batch
 from stoker.backends.native.kv_cache import KvCache
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 
 _WIDEST = 2**21
-"""Beyond this, a product's 32-bit sums could overflow."""
+"""Beyond this, a matmul's 32-bit sums could overflow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class Program:
             self._listed = _in_stages(self.steps)
         return self._listed
 
-    def run(self, runner: Runner) -> None:
+    def run(self, runner: KernelRunner) -> None:
         runner.run(self.listed)
 
     def embed(self, table: Matrix, y: Floats) -> None:
@@ -130,7 +130,7 @@ class Program:
         accumulate: bool = False,
     ) -> None:
         """`x` holds floats, or quantised rows if the matrix is quantised."""
-        require(not np.may_share_memory(x, y), "a product cannot overwrite its input")
+        require(not np.may_share_memory(x, y), "a matmul cannot overwrite its input")
         width = matrix.inputs
         inputs = self._quantised(x, width) if matrix.quantised else self._rows(x, width).data
         outputs = self._rows(y, matrix.outputs)
@@ -155,32 +155,34 @@ class Program:
         require(array.dtype == kind and array.flags.c_contiguous, "an array has the wrong layout")
         return self._keep(array)
 
-    def _rows(self, x: Floats, width: int | None = None) -> ops.Rows:
+    def _rows(self, x: Floats, width: int | None = None) -> ops.RowsStruct:
         require(x.ndim == 2 and len(x) >= self.batch.capacity, "there are too few rows")
         require(width in (None, x.shape[1]), f"rows are {x.shape[1]} wide, not {width}")
         require(_divides(ops.HEAD_ALIGNMENT, x.shape[1]), "rows are not padded")
         apart = x.strides[1] == 4 and x.strides[0] >= 4 * x.shape[1] and x.flags.aligned
         require(x.dtype == np.float32 and apart and x.flags.writeable, "rows have the wrong layout")
-        return ops.Rows(self._keep(x), x.strides[0] // 4, x.shape[1])
+        return ops.RowsStruct(self._keep(x), x.strides[0] // 4, x.shape[1])
 
     def _quantised(self, rows: NDArray[np.void], width: int) -> int:
         require(width % ops.RUN == 0 and rows.flags.writeable, "these rows cannot be quantised")
         return self._address(rows, (self.batch.capacity,), ops.quantised_row(width))
 
-    def _matrix(self, matrix: Matrix) -> ops.Matrix:
+    def _matrix(self, matrix: Matrix) -> ops.MatrixStruct:
         sizes = matrix.inputs, matrix.outputs
         require(all(size and size % ops.ALIGNMENT == 0 for size in sizes), "a matrix is not padded")
         require(matrix.inputs <= _WIDEST, "a matrix is too wide")
         kind = np.uint32 if matrix.quantised else np.float32
         panels = self._address(matrix.panels, (*matrix.panels.shape[:2], ops.PANEL), kind)
-        return ops.Matrix(panels, self._address(matrix.scales, sizes[1:]), *sizes, matrix.quantised)
+        return ops.MatrixStruct(
+            panels, self._address(matrix.scales, sizes[1:]), *sizes, matrix.quantised
+        )
 
     def _cache(self) -> KvCache:
         if self.batch.cache is None:
             raise ValueError("the batch has no KV cache, and so no positions")
         return self.batch.cache
 
-    def _layer(self, layer: KvLayer) -> ops.KvCache:
+    def _layer(self, layer: KvLayer) -> ops.KvCacheStruct:
         cache = self._cache()
         shape, pages = cache.shape, cache.pages[:, layer.index]
         window = cache.context if layer.window is None else min(layer.window, cache.context)
@@ -191,7 +193,7 @@ class Program:
             centres = self._address(layer.key_centres, (spans, shape.kv_heads, shape.head_size))
         heads = shape.heads, shape.kv_heads, shape.head_size
         memory = self._keep(pages), *pages.strides[:2]
-        return ops.KvCache(*memory, centres, *heads, shape.quantised, window)
+        return ops.KvCacheStruct(*memory, centres, *heads, shape.quantised, window)
 
 
 def _divides(part: int, whole: int) -> bool:

@@ -1,4 +1,4 @@
-"""Evening out the channels of a product before it is quantised, with no calibration data.
+"""Evening out the channels of a matmul before it is quantised, with no calibration data.
 
 With a rotation, the error of x . w grows with |x| |w|. Dividing a channel of x and multiplying
 that of w by the same factor leaves the product alone, and makes |x| |w| least once both have the

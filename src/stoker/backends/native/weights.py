@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
-from stoker.backends.native.library import Runner
+from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.ops import HEAD_ALIGNMENT
 from stoker.backends.native.packing import pack_bytes, pack_floats
 from stoker.backends.native.positions import steadiness
@@ -33,7 +33,7 @@ class Converter:
         self,
         model: Architecture,
         source: DecoderTensors,
-        runner: Runner | None,
+        runner: KernelRunner | None,
         report_progress: Callable[[float], None],
     ) -> None:
         self._model = model

@@ -36,13 +36,13 @@ def load_exported(folder: Path, options: LoadOptions) -> Backend:
     # Floats take double: 16 bits are widened to 32, and 32 are held beside their source.
     copies = weight_copies(width) if _is_quantised(graph) else 2
 
-    def size(token_bytes: int) -> CacheSize:
-        weight_bytes = weights.stat().st_size * copies
+    def size(token_bytes: int, step_bytes: int = 0) -> CacheSize:
+        weight_bytes = weights.stat().st_size * copies + step_bytes
         return size_cache(
             options, model_context=context, weight_bytes=weight_bytes, token_bytes=token_bytes
         )
 
-    size(token_bytes=1)  # Refuses weights that cannot fit, before any is read.
+    size(token_bytes=0)  # Refuses weights that cannot fit, before any is read.
     blueprint = Blueprint(
         paged=lambda: paged_graph(graph),
         plain=lambda: plain_graph(graph),

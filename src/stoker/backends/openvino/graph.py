@@ -23,7 +23,7 @@ def parameter(name: str, shape: list[int], kind: ov.Type) -> Node:
     return node
 
 
-class Attention(Protocol):
+class AttentionBuilder(Protocol):
     """The part of the graph that depends on how the KV cache is held."""
 
     inputs: list[Node]
@@ -33,13 +33,17 @@ class Attention(Protocol):
         """All are `[tokens, heads * head_size]`, and so is the result."""
 
 
-def build_graph(architecture: Architecture, tensors: Tensors, attention: Attention) -> ov.Model:
+def build_graph(
+    architecture: Architecture, tensors: Tensors, attention: AttentionBuilder
+) -> ov.Model:
     """Takes `input_ids`, `position_ids` and `rows`, the tokens whose logits it returns."""
     return _Decoder(architecture, tensors, attention).build()
 
 
 class _Decoder:
-    def __init__(self, architecture: Architecture, tensors: Tensors, attention: Attention) -> None:
+    def __init__(
+        self, architecture: Architecture, tensors: Tensors, attention: AttentionBuilder
+    ) -> None:
         self._shape = architecture
         self._tensors = tensors
         self._attention = attention

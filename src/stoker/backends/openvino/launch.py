@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import openvino as ov
 
 from stoker.backends.openvino.devices import CPU, reason_of
-from stoker.backends.openvino.paged import PagedBackend, cache_bytes_per_token
+from stoker.backends.openvino.paged import OpenVinoPagedBackend, cache_bytes_per_token
 from stoker.backends.openvino.plain import PlainBackend, state_bytes_per_token
 from stoker.backends.openvino.properties import arithmetic, threading
-from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize
+from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, vocabulary_bytes
 from stoker.core.backend import Backend, Chunk
 from stoker.core.errors import ModelError
 from stoker.core.models import LoadOptions
@@ -29,8 +29,8 @@ class Blueprint:
     paged: Callable[[], ov.Model]
     """Like OpenVINO itself, it raises RuntimeError if attention cannot be paged."""
     plain: Callable[[], ov.Model]
-    size: Callable[[int], CacheSize]
-    """Takes the bytes of cache that a token needs."""
+    size: Callable[[int, int], CacheSize]
+    """Takes the bytes of cache that a token needs, and those that a step needs."""
     width: int
     identity: object
     """Its `repr` differs whenever the weights or the graph do."""
@@ -55,7 +55,7 @@ def launch(blueprint: Blueprint, device: str, options: LoadOptions) -> Backend:
         reason = f"it is not implemented for {device}"
     log.warning(
         "Paged attention is not available (%s). Falling back to plain attention, which computes "
-        "concurrent requests one after another and drafts no tokens.",
+        "concurrent requests one after another and has no speculative decoding.",
         reason,
     )
     try:
@@ -68,17 +68,21 @@ def launch(blueprint: Blueprint, device: str, options: LoadOptions) -> Backend:
 
 def _paged(blueprint: Blueprint, options: LoadOptions) -> Backend:
     compiled, fingerprint = _compile(blueprint, blueprint.paged(), CPU, options)
-    size = blueprint.size(cache_bytes_per_token(compiled))
     batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
-    return PagedBackend(compiled, size, batch_tokens, f"paged {fingerprint}")
+    size = blueprint.size(cache_bytes_per_token(compiled), _step_bytes(compiled, batch_tokens))
+    return OpenVinoPagedBackend(compiled, size, batch_tokens, f"paged {fingerprint}")
 
 
 def _plain(blueprint: Blueprint, device: str, options: LoadOptions) -> Backend:
     graph = blueprint.plain()
-    size = blueprint.size(state_bytes_per_token(graph))
-    compiled, fingerprint = _compile(blueprint, graph, device, options)
     batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
+    size = blueprint.size(state_bytes_per_token(graph), _step_bytes(graph, batch_tokens))
+    compiled, fingerprint = _compile(blueprint, graph, device, options)
     return PlainBackend(compiled, size, batch_tokens, f"plain {fingerprint}")
+
+
+def _step_bytes(graph: ov.Model | ov.CompiledModel, batch_tokens: int) -> int:
+    return vocabulary_bytes(graph.output(0).partial_shape[-1].get_length(), batch_tokens)
 
 
 def _compile(

@@ -23,15 +23,15 @@ def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     # Full precision has no file to fall back on, so it holds float32 weights and their repacking.
     parameter_bytes = 8 if options.precision == "full" else weight_copies(architecture.width)
 
-    def size(token_bytes: int) -> CacheSize:
+    def size(token_bytes: int, step_bytes: int = 0) -> CacheSize:
         return size_cache(
             options,
             model_context=architecture.context,
-            weight_bytes=source.parameters * parameter_bytes,
+            weight_bytes=source.parameters * parameter_bytes + step_bytes,
             token_bytes=token_bytes,
         )
 
-    size(token_bytes=1)  # Refuses weights that cannot fit, before any is read.
+    size(token_bytes=0)  # Refuses weights that cannot fit, before any is read.
     weights = Weights(folder, source, options)
 
     def paged() -> ov.Model:

@@ -9,9 +9,10 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from stoker.backends.pages import PageTable
+from stoker.backends.paged_cache import PagedKvCache
 from stoker.backends.sizing import CacheSize
-from stoker.core.backend import Chunk, Handle, Limits, Logits
+from stoker.core.backend import Chunk, Limits, Logits
+from stoker.core.memory import avoid_huge_pages
 
 PAGE_TOKENS = 32
 _SEQUENCES = 4096
@@ -24,25 +25,29 @@ def cache_bytes_per_token(compiled: ov.CompiledModel) -> int:
     )
 
 
-class PagedBackend(PageTable):
+class OpenVinoPagedBackend(PagedKvCache):
     def __init__(
         self, compiled: ov.CompiledModel, size: CacheSize, batch_tokens: int, fingerprint: str
     ) -> None:
         pages = -(-size.capacity // PAGE_TOKENS)
         self.fingerprint = fingerprint
-        self.limits = Limits(
+        limits = Limits(
             context=size.context,
             vocabulary=compiled.output(0).partial_shape[-1].get_length(),
             capacity=pages * PAGE_TOKENS,
             max_handles=_SEQUENCES,
             batch_tokens=batch_tokens,
             memory=size.memory,
-            rewinds=True,
+            max_growth=size.max_growth,
+            token_bytes=size.token_bytes,
         )
         self._request = compiled.create_infer_request()
         self._ports = {port.any_name: port for port in compiled.inputs}
-        self._caches = [self._allocate(port, pages) for port in _cache_ports(compiled)]
-        super().__init__(pages, PAGE_TOKENS, self._copy_page)
+        most = pages + size.max_growth // PAGE_TOKENS
+        arrays = [self._allocate(port, most) for port in _cache_ports(compiled)]
+        for array in arrays:
+            avoid_huge_pages(array[pages:])  # Each of so many arrays would overrun its share.
+        super().__init__(arrays, PAGE_TOKENS, limits)
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         spans = [self[chunk.handle] for chunk in chunks]
@@ -70,34 +75,12 @@ class PagedBackend(PageTable):
         logits: Logits = self._request.get_output_tensor(0).data
         return logits[: len(rows)]
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
-        pages = self[handle].pages[start // PAGE_TOKENS : end // PAGE_TOKENS]
-        return b"".join(cache[page].data for page in pages for cache in self._caches)
-
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
-        span = self[handle]
-        count = (end - span.length) // PAGE_TOKENS
-        widths = [cache.shape[1] for cache in self._caches]
-        if len(state) != count * sum(widths):
-            return False
-        self.extend(handle, end - span.length)
-        saved = np.frombuffer(state, np.uint8).reshape(count, -1)
-        for cache, part in zip(
-            self._caches, np.split(saved, np.cumsum(widths)[:-1], 1), strict=True
-        ):
-            cache[span.pages[-count:]] = part
-        return True
-
     def _allocate(self, port: ov.ConstOutput, pages: int) -> NDArray[np.uint8]:
         """One row of bytes a page. It is never zeroed, so the system commits it as it is used."""
         tensor = ov.Tensor(port.element_type, [pages, *_page_shape(port)])
         self._request.set_tensor(port, tensor)
         data: NDArray[Any] = tensor.data
         return data.view(np.uint8).reshape(pages, -1)
-
-    def _copy_page(self, source: int, target: int) -> None:
-        for cache in self._caches:
-            cache[target] = cache[source]
 
     def _feed(self, **inputs: int | list[int]) -> None:
         for name, values in inputs.items():

@@ -1,14 +1,14 @@
 """Runs a compiled graph that holds its own KV cache, one sequence at a time.
 
 Each sequence has an inference request, in which OpenVINO keeps its state on the device. How that
-state is laid out is the graph's own business, so it is only ever copied whole and never rewinds.
+state is laid out is the graph's own business, so it is only ever copied whole.
 """
 
 import io
 import itertools
 import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,10 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from stoker.backends.pages import one_segment
 from stoker.backends.sizing import CacheSize
-from stoker.core.backend import Chunk, Handle, Limits, Logits
+from stoker.core.backend import Chunk, Handle, Limits, Logits, Reservation
+from stoker.core.memory import release_free_memory
 
 _SEQUENCES = 64
 
@@ -31,7 +33,7 @@ def state_bytes_per_token(graph: ov.Model) -> int:
 
 
 @dataclass(slots=True)
-class _Sequence:
+class _PlainSequence:
     request: ov.InferRequest
     length: int = 0
 
@@ -58,37 +60,55 @@ class PlainBackend:
             batch_tokens=batch_tokens,
             memory=size.memory,
             rewinds=False,
+            max_growth=size.max_growth,
+            token_bytes=size.token_bytes,
+            max_draft_tokens=0,
+            needs_checkpoints=True,
         )
         self._compiled = compiled
         self._inputs = {port.any_name for port in compiled.inputs}
-        self._sequences: dict[Handle, _Sequence] = {}
+        self._sequences: dict[Handle, _PlainSequence] = {}
         self._handles = map(Handle, itertools.count())
+        self._capacity = size.capacity
 
     def create(self) -> Handle:
         handle = next(self._handles)
-        self._sequences[handle] = _Sequence(self._compiled.create_infer_request())
+        self._sequences[handle] = _PlainSequence(self._compiled.create_infer_request())
         return handle
 
+    def resume_point(self, handle: Handle, position: int) -> int:
+        return position if position == self._sequences[handle].length else 0
+
     def fork(self, source: Handle, length: int) -> Handle:
-        assert length == self._sequences[source].length, "this state cannot rewind"
+        assert length == self._sequences[source].length, "not a resume point"
         handle = self.create()
         self._sequences[handle].write(self._sequences[source].read(), length)
         return handle
 
     def truncate(self, handle: Handle, length: int) -> None:
-        raise AssertionError("this state cannot rewind")
+        assert length == self._sequences[handle].length, "not a resume point"
 
     def free(self, handle: Handle) -> None:
         del self._sequences[handle]
 
     def free_tokens(self) -> int:
-        return self.limits.capacity - sum(each.length for each in self._sequences.values())
+        return self._capacity - sum(each.length for each in self._sequences.values())
 
     def cost(self, handle: Handle, count: int) -> int:
         return count
 
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        return sum(each.length for each in reservations)
+
+    def resize(self, growth: int) -> None:
+        self._capacity = self.limits.capacity + growth
+        release_free_memory()
+
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         return np.concatenate([self._run(chunk) for chunk in chunks])
+
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        return one_segment(saved, self._sequences[handle].length)
 
     def export(self, handle: Handle, start: int, end: int) -> bytes:
         file = io.BytesIO()

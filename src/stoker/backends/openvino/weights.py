@@ -52,7 +52,7 @@ def _convert(source: DecoderTensors, options: LoadOptions) -> NamedTensors:
 
 
 def _regroup(source: DecoderTensors) -> NamedTensors:
-    """One product for q, k and v is faster than three. For gate and up, two are faster than one."""
+    """One matmul for q, k and v is faster than three. For gate and up, two are faster than one."""
     for name in source.shapes:
         if ".q_proj" in name:
             parts = [name.replace("q_proj", part) for part in ("q_proj", "k_proj", "v_proj")]

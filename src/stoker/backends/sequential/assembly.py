@@ -4,10 +4,10 @@ import logging
 
 from stoker.backends.sequential.backend import SequentialBackend
 from stoker.backends.sequential.probe import Probe
-from stoker.backends.sequential.runner import Runner
+from stoker.backends.sequential.runner import ModelRunner
 from stoker.backends.sequential.state import FORMAT_VERSION
-from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache
-from stoker.core.backend import Backend, Limits
+from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache, vocabulary_bytes
+from stoker.core.backend import MAX_DRAFT_TOKENS, Backend, Limits
 from stoker.core.models import LoadOptions
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ _MODEST_STATE_BYTES = 256 * 2**20
 
 
 def assemble(
-    runner: Runner,
+    runner: ModelRunner,
     probe: Probe,
     options: LoadOptions,
     *,
@@ -31,14 +31,18 @@ def assemble(
     """
     state_bytes, token_bytes = probe.footprint(runner.step)
     state_bytes *= 2  # While a step runs, the old state and the new one both exist.
-    sequences = _affordable_sequences(options.memory - weight_bytes, weight_bytes, state_bytes)
+    budget = _state_budget(options, weight_bytes, token_bytes)
+    sequences = max(2, min(budget // max(state_bytes, 1), _MOST_SEQUENCES))
+    # Drafts need state that can be cut, or is small enough to be copied in every step.
+    drafts = runner.takes_chunks and (runner.splicer is not None or not token_bytes)
     batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
-    logit_bytes = 2 * batch_tokens * probe.vocabulary * 4
+    logit_bytes = vocabulary_bytes(probe.vocabulary, 2 * batch_tokens)
     size = size_cache(
         options,
         model_context=model_context,
-        weight_bytes=weight_bytes + sequences * state_bytes + logit_bytes,
-        token_bytes=max(token_bytes, 1),
+        weight_bytes=weight_bytes + logit_bytes,
+        token_bytes=token_bytes,
+        state_bytes=sequences * state_bytes,
     )
     limits = Limits(
         context=size.context,
@@ -48,18 +52,22 @@ def assemble(
         batch_tokens=batch_tokens,
         memory=size.memory,
         rewinds=runner.splicer is not None,
+        max_growth=size.max_growth,
+        token_bytes=size.token_bytes,
+        max_draft_tokens=MAX_DRAFT_TOKENS if drafts else 0,
+        needs_checkpoints=runner.splicer is None,
     )
     if identity is None:
         return SequentialBackend(runner, limits, None, None)
     archive = probe.archive(runner.step)
     if archive is None:
-        log.info("This model's state cannot be saved, so its prefixes do not outlive a restart.")
-    return SequentialBackend(
-        runner, limits, archive, repr((FORMAT_VERSION, limits.rewinds, identity))
-    )
+        log.info("This model's state cannot be saved, so it has no disk cache.")
+    fingerprint = repr((FORMAT_VERSION, runner.splicer is not None, identity))
+    return SequentialBackend(runner, limits, archive, fingerprint)
 
 
-def _affordable_sequences(spare_bytes: int, weight_bytes: int, state_bytes: int) -> int:
-    """Leaves most of what is spare to the context, and to other models."""
-    budget = min(spare_bytes // 4, max(weight_bytes // 2, _MODEST_STATE_BYTES))
-    return max(2, min(budget // max(state_bytes, 1), _MOST_SEQUENCES))
+def _state_budget(options: LoadOptions, weight_bytes: int, token_bytes: int) -> int:
+    """For state of a fixed size. It leaves most memory to the context, and to other models."""
+    if options.kv_cache_bytes is not None:
+        return options.kv_cache_bytes // (4 if token_bytes else 1)
+    return min((options.memory - weight_bytes) // 4, max(weight_bytes // 2, _MODEST_STATE_BYTES))

@@ -1,38 +1,44 @@
 """Sequences that each own a state object, or share one until either goes on.
 
 Invariants:
-- A store holds at least as many tokens as any sequence that uses it; more only if state rewinds.
-- Room is charged once for each store. A fork takes none, and its first write pays for the copy,
-  so the room is never overdrawn.
+- A store holds as many tokens as the longest sequence that uses it.
+- Each store counts once against the capacity. A fork takes nothing, and its first write pays for
+  the copy, so free tokens are never negative.
+- A store that was cut is a view of its old memory until `_compact`, which runs before any state
+  grows. So a series of cuts makes one copy, and a cut before the sequence's next step makes none.
 """
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from stoker.backends.sequential.runner import Feed, Runner, last_rows
+from stoker.backends.pages import one_segment, whole_blocks
+from stoker.backends.sequential.runner import Feed, ModelRunner, last_rows
 from stoker.backends.sequential.state import Archive, State, clone
-from stoker.core.backend import Chunk, Handle, Limits, Logits
+from stoker.core.backend import Chunk, Handle, Limits, Logits, Reservation
+from stoker.core.memory import release_free_memory
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Store:
     state: State = None
     tokens: int = 0
-    users: int = 1
+    users: set["_Sequence"] = field(default_factory=set)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Sequence:
     store: _Store
     length: int
+    before_drafts: _Store | None = None
+    """For state that cannot be cut, a copy from the start of its last chunk, if that had drafts."""
 
 
 class SequentialBackend:
     def __init__(
-        self, runner: Runner, limits: Limits, archive: Archive | None, fingerprint: str | None
+        self, runner: ModelRunner, limits: Limits, archive: Archive | None, fingerprint: str | None
     ) -> None:
         self.limits = limits
         self.fingerprint = fingerprint if archive else None
@@ -40,31 +46,54 @@ class SequentialBackend:
         self._archive = archive
         self._sequences: dict[Handle, _Sequence] = {}
         self._handles = map(Handle, itertools.count())
+        self._views: set[_Store] = set()
+        self._capacity = limits.capacity
         self._used = 0
 
     def create(self) -> Handle:
         return self._add(_Sequence(_Store(), 0))
 
+    def resume_point(self, handle: Handle, position: int) -> int:
+        sequence = self._sequences[handle]
+        if self._runner.splicer or position == sequence.length:
+            return position
+        kept = sequence.before_drafts
+        return kept.tokens if kept and kept.tokens <= position else 0
+
     def fork(self, source: Handle, length: int) -> Handle:
-        store = self._sequences[source].store
-        store.users += 1
-        return self._add(_Sequence(store, length))
+        parent = self._sequences[source]
+        handle = self._add(_Sequence(parent.store, parent.length, parent.before_drafts))
+        self.truncate(handle, length)
+        return handle
 
     def truncate(self, handle: Handle, length: int) -> None:
-        self._sequences[handle].length = length
+        sequence = self._sequences[handle]
+        if sequence.before_drafts and length < sequence.length:
+            assert length == sequence.before_drafts.tokens, "not a resume point"
+            self._set(sequence, clone(sequence.before_drafts.state), length)
+        sequence.length, sequence.before_drafts = length, None
+        self._trim(sequence.store)
 
     def free(self, handle: Handle) -> None:
-        self._leave(self._sequences.pop(handle).store)
+        self._leave(self._sequences.pop(handle))
 
     def free_tokens(self) -> int:
-        return self.limits.capacity - self._used
+        return self._capacity - self._used
 
     def cost(self, handle: Handle, count: int) -> int:
         sequence = self._sequences[handle]
-        reused = sequence.store.tokens if sequence.store.users == 1 else 0
-        return max(sequence.length + count - reused, 0)
+        return count + (sequence.length if len(sequence.store.users) > 1 else 0)
+
+    def demand(self, reservations: Iterable[Reservation]) -> int:
+        return sum(each.length for each in reservations)
+
+    def resize(self, growth: int) -> None:
+        self._capacity = self.limits.capacity + growth
+        self._compact()
+        release_free_memory()
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
+        self._compact(sparing={self._sequences[chunk.handle].store for chunk in chunks})
         feeds = {chunk.handle: self._feed(chunk) for chunk in chunks}
         results = self._decode_together(feeds)
         wanted = [np.empty((0, self.limits.vocabulary), np.float32)]
@@ -75,6 +104,10 @@ class SequentialBackend:
                 wanted.append(last_rows(logits, feed.rows))
         return np.concatenate(wanted)
 
+    def segments(self, handle: Handle, saved: int) -> list[range]:
+        split = whole_blocks if self._runner.splicer else one_segment
+        return split(saved, self._sequences[handle].length)
+
     def export(self, handle: Handle, start: int, end: int) -> bytes:
         assert self._archive is not None
         state = self._part(self._sequences[handle].store, start, end)
@@ -82,8 +115,9 @@ class SequentialBackend:
 
     def restore(self, handle: Handle, end: int, state: bytes) -> bool:
         assert self._archive is not None
+        self._compact()
         sequence, splicer = self._sequences[handle], self._runner.splicer
-        start = sequence.length if splicer else 0
+        start = sequence.length
         restored = self._archive.load(state, end - start)
         if restored is None:
             return False
@@ -95,14 +129,17 @@ class SequentialBackend:
     def _add(self, sequence: _Sequence) -> Handle:
         handle = next(self._handles)
         self._sequences[handle] = sequence
+        sequence.store.users.add(sequence)
         return handle
 
     def _feed(self, chunk: Chunk) -> Feed:
         """Gives the sequence a state that is its own, and ends where it does."""
         sequence = self._sequences[chunk.handle]
         state = self._part(sequence.store, 0, sequence.length)
-        if sequence.store.users > 1:
+        if len(sequence.store.users) > 1:
             state = clone(state)
+        keep = chunk.draft_count and not self._runner.splicer
+        sequence.before_drafts = _Store(clone(state), sequence.length) if keep else None
         self._set(sequence, state, sequence.length)
         return Feed(state, sequence.length, list(chunk.tokens), chunk.logit_count)
 
@@ -127,11 +164,25 @@ class SequentialBackend:
         return self._runner.splicer.cut(store.state, start, end)
 
     def _set(self, sequence: _Sequence, state: State, length: int) -> None:
-        self._leave(sequence.store)
-        sequence.store, sequence.length = _Store(state, length), length
+        self._leave(sequence)
+        sequence.store, sequence.length = _Store(state, length, {sequence}), length
         self._used += length
 
-    def _leave(self, store: _Store) -> None:
-        store.users -= 1
-        if not store.users:
-            self._used -= store.tokens
+    def _leave(self, sequence: _Sequence) -> None:
+        sequence.store.users.remove(sequence)
+        self._trim(sequence.store)
+
+    def _trim(self, store: _Store) -> None:
+        """Cuts off the tokens that none of its users holds."""
+        needed = max((user.length for user in store.users), default=0)
+        if needed < store.tokens:
+            self._used -= store.tokens - needed
+            store.state, store.tokens = self._part(store, 0, needed), needed
+            self._views.add(store)
+        if not needed:
+            self._views.discard(store)
+
+    def _compact(self, sparing: Collection[_Store] = ()) -> None:
+        for store in self._views.difference(sparing):
+            store.state = clone(store.state)
+            self._views.remove(store)

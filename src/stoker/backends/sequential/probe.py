@@ -82,7 +82,7 @@ class Probe:
 
         return self._agrees(slice(_SHORT_STEM, _STEM + 2), trial)
 
-    def rewinds(self, step: Step, splicer: Splicer) -> bool:
+    def splices(self, step: Step, splicer: Splicer) -> bool:
         def rejoined() -> State:
             state = self._state(step, PROBE_TOKENS)
             return splicer.join(splicer.cut(state, 0, 3), splicer.cut(state, 3, _STEM))

@@ -34,10 +34,12 @@ class Splicer(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Runner:
+class ModelRunner:
     step: Step
     batch_step: BatchStep | None = None
     splicer: Splicer | None = None
+    takes_chunks: bool = True
+    """Whether `step` computes several tokens on top of a state in one pass."""
 
 
 def last_rows(logits: Logits, rows: int) -> Logits:
@@ -61,7 +63,7 @@ def token_by_token(step: Step) -> Step:
     return careful_step
 
 
-def recomputing(forward: Callable[[list[int], int], Logits]) -> Runner:
+def recomputing(forward: Callable[[list[int], int], Logits]) -> ModelRunner:
     """For a model with no state. The tokens stand in for it, and are read anew for each row."""
 
     def step(feed: Feed) -> tuple[Logits, State]:
@@ -70,7 +72,7 @@ def recomputing(forward: Callable[[list[int], int], Logits]) -> Runner:
             return np.empty((0, 0), np.float32), tokens
         return forward(tokens.tolist(), feed.rows), tokens
 
-    return Runner(step, splicer=_TokenSplicer())
+    return ModelRunner(step, splicer=_TokenSplicer())
 
 
 class _TokenSplicer:

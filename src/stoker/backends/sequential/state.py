@@ -64,8 +64,8 @@ def is_tensor(value: object) -> bool:
 
 def to_array(value: Any) -> NDArray[Any]:
     if is_tensor(value):
-        narrow = value.is_floating_point() and value.element_size() < 4  # NumPy lacks most.
-        value = (value.float() if narrow else value).numpy(force=True)
+        short = value.is_floating_point() and value.element_size() < 4  # NumPy lacks most.
+        value = (value.float() if short else value).numpy(force=True)
     return np.asarray(value, order="C")
 
 

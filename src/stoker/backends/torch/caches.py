@@ -19,7 +19,7 @@ class ScanningCache(cache_utils.DynamicCache):  # type: ignore[misc]
     """Makes Mamba layers go on from their state when given several tokens.
 
     Their scan starts from zero. When asked for the state after each token, they step through the
-    tokens instead, while the matrix products around them still take the whole chunk.
+    tokens instead, while the matmuls around them still take the whole chunk.
     """
 
     def get_recurrent_states_to_keep(self, layer_idx: int | None = None) -> int:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _TRUST = "If you trust its source, pass --trust-model-code."
 
 
-class Checkpoint:
+class TransformersCheckpoint:
     def __init__(self, folder: Path, *, trusted: bool) -> None:
         self._folder = folder
         self._trusted = trusted

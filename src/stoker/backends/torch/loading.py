@@ -10,10 +10,10 @@ import transformers
 
 from stoker.backends.sequential.assembly import assemble
 from stoker.backends.sequential.probe import Probe
-from stoker.backends.sequential.runner import Runner, Step, recomputing, token_by_token
+from stoker.backends.sequential.runner import ModelRunner, Step, recomputing, token_by_token
 from stoker.backends.sizing import size_cache
 from stoker.backends.torch.caches import AttentionSplicer
-from stoker.backends.torch.checkpoint import Checkpoint
+from stoker.backends.torch.checkpoint import TransformersCheckpoint
 from stoker.backends.torch.module import Module
 from stoker.core.backend import Backend
 from stoker.core.errors import ModelError
@@ -36,13 +36,13 @@ def load_transformers(folder: Path, options: LoadOptions) -> Backend:
     torch.set_num_threads(options.threads)
     device = _device(options.device or "cpu")
     options = replace(options, memory=_usable_memory(device, options.memory))
-    checkpoint = Checkpoint(folder, trusted=options.trust_model_code)
+    checkpoint = TransformersCheckpoint(folder, trusted=options.trust_model_code)
     parameters = checkpoint.count_parameters()
     dtype = _dtype(checkpoint.config, parameters, device, options)
     context = _context(checkpoint.config) or options.context or _UNLIMITED_MODEL_CONTEXT
     weight_bytes = parameters * dtype.itemsize + _LIBRARY_BYTES
     # Refuses weights that cannot fit, before any is read.
-    size_cache(options, model_context=context, weight_bytes=weight_bytes, token_bytes=1)
+    size_cache(options, model_context=context, weight_bytes=weight_bytes, token_bytes=0)
     _mention_unused(options, dtype)
     module = Module(checkpoint.load(dtype, device))
     plain = recomputing(module.read)
@@ -59,22 +59,24 @@ def load_transformers(folder: Path, options: LoadOptions) -> Backend:
     )
 
 
-def _cached_runner(module: Module, probe: Probe) -> Runner | None:
+def _cached_runner(module: Module, probe: Probe) -> ModelRunner | None:
     if not probe.keeps_state(module.step):
         log.warning(
             "This model has no cache that gives right answers, so it reads the whole sequence "
             "again for each token. That is slow."
         )
         return None
-    step, splicer = _chunked_step(module, probe), AttentionSplicer()
-    return Runner(
+    chunked = _chunked_step(module, probe)
+    step, splicer = chunked or token_by_token(module.step), AttentionSplicer()
+    return ModelRunner(
         step,
         module.batch_step if probe.batches(step, module.batch_step) else None,
-        splicer if probe.rewinds(step, splicer) else None,
+        splicer if probe.splices(step, splicer) else None,
+        takes_chunks=chunked is not None,
     )
 
 
-def _chunked_step(module: Module, probe: Probe) -> Step:
+def _chunked_step(module: Module, probe: Probe) -> Step | None:
     for step in (module.step, module.scanning_step):
         if probe.takes_chunks(step) and module.reads_recurrent_state(step):
             return step
@@ -82,7 +84,7 @@ def _chunked_step(module: Module, probe: Probe) -> Step:
         "This model is wrong when given several tokens on top of its cache, so it is given one at "
         "a time. That makes prompts slow."
     )
-    return token_by_token(module.step)
+    return None
 
 
 def _device(name: str) -> torch.device:
@@ -109,7 +111,8 @@ def _dtype(config: Any, parameters: int, device: torch.device, options: LoadOpti
     stored = _stored_dtype(config)
     if options.precision == "full" or stored is None or stored not in _TOLERANCES:
         return torch.float32
-    fits = parameters * 4 <= _FLOAT32_SHARE * (options.memory - _WORKING_BYTES)
+    available = options.memory - _WORKING_BYTES - (options.kv_cache_bytes or 0)
+    fits = parameters * 4 <= _FLOAT32_SHARE * available
     return torch.float32 if device.type == "cpu" and fits else stored
 
 
