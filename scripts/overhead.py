@@ -19,7 +19,7 @@ VOCABULARY = 150_000
 PROMPT_TOKENS = 500
 STEPS = 100
 random = np.random.default_rng(0)
-job_ids = itertools.count()
+request_ids = itertools.count()
 
 
 class NoKernels(PageTable):
@@ -27,7 +27,7 @@ class NoKernels(PageTable):
 
     def __init__(self, running):
         super().__init__(pages=2**16, page_tokens=32, copy=lambda *_: None)
-        self.limits = Limits(8192, VOCABULARY, 2**21, 4096, running, 0, rewinds=True)
+        self.limits = Limits(8192, VOCABULARY, 2**21, 4096, running, 0)
         self.seconds = 0.0
         self._logits = 3 * random.standard_normal((running, VOCABULARY), np.float32)
 
@@ -50,7 +50,7 @@ class Letters:
 
 def submit(engine, max_tokens, prompt_tokens=PROMPT_TOKENS):
     prompt = tuple(random.integers(VOCABULARY, size=prompt_tokens).tolist())
-    engine.submit(EngineRequest(next(job_ids), prompt, max_tokens))
+    engine.submit(EngineRequest(next(request_ids), prompt, max_tokens))
 
 
 def step_milliseconds(*, running, cached=0, queued=0):

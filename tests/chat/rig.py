@@ -11,8 +11,8 @@ from stoker.core.engine import EngineOutput, Outcome, Piece
 from stoker.core.events import Finished, Timings, Usage, fold
 from stoker.core.models import ModelCard
 from stoker.dialects.chat import ChatBody
-from stoker.engine.continuation import Continuation
-from stoker.engine.guidance import Guidance
+from stoker.engine.grammar import GrammarCompiler
+from stoker.engine.output_state import OutputState
 from stoker.runtime.input_processor import InputProcessor
 from tests.chat.templates import TEMPLATES
 from tests.support.reference import reference_dir
@@ -32,7 +32,7 @@ _NEVER_IN_TEMPLATES = (
     "<think>",
 )
 _WORDS = ('{"', '":', '",', ' "', '"}', "}\n", ">\n", "name", "call", "</", "\n\n", " the", ")]")
-_LIMITS = Limits(100_000, 100_000, 100_000, 2, 256, 0, rewinds=True)
+_LIMITS = Limits(100_000, 100_000, 100_000, 2, 256, 0)
 
 
 class Bytes:
@@ -77,7 +77,7 @@ class Rig:
             None, frozenset({self.end}), templates, {"bos_token": "<s>", "eos_token": END}
         )
         self.processor = InputProcessor(self.tokenizer, card)
-        self._guidance = Guidance(self.tokenizer, card.end_tokens)
+        self._compiler = GrammarCompiler(self.tokenizer, card.end_tokens)
 
     def prompt(self, **body):
         return self.processor.prompter.prompt(_request(body))
@@ -86,7 +86,7 @@ class Rig:
         return self.processor.process(_request(body), _LIMITS)
 
     def _constraint(self, request):
-        return self._guidance.prepare(request.grammar_spec.grammar).follow(request)
+        return self._compiler.compile(request.grammar_spec.grammar).follow(request)
 
     def accepts(self, reply, **body):
         """Whether the grammar lets a model write this, and end."""
@@ -126,15 +126,15 @@ class Rig:
         """Samples as the engine does. Returns the choice, the processed request and the steps."""
         processed = self.process(**body)
         [request] = processed.engine_requests
-        reply = Continuation(
+        reply = OutputState(
             request, self.tokenizer, request.grammar_spec and self._constraint(request)
         )
         steps = 0
-        while not reply.reason:
+        while not reply.finish_reason:
             reply.extend(logits_after(self.tokenizer.decode(reply.tokens[len(request.prompt) :])))
             steps += 1
         assert reply.failure is None
-        return self.read(processed, reply.take_pieces(), reply.reason), processed, steps
+        return self.read(processed, reply.take_pieces(), reply.finish_reason), processed, steps
 
     def wishing(self, script):
         """A model that likes the token that `script(reply so far)` begins with."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stoker.backends.pages import PageTable
-from stoker.core.backend import SEGMENT_TOKENS, Limits
+from stoker.core.backend import BLOCK_TOKENS, Limits
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine
 
@@ -37,75 +37,105 @@ def logits_after(history):
     return logits.astype(np.float32)
 
 
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
 class Fake:
-    """A step takes simulated time: a pass over the weights, and a little for each token."""
+    """Work takes simulated time: a pass over the weights, and a little for each token."""
 
     floor_seconds = 0.02
     token_seconds = 0.002
+    restore_seconds = 0.1
     fingerprint = "fake"
+    needs_checkpoints = False
 
-    def __init__(self, *, capacity=4096, max_handles=64, batch_tokens=64):
-        capacity = -(-capacity // PAGE) * PAGE
+    def __init__(self, *, capacity=4096, max_handles=64, batch_tokens=64, **limits):
+        self.capacity = capacity = -(-capacity // PAGE) * PAGE
         self.limits = Limits(
-            capacity, VOCABULARY, capacity, max_handles, batch_tokens, 0, self.rewinds
+            context=capacity,
+            vocabulary=VOCABULARY,
+            capacity=capacity,
+            max_handles=max_handles,
+            batch_tokens=batch_tokens,
+            memory=0,
+            max_growth=1024,
+            needs_checkpoints=self.needs_checkpoints,
+            **limits,
         )
         self.live = set()
-        self.now = 0.0
-        self.computed = 0
+        self.clock = Clock()
+        self.computed = self.steps = 0
 
     def opened(self, handle):
         self.live.add(handle)
         assert len(self.live) <= self.limits.max_handles
         return handle
 
+    def logits_after(self, history):
+        return logits_after(history)
+
     def forward(self, chunks):
         size = sum(len(chunk.tokens) for chunk in chunks)
         assert size <= self.limits.batch_tokens
         assert len({chunk.handle for chunk in chunks}) == len(chunks)
         assert (
-            sum(self.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
-            <= self.free_tokens()
+            sum(self.cost(each.handle, len(each.tokens)) for each in chunks) <= self.free_tokens()
         )
-        self.now += self.floor_seconds + self.token_seconds * size
+        self.clock.now += self.floor_seconds + self.token_seconds * size
         self.computed += size
+        self.steps += 1
         rows = []
         for chunk in chunks:
-            assert 0 <= chunk.logit_count <= len(chunk.tokens) > 0
+            assert 0 <= chunk.logit_count <= len(chunk.tokens) > chunk.draft_count
+            assert chunk.draft_count <= self.limits.max_draft_tokens
+            self.begin(chunk)
             self.append(chunk.handle, chunk.tokens)
             history = self.history(chunk.handle)
             assert len(history) <= self.limits.context
             rows += [
-                logits_after(history[: end + 1])
+                self.logits_after(history[: end + 1])
                 for end in range(len(history) - chunk.logit_count, len(history))
             ]
         return np.array(rows, np.float32).reshape(-1, VOCABULARY)
 
+    def begin(self, chunk):
+        pass
+
+    def check_resumable(self, handle, length):
+        assert 0 < length <= len(self.history(handle))
+        assert self.resume_point(handle, length) == length
+
+    def resize(self, growth):
+        assert growth % BLOCK_TOKENS == 0
+        assert 0 <= growth <= self.limits.max_growth
+        assert self.capacity - self.free_tokens() <= self.limits.capacity + growth
+        self.capacity = self.limits.capacity + growth
+
     def export(self, handle, start, end):
-        history = self.history(handle)
-        if self.rewinds:
-            assert start % SEGMENT_TOKENS == end % SEGMENT_TOKENS == 0
-            assert end <= len(history)
-        else:
-            assert (start, end) == (0, len(history))
-        return bytes(history[start:end])
+        assert range(start, end) in self.segments(handle, start)
+        return bytes(self.history(handle)[start:end])
 
     def restore(self, handle, end, state):
         assert len(self.history(handle)) + len(state) == end
         assert self.cost(handle, len(state)) <= self.free_tokens()
+        self.clock.now += self.restore_seconds
         self.append(handle, state)
         return True
 
 
-class Rewindable(Fake):
-    """Keeps its tokens in the real page table, so a wrongly shared page changes the logits."""
-
-    rewinds = True
+class Paged(Fake):
+    """Attention, in the real page table, so that a wrongly shared page changes the logits."""
 
     def __init__(self, **limits):
         super().__init__(**limits)
-        self.cells = np.zeros((self.limits.capacity // PAGE, PAGE), np.uint8)
-        self.table = PageTable(len(self.cells), PAGE, self.copy_page)
+        self.cells = np.zeros(((self.capacity + self.limits.max_growth) // PAGE, PAGE), np.uint8)
+        self.table = PageTable(self.capacity // PAGE, PAGE, self.copy_page)
         self.free_tokens, self.cost = self.table.free_tokens, self.table.cost
+        self.demand = self.table.demand
 
     def copy_page(self, source, target):
         self.cells[target] = self.cells[source]
@@ -113,17 +143,29 @@ class Rewindable(Fake):
     def create(self):
         return self.opened(self.table.create())
 
+    def resume_point(self, handle, position):
+        assert position <= self.table[handle].length
+        return self.table.resume_point(handle, position)
+
     def fork(self, source, length):
-        assert length <= self.table[source].length
+        self.check_resumable(source, length)
         return self.opened(self.table.fork(source, length))
 
     def truncate(self, handle, length):
-        assert length <= self.table[handle].length
+        self.check_resumable(handle, length)
         self.table.truncate(handle, length)
 
     def free(self, handle):
         self.live.remove(handle)
         self.table.free(handle)
+
+    def resize(self, growth):
+        super().resize(growth)
+        self.table.resize(growth)
+        self.cells[self.capacity // PAGE :] = 0
+
+    def segments(self, handle, saved):
+        return self.table.segments(handle, saved)
 
     def append(self, handle, tokens):
         span = self.table[handle]
@@ -137,13 +179,40 @@ class Rewindable(Fake):
         return self.cells[span.pages].ravel()[: span.length].tolist()
 
 
-class Recurrent(Fake):
-    """Forks only whole sequences, by copying them, and cannot truncate at all."""
+class Hybrid(Paged):
+    """Pages beside recurrent state, a copy of which it keeps from before a chunk with drafts."""
 
-    rewinds = False
+    needs_checkpoints = True
 
     def __init__(self, **limits):
         super().__init__(**limits)
+        self.before_draft = {}
+
+    def begin(self, chunk):
+        assert chunk.handle not in self.before_draft, "the last draft was not settled"
+        if chunk.draft_count:
+            self.before_draft[chunk.handle] = self.table[chunk.handle].length
+
+    def resume_point(self, handle, position):
+        assert position <= self.table[handle].length
+        points = (0, self.before_draft.get(handle, 0), self.table[handle].length)
+        return max(point for point in points if point <= position)
+
+    def truncate(self, handle, length):
+        super().truncate(handle, length)
+        self.before_draft.pop(handle, None)
+
+    def segments(self, handle, saved):
+        return [range(saved, self.table[handle].length)]
+
+
+class Recurrent(Fake):
+    """State that is only ever copied whole, so it shares nothing and takes no drafts."""
+
+    needs_checkpoints = True
+
+    def __init__(self, **limits):
+        super().__init__(max_draft_tokens=0, **limits)
         self.states = {}
         self.handles = itertools.count()
 
@@ -152,8 +221,12 @@ class Recurrent(Fake):
         self.states[handle] = []
         return handle
 
+    def resume_point(self, handle, position):
+        assert position <= len(self.states[handle])
+        return position if position == len(self.states[handle]) else 0
+
     def fork(self, source, length):
-        assert length == len(self.states[source])
+        self.check_resumable(source, length)
         handle = self.create()
         self.append(handle, self.states[source])
         return handle
@@ -163,16 +236,37 @@ class Recurrent(Fake):
         del self.states[handle]
 
     def free_tokens(self):
-        return self.limits.capacity - sum(map(len, self.states.values()))
+        return self.capacity - sum(map(len, self.states.values()))
 
     def cost(self, handle, count):
         return count
+
+    def demand(self, reservations):
+        return sum(each.length for each in reservations)
+
+    def segments(self, handle, saved):
+        return [range(len(self.states[handle]))]
 
     def append(self, handle, tokens):
         self.states[handle] += tokens
 
     def history(self, handle):
         return self.states[handle]
+
+
+KINDS = [Paged, Hybrid, Recurrent]
+
+
+class Small(Paged):
+    """A draft model: ten times as quick, and right but for some noise."""
+
+    floor_seconds = Fake.floor_seconds / 10
+    token_seconds = Fake.token_seconds / 10
+    noise = 0.3
+
+    def logits_after(self, history):
+        random = np.random.default_rng(len(history))
+        return 3 * (logits_after(history) + self.noise * random.normal(size=VOCABULARY))
 
 
 class Stutter:
@@ -211,27 +305,37 @@ class Result:
 class Rig:
     """An engine on a fake's clock, with all that it has said."""
 
-    def __init__(self, backend, disk=None, **options):
+    def __init__(self, backend, disk=None, draft=None, **options):
         self.backend = backend
+        if draft:
+            draft.clock = backend.clock
         self.engine = Engine(
-            backend, Letters(), EngineOptions(**options), disk, lambda: backend.now
+            backend,
+            Letters(),
+            EngineOptions(**options),
+            disk=disk,
+            draft_backend=draft,
+            clock=backend.clock,
         )
         self.results = defaultdict(Result)
 
-    def step(self):
-        for update in self.engine.step():
-            result = self.results[update.request_id]
-            assert result.outcome is None, "nothing may follow an outcome"
-            result.pieces += update.pieces
-            result.times.append(self.backend.now)
-            result.prompt_logprobs += update.prompt_logprobs
-            result.outcome = update.outcome
+    def status(self, request_id):
+        return self.engine._sequences[request_id].status
 
-    def run(self, *jobs):
-        for job in jobs:
-            self.engine.submit(job)
+    def step(self):
+        for output in self.engine.step().outputs:
+            result = self.results[output.request_id]
+            assert result.outcome is None, "nothing may follow an outcome"
+            result.pieces += output.pieces
+            result.times.append(self.backend.clock.now)
+            result.prompt_logprobs += output.prompt_logprobs
+            result.outcome = output.outcome
+
+    def run(self, *requests):
+        for request in requests:
+            self.engine.submit(request)
         self.until(lambda: self.engine.idle)
-        return [self.results[job.id] for job in jobs]
+        return [self.results[request.id] for request in requests]
 
     def until(self, condition):
         for _ in range(20_000):

@@ -33,7 +33,9 @@ actions = st.lists(st.one_of(arrivals, st.just("step"), st.integers(0, 20)), max
 
 
 @given(actions, st.integers(1, 600), st.integers(1, 8))
-def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tokens, batch_texts):
+def test_each_request_gets_its_own_vectors_once_within_the_limits(
+    actions, batch_tokens, batch_texts
+):
     encoder = Summing(batch_tokens, batch_texts)
     batcher, waiting = Batcher(encoder), {}
 
@@ -44,16 +46,16 @@ def test_each_job_gets_its_own_vectors_once_within_the_limits(actions, batch_tok
             if rows.last:
                 assert waiting.pop(rows.request_id) == {}
 
-    for job, action in enumerate(actions):
+    for request, action in enumerate(actions):
         if action == "step":
             step()
         elif isinstance(action, int):
             batcher.cancel(action)
             waiting.pop(action, None)
         else:
-            texts = texts_of(action, token=100 * job)
-            waiting[job] = dict(enumerate(texts))
-            batcher.submit(job, texts)
+            texts = texts_of(action, token=100 * request)
+            waiting[request] = dict(enumerate(texts))
+            batcher.submit(request, texts)
     while not batcher.idle:
         step()
     assert not waiting
@@ -93,6 +95,6 @@ def test_a_stream_of_queries_does_not_starve_an_upload():
 
 def test_queries_of_different_clients_share_a_batch():
     batcher = Batcher(Summing())
-    for job, length in enumerate([12, 10, 200, 9]):
-        batcher.submit(job, texts_of([length]))
+    for request, length in enumerate([12, 10, 200, 9]):
+        batcher.submit(request, texts_of([length]))
     assert completed(batcher) == [0, 1, 3]

@@ -1,4 +1,7 @@
-"""Whatever else goes on, each job's output is what it would be alone, with no cache."""
+"""Whatever else goes on, each request's output is what it would be alone, with no cache.
+
+Nor does any wait while there is room for it, and little is computed twice.
+"""
 
 import tempfile
 from pathlib import Path
@@ -9,20 +12,23 @@ from hypothesis import strategies as st
 
 from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
-from stoker.engine.continuation import Continuation
 from stoker.engine.disk_cache import DiskCache
+from stoker.engine.output_state import OutputState
+from stoker.engine.sequence import Status
 from tests.engine.fakes import (
     END,
+    KINDS,
+    PAGE,
     Letters,
-    Recurrent,
-    Rewindable,
     Rig,
+    Small,
     Stutter,
     logits_after,
     noise,
 )
 
 LONGEST = 360
+QUEUED = (Status.WAITING, Status.PREEMPTED)
 
 
 @st.composite
@@ -32,8 +38,8 @@ def requests(draw):
         : draw(st.sampled_from([0, 5, 40, 41, 256, 300]))
     ]
     prompt = stem + tuple(draw(st.lists(st.integers(0, 6), min_size=not stem, max_size=20)))
-    logprobs = draw(st.sampled_from([None, None, None, 2]))
-    job = {
+    logprobs = draw(st.sampled_from([None, None, None, 1, 2]))
+    request = {
         "prompt": prompt,
         "max_tokens": draw(st.integers(0, 40)),
         "sampling": Sampling(
@@ -44,12 +50,12 @@ def requests(draw):
         "end_tokens": frozenset({END}),
         "stop": draw(st.sampled_from([(), ("eab", "gg")])),
         "logprobs": logprobs,
-        "score_prompt": logprobs is not None and len(prompt) < 100 and draw(st.booleans()),
+        "score_prompt": logprobs is not None and draw(st.booleans()),
         "checkpoints": tuple(sorted({len(stem), len(prompt) - 1} & set(range(1, len(prompt))))),
         "cache_salt": draw(st.sampled_from(["", "", "other"])),
-        "owner": draw(st.sampled_from(["a", "a", "b"])),
+        "owner": draw(st.sampled_from(["a", "a", "b", "c"])),
     }
-    return "submit", job, draw(st.booleans())
+    return "submit", request, draw(st.booleans())
 
 
 actions = st.lists(
@@ -57,11 +63,13 @@ actions = st.lists(
         requests(),
         requests(),
         st.tuples(st.just("step"), st.integers(1, 30)),
+        st.tuples(st.just("step"), st.integers(1, 2)),
+        st.tuples(st.just("resize"), st.sampled_from([0, 0, 64, 512])),
         st.tuples(st.just("cancel"), st.integers(0, 9)),
         st.tuples(st.just("restart"), st.sampled_from(["intact", "intact", "damaged"])),
     ),
     min_size=4,
-    max_size=14,
+    max_size=18,
 )
 limits = st.fixed_dictionaries(
     {
@@ -70,43 +78,79 @@ limits = st.fixed_dictionaries(
         "batch_tokens": st.sampled_from([7, 32, 100]),
     }
 )
+draft_limits = st.fixed_dictionaries(
+    {"capacity": st.sampled_from([64, LONGEST, 4096]), "max_handles": st.sampled_from([2, 64])}
+)
 
 
-def alone(job, constrained):
+def alone(request, constrained):
     """The textbook loop: no engine, no state, one row at a time from the whole history."""
-    reply = Continuation(job, Letters(), Stutter() if constrained else None)
-    for end in range(1, len(job.prompt) if job.score_prompt else 0):
-        reply.score_prompt(logits_after(job.prompt[:end]))
-    while not reply.reason:
+    reply = OutputState(request, Letters(), Stutter() if constrained else None)
+    for end in range(1, len(request.prompt) if request.score_prompt else 0):
+        reply.score_prompt(logits_after(request.prompt[:end]))
+    while not reply.finish_reason:
         reply.extend(logits_after(reply.tokens.tolist()))
     return reply
 
 
 class Scenario:
-    def __init__(self, kind, limits, folder):
-        self.make_backend = lambda: kind(**limits)
+    def __init__(self, kind, limits, draft_limits, folder):
+        self.make_backends = lambda: (kind(**limits), draft_limits and Small(**draft_limits))
         self.folder = folder
-        self.jobs = []
         self.start()
 
     def start(self):
-        backend = self.make_backend()
-        self.rig = Rig(backend, DiskCache(backend, self.folder, 10**6))
+        self.backend, self.draft = self.make_backends()
+        self.rig = Rig(self.backend, DiskCache(self.backend, self.folder, 10**6), self.draft)
+        self.engine = self.rig.engine
         self.cancelled = set()
-        self.jobs.clear()
+        self.requests = []
+        self.rejected = self.lost = 0
 
     def submit(self, fields, constrained):
-        self.jobs.append((EngineRequest(len(self.jobs), **fields), constrained))
-        self.rig.engine.submit(self.jobs[-1][0], Stutter() if constrained else None)
+        self.requests.append((EngineRequest(len(self.requests), **fields), constrained))
+        self.rig.engine.submit(self.requests[-1][0], Stutter() if constrained else None)
 
     def step(self, count):
         for _ in range(count):
-            self.rig.step()
+            self.checking_preemptions(self.checked_step)
 
-    def cancel(self, job):
-        if job < len(self.jobs) and not self.rig.results[job].outcome:
-            self.cancelled.add(job)
-            self.rig.engine.cancel(job)
+    def resize(self, growth):
+        self.checking_preemptions(lambda: self.engine.resize(growth))
+
+    def checked_step(self):
+        sequences = list(self.engine._sequences.values())
+        had_room = self.has_room_for_one_more(sequences)
+        queued = [each for each in sequences if each.status in QUEUED]
+        before = self.backend.clock.now, self.engine.stats.preemptions
+        drafted = sum(each.stats.drafted_tokens for each in sequences)
+        self.rig.step()
+        assert not had_room or any(each.status not in QUEUED for each in queued)
+        assert not sequences or before != (self.backend.clock.now, self.engine.stats.preemptions)
+        if (drafted := sum(each.stats.drafted_tokens for each in sequences) - drafted) > 0:
+            # A hybrid may take back all of a chunk that has drafts.
+            self.rejected += drafted * (16 if self.backend.needs_checkpoints else 1)
+
+    def has_room_for_one_more(self, sequences):
+        """Even the longest, and even if none shared a token."""
+        queued = [len(each.tokens) for each in sequences if each.status in QUEUED]
+        admitted = [len(each.tokens) for each in sequences if each.status not in QUEUED]
+        needed = sum(length + 32 + 2 * PAGE for length in [*admitted, max(queued, default=0)])
+        fits = needed <= self.backend.capacity or not admitted
+        return queued and fits and len(admitted) < self.backend.limits.max_sequences
+
+    def checking_preemptions(self, action):
+        """A preempted sequence may have to compute again what it held, and no more."""
+        before = self.engine.stats.preemptions
+        held = sorted(each.computed for each in self.engine._sequences.values())
+        action()
+        count = self.engine.stats.preemptions - before
+        self.lost += sum(held[::-1][:count])
+
+    def cancel(self, request):
+        if request < len(self.requests) and not self.rig.results[request].outcome:
+            self.cancelled.add(request)
+            self.rig.engine.cancel(request)
 
     def restart(self, state):
         self.finish()
@@ -115,38 +159,49 @@ class Scenario:
         self.start()
 
     def finish(self):
-        self.rig.run()
-        self.rig.engine.close()
-        for job, constrained in self.jobs:
-            self.check(job, alone(job, constrained))
-        backend, cache = self.rig.backend, self.rig.engine._residents.cache
+        while self.engine._sequences:
+            self.step(1)
+        self.engine.close()
+        for request, constrained in self.requests:
+            self.check(request, alone(request, constrained))
+        self.check_recomputation()
+        self.check_memory(self.backend, self.engine._kv._cache)
+        if self.draft:
+            self.check_memory(self.draft, self.engine._speculator._model._cache)
+
+    def check_recomputation(self):
+        """Only preemption and rejected drafts repeat work, and preemption does not thrash."""
+        requests = [request for request, _ in self.requests]
+        tokens = sum(len(request.prompt) + request.max_tokens for request in requests)
+        assert self.backend.computed <= tokens + self.rejected + self.lost
+        assert self.engine.stats.preemptions <= 2 * len(requests)
+
+    def check_memory(self, backend, cache):
         assert len(backend.live) == len(cache)
-        while cache.evict():
+        while cache.evict_block():
             pass
         assert not backend.live
-        assert backend.free_tokens() == backend.limits.capacity
+        assert backend.free_tokens() == backend.capacity
 
-    def check(self, job, expected):
-        result, pieces = self.rig.results[job.id], list(expected.take_pieces())
-        if job.id in self.cancelled:
+    def check(self, request, expected):
+        result, pieces = self.rig.results[request.id], list(expected.take_pieces())
+        if request.id in self.cancelled:
             assert result.outcome is None
             assert result.pieces == pieces[: len(result.pieces)]
             return
         assert result.pieces == pieces
-        assert result.outcome.reason == expected.reason
-        assert result.outcome.generated_tokens == expected.generated <= job.max_tokens
-        assert result.outcome.cached_tokens < len(job.prompt)
-        assert result.prompt_logprobs == (
-            tuple(expected.prompt_logprobs) if job.score_prompt else ()
-        )
+        assert result.outcome.reason == expected.finish_reason
+        assert result.outcome.generated_tokens == expected.generated <= request.max_tokens
+        assert result.outcome.cached_tokens < len(request.prompt)
+        assert result.prompt_logprobs == (tuple(expected.prompt_logprobs.values))
 
 
-@pytest.mark.parametrize("kind", [Rewindable, Recurrent])
-@settings(max_examples=120)
-@given(actions=actions, limits=limits)
-def test_each_output_equals_that_of_the_request_alone(kind, actions, limits):
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=100)
+@given(actions=actions, limits=limits, draft_limits=st.none() | draft_limits)
+def test_each_output_equals_that_of_the_request_alone(kind, actions, limits, draft_limits):
     with tempfile.TemporaryDirectory() as folder:
-        scenario = Scenario(kind, limits, Path(folder))
+        scenario = Scenario(kind, limits, draft_limits, Path(folder))
         for name, *arguments in actions:
             getattr(scenario, name)(*arguments)
         scenario.finish()

@@ -88,3 +88,18 @@ def test_repetition_is_a_ratio_over_prompt_and_reply():
 def test_logit_bias_is_added():
     assert greedy([2.0, 1.5], logit_bias={1: 0.6}) == 1
     assert greedy([2.0, 1.5], logit_bias={1: 0.4}) == 0
+
+
+@pytest.mark.parametrize("top_k", [40, 1000])
+def test_top_k_under_a_tight_grammar_sorts_only_what_is_allowed(top_k, monkeypatch):
+    sizes, argsort = [], np.argsort
+
+    def counting(values, **options):
+        sizes.append(len(values))
+        return argsort(values, **options)
+
+    monkeypatch.setattr(np, "argsort", counting)
+    logits = np.full(150_000, -np.inf, np.float32)
+    logits[[7, 90_000, 149_999]] = 0
+    assert Sampler(Sampling(top_k=top_k), 0, ()).sample(logits) in (7, 90_000, 149_999)
+    assert sizes == [3]

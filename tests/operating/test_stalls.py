@@ -42,7 +42,7 @@ def test_a_hang_up_ends_the_counting_of_tokens(tiny):
 def test_the_prompts_of_a_request_share_one_logit_bias(tiny_folder):
     processor = InputProcessor(*load_tokenizer(find_model(str(tiny_folder))))
     options = Options(sampling={"logit_bias": {7: 1.5}})
-    limits = Limits(64, 512, 64, max_handles=2, batch_tokens=64, memory=0, rewinds=True)
+    limits = Limits(64, 512, 64, max_handles=2, batch_tokens=64, memory=0)
     processed = processor.process(CompletionRequest(None, ("a", "b"), options), limits)
     one, other = (
         Sampler(request.sampling, 0, ())

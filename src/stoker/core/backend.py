@@ -54,7 +54,6 @@ class Limits:
     """The most tokens in one `forward`, beyond which it gets no faster."""
     memory: int
     """The bytes that the worker holds when all of `capacity` is in use."""
-    rewinds: bool = True
     max_growth: int = 0
     """How many tokens `resize` can add to `capacity`. A multiple of `BLOCK_TOKENS`."""
     token_bytes: int = 0
@@ -143,6 +142,3 @@ class Backend(Protocol):
 
         Returns False, with the sequence as it was, if the state is not usable.
         """
-
-
-SEGMENT_TOKENS = BLOCK_TOKENS

@@ -30,6 +30,16 @@ class GrammarSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class MediaSpan:
+    """Placeholder tokens of a prompt that stand for an image or the like."""
+
+    start: int
+    length: int
+    digest: bytes
+    """A hash of its content."""
+
+
+@dataclass(frozen=True, slots=True)
 class EngineRequest:
     """One continuation of one prompt. A request with several choices makes several."""
 
@@ -46,6 +56,9 @@ class EngineRequest:
     checkpoints: tuple[int, ...] = ()
     """Turn boundaries in the prompt, for a back end that resumes only from checkpoints."""
     cache_salt: str = ""
+    adapter: str = ""
+    media: tuple[MediaSpan, ...] = ()
+    """Like the salt and the adapter, it keeps apart the state of prompts with the same tokens."""
     grammar_spec: GrammarSpec | None = None
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""
@@ -90,9 +103,19 @@ class EngineStats:
     waiting: int = 0
     kv_tokens_used: int = 0
     kv_tokens_total: int = 0
+    kv_growth_wanted: int = 0
+    """By how many tokens it would like the KV cache to exceed `Limits.capacity`."""
     prompt_tokens_left: int = 0
     """Of running requests that have yet to begin their reply."""
     prompt_tokens_computed: int = 0
-    """This and the next two count up from when the model was loaded."""
+    """This and the rest count up from when the model was loaded."""
     prompt_tokens_reused: int = 0
     tokens_generated: int = 0
+    preemptions: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    outputs: list[EngineOutput]
+    admitted: list[int]
+    """The requests that left the queue."""

@@ -17,7 +17,7 @@ _FREE_PADDING = 16
 """This many tokens cost less than another call would."""
 
 
-class _Job:
+class _Request:
     def __init__(self, texts: Sequence[Text]) -> None:
         self.texts = texts
         self.waiting = sorted(range(len(texts)), key=self.length)
@@ -36,50 +36,54 @@ class _Job:
 class Batcher:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._jobs: dict[int, _Job] = {}
+        self._requests: dict[int, _Request] = {}
         self._leader: int | None = None
 
     @property
     def idle(self) -> bool:
-        return not self._jobs
+        return not self._requests
 
     @property
     def stats(self) -> EngineStats:
-        return EngineStats(running=len(self._jobs))
+        return EngineStats(running=len(self._requests))
 
-    def submit(self, job_id: int, texts: Sequence[Text]) -> None:
-        self._jobs[job_id] = _Job(texts)
+    def submit(self, request_id: int, texts: Sequence[Text]) -> None:
+        self._requests[request_id] = _Request(texts)
 
-    def cancel(self, job_id: int) -> None:
-        self._jobs.pop(job_id, None)
+    def cancel(self, request_id: int) -> None:
+        self._requests.pop(request_id, None)
 
     def step(self) -> list[EncoderOutput]:
         """Runs one batch."""
         if self.idle:
             return []
         batch = self._plan()
-        texts = [self._jobs[job].texts[index] for job in batch for index in batch[job]]
+        texts = [
+            self._requests[request].texts[index] for request in batch for index in batch[request]
+        ]
         vectors = self._encoder.encode(texts)
         results = []
-        for job, indices in batch.items():
+        for request, indices in batch.items():
             own, vectors = vectors[: len(indices)].copy(), vectors[len(indices) :]
-            results.append(EncoderOutput(job, indices, own, last=not self._jobs[job].waiting))
+            results.append(
+                EncoderOutput(request, indices, own, last=not self._requests[request].waiting)
+            )
             if results[-1].last:
-                del self._jobs[job]
+                del self._requests[request]
         return results
 
     def _plan(self) -> dict[int, list[int]]:
-        """Which texts of which jobs."""
-        if self._leader in self._jobs:
-            self._jobs[self._leader] = self._jobs.pop(self._leader)
-        self._leader, leader = next(iter(self._jobs.items()))
+        """Which texts of which requests."""
+        if self._leader in self._requests:
+            self._requests[self._leader] = self._requests.pop(self._leader)
+        self._leader, leader = next(iter(self._requests.items()))
         longest = leader.length(leader.waiting[-1])
         shortest = longest - max(longest * _MOST_PADDING, _FREE_PADDING)
         limits = self._encoder.limits
         places = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
         batch = {}
-        for job_id, job in self._jobs.items():
-            if places and (indices := job.take(shortest, longest, places)):
-                batch[job_id] = indices
+        for request_id, request in self._requests.items():
+            if places and (indices := request.take(shortest, longest, places)):
+                batch[request_id] = indices
                 places -= len(indices)
         return batch

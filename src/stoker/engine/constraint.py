@@ -8,7 +8,7 @@ from stoker.core.backend import Logits
 class Constraint(Protocol):
     """Follows one sequence. It only ever moves forward.
 
-    Any method may raise a `StokerError`, which fails that one job.
+    Any method may raise a `StokerError`, which fails that one request.
     """
 
     def restrict(self, logits: Logits) -> None:

@@ -1,26 +1,27 @@
-"""Prefixes that outlive the worker.
+"""The part of the prefix cache that outlives the worker.
 
-A segment is named by its end and a hash of the salt and every token up to there, so files hold no
-prompt text and no index is needed. State kept by token is cut into segments of equal length, and a
-longer conversation only adds segments. Other state is one segment from the start.
+A prefix is saved as a chain of segments, which the back end chooses. Each is a file, named by its
+range and a hash of the cache key up to its end. So files hold no prompt text, no index is needed,
+and a longer conversation only adds segments.
 """
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
-from stoker.core.backend import SEGMENT_TOKENS, Backend, Handle
+from stoker.core.backend import Backend, Handle
+from stoker.engine.cache_key import CacheKey
 from stoker.engine.prefix_cache import PrefixCache
 from stoker.engine.state_folder import StateFolder
-from stoker.engine.tokens import Tokens
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORTH_SAVING_TOKENS = 256
 _LONGEST_BACKLOG = 256
+_RANGE = re.compile(r"(\d+)-(\d+)", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,24 +37,29 @@ class DiskCache:
         name = f"v{FORMAT_VERSION}-{hashlib.blake2b(identity, digest_size=16).hexdigest()}"
         self._backend = backend
         self._folder = StateFolder(root, name, cap_bytes)
-        self._backlog: deque[tuple[str, Tokens]] = deque(maxlen=_LONGEST_BACKLOG)
+        self._names: frozenset[str] = frozenset()
+        self._ranges: list[range] = []
+        self._backlog: deque[CacheKey] = deque(maxlen=_LONGEST_BACKLOG)
         self._saving: Iterator[None] | None = None
         self._writer = ThreadPoolExecutor(1, "disk-cache")
         self._writing: Future[None] | None = None
+        self._writer.submit(self._folder.remove_siblings, "v1-*")
 
     @property
     def backlogged(self) -> bool:
         return bool(self._backlog or self._saving)
 
-    def find(self, salt: str, tokens: Tokens, held: int) -> list[Segment]:
-        """Saved segments that take a sequence which holds `held` of `tokens` further."""
-        if self._backend.limits.rewinds:
-            wanted = (segment for segment in self._segments(salt, tokens) if segment.end > held)
-            return list(takewhile(lambda segment: segment.name in self._folder, wanted))
-        names = set(self._folder.names())
-        ends = {int(end) for name in names if (end := name.partition("-")[0]).isdecimal()}
-        candidates = _named(salt, tokens, sorted(end for end in ends if held < end <= len(tokens)))
-        return [Segment(0, end, name) for end, name in candidates if name in names][-1:]
+    def find(self, key: CacheKey) -> list[Segment]:
+        """The chain of saved segments that reaches furthest into the key."""
+        self._list_folder()
+        last: dict[int, Segment | None] = {0: None}
+        for segment in _named(key, (each for each in self._ranges if each.stop <= len(key))):
+            if segment.start in last and segment.name in self._names:
+                last.setdefault(segment.end, segment)
+        chain: list[Segment] = []
+        while link := last[chain[-1].start if chain else max(last)]:
+            chain.append(link)
+        return chain[::-1]
 
     def restore(self, handle: Handle, segment: Segment) -> bool:
         state = self._folder.read(segment.name)
@@ -62,55 +68,64 @@ class DiskCache:
         self._folder.remove(segment.name)
         return False
 
-    def remember(self, salt: str, tokens: Tokens) -> None:
-        """Notes a prefix to save later, if it is still in memory then."""
-        if len(tokens) >= WORTH_SAVING_TOKENS:
-            self._backlog.append((salt, tokens))
+    def save_later(self, key: CacheKey) -> None:
+        """As much of it is saved as is still in memory when its turn comes."""
+        if len(key) >= WORTH_SAVING_TOKENS:
+            self._backlog.append(key)
 
-    def save_some(self, cache: PrefixCache, *, wait: bool) -> None:
+    def save_segment(self, cache: PrefixCache, *, wait: bool) -> None:
         """Copies at most one segment out of the back end. Another thread writes it."""
         if self._writing and not (wait or self._writing.done()):
             return
+        if self._writing:
+            self._writing.result()
         if self._saving is None and self._backlog:
-            self._saving = self._save(cache, *self._backlog.popleft())
+            self._saving = self._save(cache, self._backlog.popleft())
         if self._saving and next(self._saving, StopIteration):
             self._saving = None
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _save(self, cache: PrefixCache, salt: str, tokens: Tokens) -> Iterator[None]:
-        segments = self._segments(salt, tokens)
-        for count, segment in enumerate(segments, 1):
-            if self._writing:
-                self._writing.result()
-            if segment.name in self._folder:
-                self._folder.touch([segment.name])
-                continue
-            match = cache.find(salt, tokens[: segment.end], use=False)
-            if match.handle is None or match.length < segment.end:
-                break
-            state = self._backend.export(match.handle, segment.start, segment.end)
-            if count * len(state) > self._folder.cap_bytes * 0.8:
+    def _save(self, cache: PrefixCache, key: CacheKey) -> Iterator[None]:
+        chain = self.find(key)
+        while found := self._next_segment(cache, key, saved=chain[-1].end if chain else 0):
+            handle, segment = found
+            state = self._backend.export(handle, segment.start, segment.end)
+            if len(state) * segment.end > 0.8 * self._folder.cap_bytes * _length(segment):
                 break  # Going on would push out this prefix's own beginning.
-            self._writing = self._writer.submit(self._folder.write, segment.name, state)
+            chain = [*(each for each in chain if each.end <= segment.start), segment]
+            if segment.name not in self._names:
+                self._writing = self._writer.submit(self._folder.write, segment.name, state)
             yield
         # A segment is useless without those before it, so ends must be the first to go.
-        self._writing = self._writer.submit(self._folder.touch, [each.name for each in segments])
+        self._writing = self._writer.submit(self._folder.touch, [each.name for each in chain])
 
-    def _segments(self, salt: str, tokens: Tokens) -> list[Segment]:
-        if not self._backend.limits.rewinds:
-            return [Segment(0, end, name) for end, name in _named(salt, tokens, [len(tokens)])]
-        ends = range(SEGMENT_TOKENS, len(tokens) + 1, SEGMENT_TOKENS)
-        return [
-            Segment(end - SEGMENT_TOKENS, end, name) for end, name in _named(salt, tokens, ends)
-        ]
+    def _next_segment(
+        self, cache: PrefixCache, key: CacheKey, saved: int
+    ) -> tuple[Handle, Segment] | None:
+        """It is looked up anew each time, since the cache changes between steps."""
+        for entry, shared in cache.matches(key):
+            if shared <= saved:
+                break
+            for span in self._backend.segments(entry.handle, saved)[:1]:
+                if saved < span.stop <= shared:
+                    return entry.handle, next(_named(key, [span]))
+        return None
+
+    def _list_folder(self) -> None:
+        if (names := self._folder.names()) is not self._names:
+            spans = map(_RANGE.fullmatch, {name.rpartition("-")[0] for name in names})
+            ranges = (range(int(span[1]), int(span[2])) for span in spans if span)
+            self._names = names
+            self._ranges = sorted(filter(None, ranges), key=lambda each: (each.stop, each.start))
 
 
-def _named(salt: str, tokens: Tokens, ends: Iterable[int]) -> Iterator[tuple[int, str]]:
-    digest = hashlib.blake2b(hashlib.blake2b(salt.encode()).digest(), digest_size=20)
-    start = 0
-    for end in ends:
-        digest.update(tokens[start:end])
-        start = end
-        yield end, f"{end}-{digest.hexdigest()}"
+def _named(key: CacheKey, ranges: Iterable[range]) -> Iterator[Segment]:
+    ranges = list(ranges)
+    for each, digest in zip(ranges, key.digests(each.stop for each in ranges), strict=True):
+        yield Segment(each.start, each.stop, f"{each.start}-{each.stop}-{digest}")
+
+
+def _length(segment: Segment) -> int:
+    return segment.end - segment.start

@@ -1,21 +1,25 @@
-"""The loop: plan, forward, sample, commit."""
+"""The loop: schedule, forward, sample, commit."""
 
 import time
 from collections.abc import Callable
 
-from stoker.core.backend import Backend, Chunk, Logits
-from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
+from stoker.core.backend import BLOCK_TOKENS, Backend, Logits
+from stoker.core.engine import EngineOutput, EngineRequest, EngineStats, StepResult
 from stoker.core.models import EngineOptions
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
-from stoker.engine.continuation import Continuation
 from stoker.engine.disk_cache import DiskCache
-from stoker.engine.residents import Residents
-from stoker.engine.scheduler import Plan, Scheduler, Work
-from stoker.engine.sequence import Sequence
+from stoker.engine.draft_model import DraftModel
+from stoker.engine.kv_cache_manager import KVCacheManager
+from stoker.engine.output_state import OutputState
+from stoker.engine.scheduler import ScheduledBatch, Scheduler
+from stoker.engine.sequence import Scheduled, Sequence, SequenceStats
+from stoker.engine.speculation import Speculator
+from stoker.engine.step_cost import StepCostModel
 from stoker.engine.tokens import shared_length
 
 _SAVE_WHILE_BUSY_SECONDS = 0.5
+_GROW_WHEN_FULLER_THAN = 0.75
 
 
 class Engine:
@@ -24,7 +28,9 @@ class Engine:
         backend: Backend,
         tokenizer: Tokenizer,
         options: EngineOptions,
+        *,
         disk: DiskCache | None = None,
+        draft_backend: Backend | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self._backend = backend
@@ -32,148 +38,167 @@ class Engine:
         self._options = options
         self._disk = disk
         self._clock = clock
-        self._residents = Residents(backend, disk)
-        self._scheduler = Scheduler(self._residents, backend.limits, options)
+        limits = backend.limits
+        draft_model = None
+        if draft_backend:
+            vocabulary = min(limits.vocabulary, tokenizer.size)
+            draft_model = DraftModel(draft_backend, vocabulary, options.step_seconds / 2, clock)
+        self._cost = StepCostModel()
+        self._kv = KVCacheManager(backend, disk)
+        self._speculator = Speculator(
+            self._cost,
+            draft_model,
+            max_draft_tokens=limits.max_draft_tokens if options.drafting else 0,
+            batch_tokens=limits.batch_tokens,
+        )
+        self._scheduler = Scheduler(
+            self._kv, self._cost, self._speculator, limits, options.step_seconds
+        )
+        self._sequences: dict[int, Sequence] = {}
         self._last_saved = clock()
-        self.seated: list[int] = []
-        """The jobs that the last step took out of the queue."""
         self._computed = self._reused = self._generated = 0
 
     @property
     def idle(self) -> bool:
         """Whether `step` has nothing to do, not even saving."""
-        return not (self._has_jobs or (self._disk and self._disk.backlogged))
+        return not (self._sequences or (self._disk and self._disk.backlogged))
 
     @property
     def stats(self) -> EngineStats:
-        capacity, residents = self._backend.limits.capacity, self._residents
-        used = capacity - self._backend.free_tokens()
-        running = residents.running.values()
+        running = self._scheduler.running
         return EngineStats(
             running=len(running),
-            waiting=len(residents.waiting),
-            kv_tokens_used=used,
-            kv_tokens_total=capacity,
-            prompt_tokens_left=sum(each.gap for each in running if each.first_token is None),
+            waiting=len(self._scheduler.waiting),
+            kv_tokens_used=self._kv.used,
+            kv_tokens_total=self._kv.capacity,
+            kv_growth_wanted=self._growth_wanted(),
+            prompt_tokens_left=sum(
+                each.uncomputed for each in running if not each.output.generated
+            ),
             prompt_tokens_computed=self._computed,
             prompt_tokens_reused=self._reused,
             tokens_generated=self._generated,
+            preemptions=self._scheduler.preemptions,
         )
 
-    def submit(self, job: EngineRequest, constraint: Constraint | None = None) -> None:
+    def submit(self, request: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
-        reply = Continuation(job, self._tokenizer, constraint)
-        self._residents.add(Sequence(job, reply, arrived=self._clock()))
+        output = OutputState(request, self._tokenizer, constraint)
+        sequence = Sequence(request, output, SequenceStats(arrived=self._clock()))
+        self._sequences[request.id] = sequence
+        self._scheduler.add(sequence)
 
-    def cancel(self, job: int) -> None:
-        self._residents.remove(job)
+    def cancel(self, request_id: int) -> None:
+        """What it has computed stays in the prefix cache."""
+        if sequence := self._sequences.get(request_id):
+            self._finish(sequence)
 
-    def step(self) -> list[EngineOutput]:
+    def resize(self, growth: int) -> None:
+        """Makes the KV cache this many tokens larger than `Limits.capacity`."""
+        self._scheduler.resize(growth)
+
+    def step(self) -> StepResult:
         self._save()
-        self.seated = self._residents.admit()
+        admitted = [sequence.request.id for sequence in self._scheduler.admit()]
         self._restore()
-        plan, chunks = self._plan()
-        if not chunks:
-            return []
-        started = self._clock()
-        logits = self._backend.forward(chunks)
-        self._scheduler.observe(plan, self._clock() - started)
-        updates = []
-        for work, chunk in zip(plan.work, chunks, strict=True):
-            rows, logits = logits[: chunk.logit_count], logits[chunk.logit_count :]
-            if update := self._commit(work, rows, started):
-                updates.append(update)
-        return updates
+        batch = self._scheduler.schedule()
+        return StepResult(self._run(batch) if batch.all else [], admitted)
 
     def close(self) -> None:
-        """Drops all jobs, and saves what is worth keeping."""
-        for job in [*self._residents.waiting, *self._residents.running]:
-            self.cancel(job)
+        """Drops all requests, and saves what is worth keeping."""
+        for sequence in list(self._sequences.values()):
+            self._finish(sequence)
         while not self.idle:
             self.step()
         if self._disk:
             self._disk.close()
 
-    @property
-    def _has_jobs(self) -> bool:
-        return bool(self._residents.running or self._residents.waiting)
-
     def _save(self) -> None:
-        """Saving takes cores from replies, so while there are any it only trickles."""
+        """Saving takes cores from requests, so while there are any it only trickles."""
         if self._disk and self._disk.backlogged:
-            busy = self._has_jobs
+            busy = bool(self._sequences)
             if not busy or self._clock() - self._last_saved > _SAVE_WHILE_BUSY_SECONDS:
-                self._disk.save_some(self._residents.cache, wait=not busy)
+                self._kv.save_segment(wait=not busy)
                 self._last_saved = self._clock()
 
     def _restore(self) -> None:
         deadline = self._clock() + self._options.step_seconds / 2
-        for sequence in self._residents.running.values():
-            while sequence.saved:
-                self._residents.restore_some(sequence)
-                if self._clock() > deadline:
-                    return
+        while self._scheduler.restore_segment() and self._clock() <= deadline:
+            pass
 
-    def _plan(self) -> tuple[Plan, list[Chunk]]:
-        while True:
-            plan = self._scheduler.plan()
-            chunks = [work.chunk() for work in plan.work]
-            if self._make_room(chunks):
-                return plan, chunks
-            self._residents.park_youngest()
+    def _run(self, batch: ScheduledBatch) -> list[EngineOutput]:
+        started = self._clock()
+        chunks = [self._kv.chunk(each) for each in batch.all]
+        logits = self._backend.forward(chunks)
+        to_sample = []
+        for scheduled, chunk in zip(batch.all, chunks, strict=True):
+            own, logits = logits[: chunk.logit_count], logits[chunk.logit_count :]
+            left = self._commit(scheduled, own, started)
+            if len(left) or scheduled.sequence.output.failure:
+                to_sample.append((scheduled, left))
+        forwarded = self._clock()
+        outputs = [self._sample(scheduled, left) for scheduled, left in to_sample]
+        ended, decode_tokens = self._clock(), sum(each.size for each in batch.decodes)
+        self._cost.observe_forward(forwarded - started, decode_tokens, batch.prefill_tokens)
+        self._cost.observe_sampling(ended - forwarded, len(outputs))
+        self._scheduler.observe(batch, ended - started)
+        return outputs
 
-    def _make_room(self, chunks: list[Chunk]) -> bool:
-        # Evicting can make a shared page private, so the cost is asked again each time.
-        while (
-            sum(self._backend.cost(c.handle, len(c.tokens)) for c in chunks)
-            > self._backend.free_tokens()
-        ):
-            if not self._residents.cache.evict():
-                return False
-        return True
+    def _commit(self, scheduled: Scheduled, logits: Logits, started: float) -> Logits:
+        """Counts a chunk as computed, and scores any prompt in it. Returns the logits to sample."""
+        sequence, stats = scheduled.sequence, scheduled.sequence.stats
+        if stats.first_scheduled is None:
+            stats.first_scheduled, stats.cached_tokens = started, sequence.computed
+            self._reused += stats.cached_tokens
+        if not sequence.output.generated:
+            self._computed += scheduled.count
+        is_last_chunk = scheduled.count == sequence.uncomputed
+        scored = len(logits) - (1 + len(scheduled.draft) if is_last_chunk else 0)
+        for row in logits[:scored]:
+            sequence.output.score_prompt(row)
+        self._kv.advance(sequence, sequence.computed + scheduled.count)
+        return logits[scored:]
 
-    def _commit(self, work: Work, rows: Logits, started: float) -> EngineOutput | None:
-        sequence, reply = work.sequence, work.sequence.reply
-        if sequence.began is None:
-            sequence.began, sequence.cached = started, sequence.computed
-            self._reused += sequence.cached
-        if sequence.first_token is None:
-            self._computed += work.count
-        sequence.computed += work.count
-        prompt_rows = len(rows) - (0 if sequence.gap else 1 + len(work.draft))
-        for row in rows[:prompt_rows]:
-            reply.score_prompt(row)
-        self._residents.checkpoint(sequence)
-        if sequence.gap and not reply.failure:
-            return None
-        before = reply.generated
-        self._sample(work, rows[prompt_rows:])
-        self._generated += reply.generated - before
-        now, first = self._clock(), sequence.first_token is None
-        if first:
-            sequence.first_token = now
-        scored = tuple(reply.prompt_logprobs) if first and sequence.job.score_prompt else ()
-        update = EngineOutput(sequence.job.id, reply.take_pieces(), scored, sequence.outcome(now))
-        if update.outcome:
-            self._residents.remove(sequence.job.id)
-        return update
+    def _sample(self, scheduled: Scheduled, logits: Logits) -> EngineOutput:
+        """Samples position after position, for as long as the draft foresaw what was sampled.
 
-    def _sample(self, work: Work, rows: Logits) -> None:
-        """Samples row after row for as long as the draft foresaw what was sampled.
-
-        Every token comes from its true distribution. A draft only supplies the next row early.
+        Every token comes from its true distribution. A draft only supplies the next logits early.
         """
-        sequence, draft = work.sequence, work.draft
+        sequence, draft = scheduled.sequence, scheduled.draft
         known = len(sequence.tokens)
-        added = sequence.tokens[known:]
-        while not sequence.reply.reason and added == draft[: len(added)]:
-            sequence.reply.extend(rows[len(added)])
-            added = sequence.tokens[known:]
-        sequence.drafter.learn(added)
+        sampled = sequence.tokens[known:]
+        while not sequence.output.finish_reason and sampled == draft[: len(sampled)]:
+            sequence.output.extend(logits[len(sampled)])
+            sampled = sequence.tokens[known:]
+        self._generated += len(sampled)
+        self._speculator.learn(sequence, sampled)
         if draft:
-            accepted = shared_length(added, draft)
-            sequence.computed += accepted
-            sequence.drafted += len(draft)
-            sequence.accepted += accepted
-            assert sequence.handle is not None
-            self._backend.truncate(sequence.handle, sequence.computed)
+            accepted = shared_length(sampled, draft)
+            sequence.stats.drafted_tokens += len(draft)
+            sequence.stats.accepted_tokens += accepted
+            self._kv.roll_back(sequence, known + accepted)
+        return self._report(sequence)
+
+    def _report(self, sequence: Sequence) -> EngineOutput:
+        now, output = self._clock(), sequence.output
+        is_first = sequence.stats.first_token is None
+        if is_first:
+            sequence.stats.first_token = now
+        prompt_logprobs = tuple(output.prompt_logprobs.values) if is_first else ()
+        if outcome := sequence.outcome(now):
+            self._finish(sequence)
+        return EngineOutput(sequence.request.id, output.take_pieces(), prompt_logprobs, outcome)
+
+    def _finish(self, sequence: Sequence) -> None:
+        del self._sequences[sequence.request.id]
+        self._scheduler.finish(sequence)
+
+    def _growth_wanted(self) -> int:
+        """It asks before the KV cache is full, so that nothing is evicted in the meantime."""
+        limits = self._backend.limits
+        running, waiting = self._scheduler.running, self._scheduler.waiting
+        upcoming = [*running, waiting.peek(running)] if waiting else running
+        needed = self._kv.used + sum(each.uncomputed for each in upcoming)
+        is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
+        growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
+        return min(growth - growth % BLOCK_TOKENS, limits.max_growth)

@@ -1,109 +1,138 @@
 """Computed state that no request is using, kept for the next one that begins the same way.
 
 Invariants:
-- Each entry owns one handle, which holds exactly the entry's tokens.
-- Keys are sorted, so the entry that shares most with a prompt is one of its two neighbours.
-- Where the back end rewinds, no entry is a prefix of another: the longer one serves for both.
+- Each entry owns one handle, which holds exactly the tokens of the entry's key.
+- Entries are sorted by key, so the further one is from a key, the less it shares with it.
+- An entry is dropped in favour of a longer one that can resume from its end.
 """
 
 import bisect
-import hashlib
+import heapq
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
-from stoker.core.backend import Backend, Handle
-from stoker.engine.tokens import TOKEN_BYTES, Tokens, shared_length
+from stoker.core.backend import BLOCK_TOKENS, Backend, Handle
+from stoker.engine.cache_key import CacheKey
+from stoker.engine.logprobs import PromptLogprobs
 
-_SALT_BYTES = 16
+_by_key = attrgetter("key")
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
-    handle: Handle | None = None
-    length: int = 0
-    diverged_at: int | None = None
+@dataclass(eq=False, slots=True)
+class Entry:
+    key: CacheKey
+    handle: Handle
+    prompt_logprobs: PromptLogprobs
+    full_length: int
+    """Its length before any of its tail was evicted."""
 
 
 class PrefixCache:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._rewinds = backend.limits.rewinds
-        self._keys: list[bytes] = []
-        self._handles: OrderedDict[bytes, Handle] = OrderedDict()  # Least recently used first.
+        self._entries: list[Entry] = []
+        self._last_used: OrderedDict[Entry, int] = OrderedDict()  # Least recently used first.
+        self._uses = 0
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._entries)
 
-    def find(self, salt: str, tokens: Tokens, *, use: bool = True) -> Match:
-        """The entry that can stand in for the longest prefix of `tokens`."""
-        key = _key(salt, tokens)
-        closest, shared = self._closest(key)
-        if closest is None:
-            return Match()
-        diverged_at = shared if shared < min(_length(closest), len(tokens)) else None
-        if not self._rewinds:
-            closest = self._longest_prefix(key)
-            if closest is None:
-                return Match(diverged_at=diverged_at)
-            shared = _length(closest)
-        if use and 2 * shared >= _length(closest):  # A common greeting keeps no long entry alive.
-            self._handles.move_to_end(closest)
-        return Match(self._handles[closest], shared, diverged_at)
+    def matches(self, key: CacheKey) -> Iterator[tuple[Entry, int]]:
+        """Entries and how many tokens each shares with the key, most first."""
 
-    def keep(self, salt: str, tokens: Tokens, handle: Handle) -> None:
+        def walk(indices: Iterable[int]) -> Iterator[tuple[Entry, int]]:
+            for index in indices:
+                entry = self._entries[index]
+                if not (shared := key.shared_length(entry.key)):
+                    return
+                yield entry, shared
+
+        at = self._index(key)
+        before, after = walk(reversed(range(at))), walk(range(at, len(self)))
+        return heapq.merge(before, after, key=lambda match: -match[1])
+
+    def insert(self, key: CacheKey, handle: Handle, logprobs: PromptLogprobs | None = None) -> None:
         """Takes the handle over."""
-        key = _key(salt, tokens)
-        at = bisect.bisect_left(self._keys, key)
-        if at < len(self._keys) and self._serves_for(self._keys[at], key):
-            self._handles.move_to_end(self._keys[at])
-            self._backend.free(handle)
-            return
-        self._keys.insert(at, key)
-        self._handles[key] = handle
-        if at and self._serves_for(key, self._keys[at - 1]):
-            self._remove(self._keys[at - 1])
+        logprobs = (logprobs or PromptLogprobs()).prefix(len(key))
+        self.touch(self._place(Entry(key, handle, logprobs, len(key))))
 
-    def evict(self) -> bool:
-        """Frees the least recently used entry, if there is any."""
-        if not self._keys:
-            return False
-        self._remove(next(iter(self._handles)))
+    def touch(self, entry: Entry) -> None:
+        self._uses += 1
+        self._last_used[entry] = self._uses
+        self._last_used.move_to_end(entry)
+
+    def make_room(self, appends: list[tuple[Handle, int]]) -> bool:
+        """Evicts until so many tokens can be appended to each handle. False if they cannot."""
+        # Evicting can make a shared page private, so the cost is asked again each time.
+        while sum(self._backend.cost(*each) for each in appends) > self._backend.free_tokens():
+            if not self.evict_block():
+                return False
         return True
 
-    def _serves_for(self, key: bytes, other: bytes) -> bool:
-        return key.startswith(other) if self._rewinds else key == other
+    def evict_block(self) -> bool:
+        """Cuts one entry back by a block, or to the resume point before that. False if empty."""
+        if not self._entries:
+            return False
+        entry = self._stalest()
+        last_block = (len(entry.key) - 1) // BLOCK_TOKENS * BLOCK_TOKENS
+        length = self._backend.resume_point(entry.handle, last_block)
+        del self._entries[self._index(entry.key)]
+        if length:
+            self._backend.truncate(entry.handle, length)
+            entry.key = entry.key.prefix(length)
+            entry.prompt_logprobs = entry.prompt_logprobs.prefix(length)
+            self._place(entry)
+        else:
+            self._free(entry)
+        return True
 
-    def _closest(self, key: bytes) -> tuple[bytes | None, int]:
-        at = bisect.bisect_right(self._keys, key)
-        neighbours = self._keys[max(at - 1, 0) : at + 1]
-        shared, closest = max(
-            ((_shared(key, other), other) for other in neighbours), default=(0, None)
-        )
-        return (closest, shared) if shared > 0 else (None, 0)
+    def evict_entry(self, sparing: Handle | None = None) -> bool:
+        """Frees the handle of the least recently used entry. False if there is none."""
+        entry = next((each for each in self._last_used if each.handle != sparing), None)
+        if entry:
+            del self._entries[self._index(entry.key)]
+            self._free(entry)
+        return entry is not None
 
-    def _longest_prefix(self, key: bytes) -> bytes | None:
-        while at := bisect.bisect_right(self._keys, key):
-            before = self._keys[at - 1]
-            if key.startswith(before):
-                return before
-            if (shared := _shared(key, before)) <= 0:
+    def _stalest(self) -> Entry:
+        """The entry with the highest age, weighted by the share of it that is left.
+
+        Under plain LRU, conversations that take turns and do not quite fit would each be evicted
+        whole just before their next turn. This way the oldest few each lose their tail.
+        """
+        stalest, highest = next(iter(self._last_used)), 0.0
+        for entry, used in self._last_used.items():
+            age = self._uses - used + 1
+            if age <= highest:
                 break
-            key = key[: _SALT_BYTES + shared * TOKEN_BYTES]
-        return None
+            if (staleness := age * len(entry.key) / entry.full_length) > highest:
+                stalest, highest = entry, staleness
+        return stalest
 
-    def _remove(self, key: bytes) -> None:
-        del self._keys[bisect.bisect_left(self._keys, key)]
-        self._backend.free(self._handles.pop(key))
+    def _place(self, entry: Entry) -> Entry:
+        """Returns the entry that now serves its key."""
+        at = self._index(entry.key)
+        if at < len(self) and self._absorb(self._entries[at], entry):
+            return self._entries[at]
+        self._entries.insert(at, entry)
+        if at and self._absorb(entry, self._entries[at - 1]):
+            del self._entries[at - 1]
+        return entry
 
+    def _absorb(self, longer: Entry, shorter: Entry) -> bool:
+        """Frees the shorter entry if the longer one can stand in for it."""
+        shared = longer.key.shared_length(shorter.key)
+        if self._backend.resume_point(longer.handle, shared) < len(shorter.key):
+            return False
+        longer.prompt_logprobs = longer.prompt_logprobs.or_better(shorter.prompt_logprobs)
+        self._free(shorter)
+        return True
 
-def _key(salt: str, tokens: Tokens) -> bytes:
-    return hashlib.blake2b(salt.encode(), digest_size=_SALT_BYTES).digest() + tokens.tobytes()
+    def _free(self, entry: Entry) -> None:
+        self._last_used.pop(entry, None)
+        self._backend.free(entry.handle)
 
-
-def _length(key: bytes) -> int:
-    return (len(key) - _SALT_BYTES) // TOKEN_BYTES
-
-
-def _shared(key: bytes, other: bytes) -> int:
-    """Negative if the salts differ."""
-    return shared_length(key, other) - _SALT_BYTES // TOKEN_BYTES
+    def _index(self, key: CacheKey) -> int:
+        return bisect.bisect_left(self._entries, key, key=_by_key)

@@ -68,10 +68,12 @@ def largest(values: Logits, count: int) -> NDArray[np.intp]:
     if not count:
         return np.empty(0, np.intp)
     peaks = np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK))
-    # At least `count` values reach the count-th highest peak, and few others do.
+    # At least `count` values reach the count-th highest peak, and few exceed it.
     floor = np.sort(peaks)[-count] if count <= len(peaks) else np.partition(values, -count)[-count]
-    candidates = np.flatnonzero(values >= floor)
-    return candidates[np.argsort(-values[candidates], kind="stable")[:count]]
+    above = np.flatnonzero(values > floor)
+    above = above[np.argsort(-values[above], kind="stable")[:count]]
+    # Ties need no sorting. Under a tight grammar nearly all values tie, at minus infinity.
+    return np.concatenate([above, np.flatnonzero(values == floor)[: count - len(above)]])
 
 
 def _weights(logits: Logits, temperature: float) -> Logits:

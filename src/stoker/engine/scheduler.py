@@ -1,162 +1,248 @@
-"""How one step's time is spent: on replies first, then on their drafts, then on prompts."""
+"""The scheduling policy: who is admitted, what goes into a step, and who is preempted.
 
-from dataclasses import dataclass, field
+Each step takes three decisions, in the order of this file.
 
-from stoker.core.backend import Chunk, Limits
-from stoker.core.models import EngineOptions
-from stoker.engine.pace import Pace
-from stoker.engine.residents import Residents
-from stoker.engine.sequence import Sequence
-from stoker.engine.tokens import Tokens, pack
+1. Admission. Sequences leave the queue while their tokens fit the KV cache with some headroom.
+2. The batch. Every decode gets its token, then drafts, and prefill chunks fill what time is left.
+3. Preemption. If the batch does not fit even after eviction, sequences go back to the queue.
 
-_REPLY_SHARE = 0.3
-"""The share of its speed that a reply keeps behind prompts: a quarter, and a margin for noise."""
+Invariants:
+- Admission depends only on who is running and who is next, so nothing waits for a stale reason.
+- No owner waits while another runs two sequences more than it does.
+- The oldest running sequence is never preempted, so one always makes progress.
+"""
+
+from dataclasses import dataclass
+
+from stoker.core.backend import Limits
+from stoker.core.fairness import RequestQueue, choose_victim, displaced_by
+from stoker.engine.kv_cache_manager import KVCacheManager
+from stoker.engine.sequence import Scheduled, Sequence, Status
+from stoker.engine.speculation import Speculator
+from stoker.engine.step_cost import StepCostModel
+
+_HEADROOM_TOKENS = 32
+"""Room that every sequence must have to grow, so a preempted one does not bounce straight back."""
+_LONGEST_DECODE = 32
+"""A reply with more uncomputed tokens than this, as after preemption, is scheduled as a prefill."""
+_DECODE_SHARE = 0.3
+"""The share of its speed that a decode keeps beside prefills: a quarter, and a margin for noise."""
 _OLDEST_EVERY = 4
-"""Short prompts go first, but every so many steps the oldest does, so that none starves."""
+"""Short prefills go first, but every so many steps the oldest does, so that none starves."""
 _LARGEST_BURST = 8
-"""How many prompts may wait for each other, which bounds the wait of the first."""
-_SCORING_PRICE = 4
-"""A prompt token whose logprobs are wanted needs a row of logits, and so counts as this many."""
-_DRAFT_MARGIN = 1.15
-"""A draft must be expected to beat its cost by this much, since both are estimates."""
-
-
-@dataclass(slots=True)
-class Work:
-    """One sequence's part of a step."""
-
-    sequence: Sequence
-    count: int
-    draft: Tokens = field(default_factory=lambda: pack(()))
-
-    @property
-    def size(self) -> int:
-        return self.count + len(self.draft)
-
-    def chunk(self) -> Chunk:
-        sequence = self.sequence
-        assert sequence.handle is not None
-        tokens = sequence.tokens[sequence.computed : sequence.computed + self.count] + self.draft
-        rows = max(sequence.computed + self.size - sequence.first_wanted_row, 0)
-        return Chunk(sequence.handle, tokens, rows)
+"""How many prefills may wait for each other, which bounds the wait of the first."""
+_SCORING_WEIGHT = 4
+"""A prompt token whose logprob is wanted needs logits, and so counts as this many tokens."""
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    replies: list[Work]
-    prompts: list[Work]
+class ScheduledBatch:
+    decodes: list[Scheduled]
+    prefills: list[Scheduled]
+    prefill_tokens: int
+    """Weighted by their cost."""
 
     @property
-    def work(self) -> list[Work]:
-        return self.replies + self.prompts
+    def all(self) -> list[Scheduled]:
+        return self.decodes + self.prefills
 
 
 class Scheduler:
-    def __init__(self, residents: Residents, limits: Limits, options: EngineOptions) -> None:
-        self._residents = residents
-        self._batch_tokens = limits.batch_tokens
-        self._step_seconds = options.step_seconds
-        self._drafting = options.drafting and limits.rewinds
-        self._pace = Pace()
-        self._steps_owed = 0.0
-        self._prompt_steps = 0
+    def __init__(
+        self,
+        kv: KVCacheManager,
+        cost: StepCostModel,
+        speculator: Speculator,
+        limits: Limits,
+        step_seconds: float,
+    ) -> None:
+        self._kv = kv
+        self._cost = cost
+        self._speculator = speculator
+        self._limits = limits
+        self._step_seconds = step_seconds
+        self._decode_steps_owed = 0.0
+        self._prefill_steps = 0
+        self.waiting: RequestQueue[Sequence] = RequestQueue()
+        self.running: list[Sequence] = []
+        """All that are admitted, oldest first."""
+        self.preemptions = 0
 
-    def plan(self) -> Plan:
-        ready = [
-            each
-            for each in self._residents.running.values()
-            if each.handle is not None and not each.saved
-        ]
-        replies = self._replies([each for each in ready if each.replying])
-        prompts = [each for each in ready if not each.replying]
-        if self._drafting:
-            self._draft(replies)
-        if not prompts or (replies and self._steps_owed >= 1):
-            return Plan(replies, [])
-        rows = _size(replies)
-        budget = self._batch_tokens - rows
-        if replies:
-            budget = min(budget, self._pace.prompt_tokens_within(self._step_seconds, rows))
-        return Plan(replies, self._prompts(prompts, budget, paced=bool(replies)))
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.append(sequence)
 
-    def observe(self, plan: Plan, seconds: float) -> None:
-        rows = _size(plan.replies)
-        self._pace.observe(seconds, rows, _size(plan.prompts))
-        self._prompt_steps += bool(plan.prompts)
-        if not rows:
-            self._steps_owed = 0
-        elif not plan.prompts:
-            self._steps_owed = max(self._steps_owed - (1 - _REPLY_SHARE), 0)
-        elif alone := self._pace.seconds(rows):
-            # A step with prompts gave replies one token, in the time of several. Quick steps with
-            # no prompts make up for it.
-            self._steps_owed = max(self._steps_owed + _REPLY_SHARE * seconds / alone - 1, 0)
+    def finish(self, sequence: Sequence) -> None:
+        """Ends a sequence, complete or not."""
+        if sequence.status in (Status.WAITING, Status.PREEMPTED):
+            self.waiting.remove(sequence)
+        else:
+            self._release(sequence)
+        sequence.status = Status.FINISHED
 
-    def _replies(self, sequences: list[Sequence]) -> list[Work]:
-        """Each gets at least one token. Forced tokens make a gap of more."""
-        spare = self._batch_tokens - len(sequences)
-        replies = []
+    # 1. Admission
+
+    def admit(self) -> list[Sequence]:
+        """Returns those that it takes out of the queue."""
+        for follower in self._with_status(Status.WAITING_FOR_PREFIX):
+            follower.status = self._kv.poll_leader(follower)
+        admitted = []
+        while self.waiting:
+            sequence = self.waiting.peek(self.running)
+            if self._can_admit(sequence):
+                self.waiting.remove(sequence)
+                self.running.append(sequence)
+                sequence.status = self._kv.allocate(sequence)
+                admitted.append(sequence)
+            elif victim := displaced_by(sequence.owner, self.running):
+                self._preempt(victim)
+            else:
+                break  # Nobody overtakes it, or a long prompt could wait for ever.
+        return admitted
+
+    def restore_segment(self) -> bool:
+        """Reads a little of the oldest sequence that is restoring. False if there is none."""
+        for sequence in self._with_status(Status.RESTORING):
+            sequence.status = self._kv.restore_segment(sequence)
+            return True
+        return False
+
+    def _can_admit(self, sequence: Sequence) -> bool:
+        if len(self.running) >= self._limits.max_sequences:
+            return False
+        return not self.running or self._kv.can_allocate(sequence, _HEADROOM_TOKENS)
+
+    # 2. The batch
+
+    def schedule(self) -> ScheduledBatch:
+        runnable = self._with_status(Status.RUNNING)
+        decodes = self._decodes([each for each in runnable if _is_decoding(each)])
+        self._speculator.add_drafts(decodes)
+        prefills = self._prefills([each for each in runnable if not _is_decoding(each)], decodes)
+        self._preempt_until_fit(decodes, prefills)
+        weighted = sum(each.count * _weight(each.sequence) for each in prefills)
+        return ScheduledBatch(decodes, prefills, weighted)
+
+    def observe(self, batch: ScheduledBatch, seconds: float) -> None:
+        """A step with prefills gives decodes one token in the time of several.
+
+        They are then owed quick steps with no prefills, until they have had their share.
+        """
+        self._prefill_steps += bool(batch.prefills)
+        owed = self._decode_steps_owed
+        if not batch.decodes:
+            owed = 0
+        elif not batch.prefills:
+            owed -= 1 - _DECODE_SHARE
+        elif alone := self._decode_seconds(batch.decodes):
+            owed += _DECODE_SHARE * seconds / alone - 1
+        self._decode_steps_owed = max(owed, 0)
+
+    def _decodes(self, sequences: list[Sequence]) -> list[Scheduled]:
+        """Each gets one token, and more if a grammar has forced some."""
+        spare = self._limits.batch_tokens - len(sequences)
+        decodes = []
         for sequence in sequences:
-            replies.append(Work(sequence, min(sequence.gap, 1 + spare)))
-            spare -= replies[-1].count - 1
-        return replies
+            decodes.append(Scheduled(sequence, min(sequence.uncomputed, 1 + spare)))
+            spare -= decodes[-1].count - 1
+        return decodes
 
-    def _draft(self, replies: list[Work]) -> None:
-        """Adds a guessed token while it is expected to raise the step's tokens a second."""
-        rows = _size(replies)
-        expected = float(len(replies))
-        for work in replies:
-            sequence = work.sequence
-            if work.count < sequence.gap:
-                continue
-            allowed = sequence.job.max_tokens - sequence.reply.generated - 1
-            for token, chance in sequence.guess():
-                pays = (
-                    chance * self._pace.seconds(rows)
-                    > expected * self._pace.row_seconds * _DRAFT_MARGIN
-                )
-                if not pays or len(work.draft) >= allowed or 2 * rows >= self._batch_tokens:
-                    break
-                work.draft.append(token)
-                rows += 1
-                expected += chance
-
-    def _prompts(self, oldest_first: list[Sequence], budget: int, *, paced: bool) -> list[Work]:
-        order = sorted(oldest_first, key=self._tokens_until_wanted)
-        if self._prompt_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
+    def _prefills(self, oldest_first: list[Sequence], decodes: list[Scheduled]) -> list[Scheduled]:
+        if not oldest_first:
+            return []
+        budget = self._prefill_budget(decodes)
+        order = sorted(oldest_first, key=self._tokens_until_useful)
+        if self._prefill_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
             order.sort(key=lambda sequence: sequence is not oldest_first[0])
-        gathering = not paced and self._is_gathering(order, budget)
-        prompts: list[Work] = []
+        gathering = not decodes and self._is_gathering(order, budget)
+        prefills: list[Scheduled] = []
         for sequence in order:
-            stop = min(self._residents.next_stop(sequence), len(sequence.tokens) - gathering)
-            wanted = stop - sequence.computed
-            price = _SCORING_PRICE if sequence.job.score_prompt else 1
+            stop = min(self._kv.next_stop(sequence), len(sequence.tokens) - gathering)
+            wanted, weight = stop - sequence.computed, _weight(sequence)
             # Part of a long prompt would only hold up the short ones that end in this step.
-            if budget <= 0 or (prompts and wanted * price > budget and not (paced or gathering)):
+            holds_up = prefills and wanted * weight > budget and not (decodes or gathering)
+            if budget <= 0 or holds_up:
                 break
             if wanted:
-                prompts.append(Work(sequence, min(wanted, max(budget // price, 1))))
-                budget -= prompts[-1].count * price
-        return prompts
+                prefills.append(Scheduled(sequence, min(wanted, max(budget // weight, 1))))
+                budget -= prefills[-1].count * weight
+        return prefills
 
-    def _is_gathering(self, prompts: list[Sequence], budget: int) -> bool:
-        """Whether prompts of like length keep their last tokens back, to begin replying together.
+    def _prefill_budget(self, decodes: list[Scheduled]) -> int:
+        """In tokens. Beside decodes it is what keeps the step near `step_seconds`."""
+        budget = self._limits.batch_tokens - sum(each.size for each in decodes)
+        if not decodes:
+            return budget
+        if self._decode_steps_owed >= 1:
+            return 0
+        # However slow the model, prefills get as much of a step as decodes do.
+        decoding = self._decode_seconds(decodes)
+        return min(budget, self._cost.prefill_tokens(max(self._step_seconds - decoding, decoding)))
 
-        Otherwise the first reply would have all the others read in small, slow chunks.
+    def _decode_seconds(self, decodes: list[Scheduled]) -> float:
+        forward = self._cost.forward_seconds(sum(each.size for each in decodes))
+        return forward + self._cost.sampling_seconds * len(decodes)
+
+    def _tokens_until_useful(self, sequence: Sequence) -> int:
+        """Until its own first token, or until a follower can fork it."""
+        return min([len(sequence.tokens), *self._kv.awaited(sequence)]) - sequence.computed
+
+    def _is_gathering(self, prefills: list[Sequence], budget: int) -> bool:
+        """Whether a burst of like prompts keeps each one's last token back, to decode together.
+
+        Otherwise the first one's decode would force all the others into small, slow chunks.
         """
-        if len(prompts) > _LARGEST_BURST or any(each.first_token is not None for each in prompts):
+        if len(prefills) > _LARGEST_BURST or any(each.output.generated for each in prefills):
             return False
-        lengths = [each.uncached for each in prompts]
-        left = sum(each.gap for each in prompts)
+        lengths = [_uncached(each) for each in prefills]
+        left = sum(each.uncomputed for each in prefills)
         # The rest of a burst arrives during its first step.
-        opening = left > len(prompts) and all(each.began is None for each in prompts)
-        slow = self._pace.prompt_seconds(left) > self._step_seconds
-        return max(lengths) <= 2 * min(lengths) and (left > budget or (opening and slow))
+        is_new = left > len(prefills) and all(e.stats.first_scheduled is None for e in prefills)
+        is_slow = self._cost.prefill_seconds(left) > self._step_seconds
+        return max(lengths) <= 2 * min(lengths) and (left > budget or (is_new and is_slow))
 
-    def _tokens_until_wanted(self, sequence: Sequence) -> int:
-        """Until its own first token, or until a sequence that waits for it can go on."""
-        return min([len(sequence.tokens), *self._residents.awaited(sequence)]) - sequence.computed
+    # 3. Preemption
+
+    def resize(self, growth: int) -> None:
+        while not self._kv.resize(growth):
+            self._preempt(choose_victim(self.running))
+
+    def _preempt_until_fit(self, decodes: list[Scheduled], prefills: list[Scheduled]) -> None:
+        while not self._kv.make_room(decodes + prefills):
+            if any(each.draft for each in decodes):  # Nobody is preempted for a draft.
+                decodes[:] = [Scheduled(each.sequence, each.count) for each in decodes]
+                continue
+            victim = choose_victim(self.running)
+            self._preempt(victim)
+            for part in (decodes, prefills):
+                part[:] = [each for each in part if each.sequence is not victim]
+
+    def _preempt(self, sequence: Sequence) -> None:
+        assert len(self.running) > 1, "the back end promised room for any one sequence"
+        self._release(sequence)
+        sequence.status = Status.PREEMPTED
+        self.waiting.prepend(sequence)
+        self.preemptions += 1
+
+    def _release(self, sequence: Sequence) -> None:
+        self.running.remove(sequence)
+        self._kv.release(sequence)
+        self._speculator.release(sequence)
+
+    def _with_status(self, status: Status) -> list[Sequence]:
+        return [each for each in self.running if each.status is status]
 
 
-def _size(work: list[Work]) -> int:
-    return sum(each.size for each in work)
+def _is_decoding(sequence: Sequence) -> bool:
+    """Whether someone is receiving its tokens, and so would notice a slow step."""
+    return sequence.output.generated > 0 and sequence.uncomputed <= _LONGEST_DECODE
+
+
+def _weight(sequence: Sequence) -> int:
+    return _SCORING_WEIGHT if sequence.output.is_scoring else 1
+
+
+def _uncached(sequence: Sequence) -> int:
+    """How many of its tokens no cache supplied."""
+    if sequence.stats.first_scheduled is None:
+        return sequence.uncomputed
+    return len(sequence.tokens) - sequence.stats.cached_tokens

@@ -1,96 +1,121 @@
-"""A job inside the engine."""
+"""A request inside the engine."""
 
-from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from stoker.core.backend import Handle
 from stoker.core.engine import EngineRequest, Outcome
 from stoker.core.events import Timings
-from stoker.engine.continuation import Continuation
-from stoker.engine.disk_cache import Segment
-from stoker.engine.drafter import Drafter
-from stoker.engine.tokens import Tokens
+from stoker.engine.cache_key import CacheKey
+from stoker.engine.output_state import OutputState
+from stoker.engine.tokens import Tokens, pack
 
-_LIKELY = 0.9
+
+class Status(Enum):
+    """Only the scheduler changes it. The first two are in its queue, the next three admitted."""
+
+    WAITING = auto()
+    PREEMPTED = auto()
+    """Its state went to the prefix cache, and it resumes from what is left of that."""
+    WAITING_FOR_PREFIX = auto()
+    """Another sequence is computing a prefix that this one will fork."""
+    RESTORING = auto()
+    """Its prefix is being read from the disk cache."""
+    RUNNING = auto()
+    FINISHED = auto()
+
+
+@dataclass(slots=True)
+class SequenceStats:
+    arrived: float
+    first_scheduled: float | None = None
+    first_token: float | None = None
+    cached_tokens: int = 0
+    """What it had not computed itself when it was first scheduled."""
+    diverged_at: int | None = None
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 @dataclass(eq=False, slots=True)
 class Sequence:
-    """It has tokens it knows and tokens it has computed, and a step works on the gap.
+    """It has tokens and a count of those computed, and each step computes some of the rest.
 
-    Long prompts, cache hits, parking and forced tokens only change the size of that gap.
+    Chunked prefill, cache hits, preemption and forced tokens only change how many are left.
     """
 
-    job: EngineRequest
-    reply: Continuation
-    arrived: float
-    drafter: Drafter = field(default_factory=Drafter)
-
-    handle: Handle | None = None
+    request: EngineRequest
+    output: OutputState
+    stats: SequenceStats
+    status: Status = Status.WAITING
     computed: int = 0
-    leader: "Sequence | None" = None
-    """A running sequence with the same first `shared` tokens, which this one waits to fork."""
-    shared: int = 0
-    saved: deque[Segment] = field(default_factory=deque)
-    """What can be read from disk instead of being computed."""
+    _key: CacheKey | None = None
 
-    began: float | None = None
-    """When it first computed a token itself. What it held by then came from a cache."""
-    first_token: float | None = None
-    cached: int = 0
-    diverged_at: int | None = None
-    drafted: int = 0
-    accepted: int = 0
+    @property
+    def owner(self) -> str:
+        return self.request.owner
 
     @property
     def tokens(self) -> Tokens:
-        return self.reply.tokens
+        return self.output.tokens
 
     @property
-    def gap(self) -> int:
+    def uncomputed(self) -> int:
         return len(self.tokens) - self.computed
 
     @property
-    def uncached(self) -> int:
-        """The tokens that no cache supplied."""
-        return len(self.tokens) - (self.computed if self.began is None else self.cached)
+    def cache_key(self) -> CacheKey:
+        """Of all its tokens, computed or not."""
+        key = self._key or CacheKey.of_prompt(self.request)
+        self._key = key.extended(self.tokens[len(key) :]) if len(key) < len(self.tokens) else key
+        return self._key
 
     @property
-    def replying(self) -> bool:
-        """Whether someone is receiving its tokens, and so would notice a slow step."""
-        return self.first_token is not None and self.computed >= len(self.job.prompt)
+    def first_logit_position(self) -> int:
+        """Logits are needed from here on, so no cache can stand in for these tokens."""
+        return self.reusable(len(self.tokens))
 
-    @property
-    def first_wanted_row(self) -> int:
-        """The first position whose logits are still needed. No cache can stand in from here on."""
-        scored = len(self.reply.prompt_logprobs)
-        if self.job.score_prompt and scored < len(self.job.prompt):
-            return scored - 1
-        return len(self.tokens) - 1
+    def reusable(self, shared: int, scored: int = 0) -> int:
+        """How many tokens it can take from state that shares `shared` of them.
 
-    def guess(self) -> Iterable[tuple[int, float]]:
-        """The next tokens, each with the chance that the guess is right up to and including it."""
-        if likely := self.reply.likely():
-            return [(token, _LIKELY) for token in likely]
-        return self.drafter.guess(self.tokens)
+        If it needs the prompt's logprobs, that state comes with them for its first `scored`.
+        """
+        if not self.output.is_scoring:
+            return min(shared, len(self.tokens) - 1)
+        known = max(len(self.output.prompt_logprobs), min(shared, scored))
+        return min(shared, known - 1)
 
     def outcome(self, now: float) -> Outcome | None:
-        if self.reply.reason is None or self.began is None or self.first_token is None:
+        output, stats = self.output, self.stats
+        if output.finish_reason is None:
             return None
+        assert stats.first_scheduled is not None
+        assert stats.first_token is not None
         timings = Timings(
-            queue_seconds=self.began - self.arrived,
-            prompt_seconds=self.first_token - self.began,
-            generation_seconds=now - self.first_token,
-            drafted_tokens=self.drafted,
-            accepted_tokens=self.accepted,
-            diverged_at=self.diverged_at,
+            queue_seconds=stats.first_scheduled - stats.arrived,
+            prompt_seconds=stats.first_token - stats.first_scheduled,
+            generation_seconds=now - stats.first_token,
+            drafted_tokens=stats.drafted_tokens,
+            accepted_tokens=stats.accepted_tokens,
+            diverged_at=stats.diverged_at,
         )
         return Outcome(
-            self.reply.reason,
-            self.reply.stop_string,
-            self.reply.generated,
-            self.cached,
+            output.finish_reason,
+            output.stop_string,
+            output.generated,
+            stats.cached_tokens,
             timings,
-            self.reply.failure,
+            output.failure,
         )
+
+
+@dataclass(eq=False, slots=True)
+class Scheduled:
+    """One sequence's part of a step: its next `count` uncomputed tokens, then any draft."""
+
+    sequence: Sequence
+    count: int
+    draft: Tokens = field(default_factory=lambda: pack(()))
+
+    @property
+    def size(self) -> int:
+        return self.count + len(self.draft)

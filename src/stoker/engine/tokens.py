@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
     Tokens: TypeAlias = array[int]
@@ -18,9 +19,9 @@ def pack(tokens: Iterable[int]) -> Tokens:
     return array("I", tokens)
 
 
-def shared_length(one: Tokens | bytes, other: Tokens | bytes) -> int:
-    """How many leading tokens the two have in common."""
-    left, right = np.frombuffer(one, np.uint32), np.frombuffer(other, np.uint32)
+def shared_length(one: ArrayLike, other: ArrayLike) -> int:
+    """How many leading values the two have in common."""
+    left, right = np.asarray(one), np.asarray(other)
     length = min(len(left), len(right))
     different = np.flatnonzero(left[:length] != right[:length])
     return int(different[0]) if len(different) else length

@@ -69,7 +69,7 @@ class InputProcessor:
 
     def _chat(self, request: ChatRequest, limits: Limits) -> ProcessedRequest:
         options = request.options
-        prompt = self.prompter.prompt(request, limits.context, boundaries=not limits.rewinds)
+        prompt = self.prompter.prompt(request, limits.context, boundaries=limits.needs_checkpoints)
         spec, expected, unenforced = chat_grammar_spec(request, prompt.expectation)
         base = self._base_request(options, limits, spec)
         base = replace(base, checkpoints=prompt.boundaries, stop=base.stop + prompt.stop)

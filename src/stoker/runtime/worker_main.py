@@ -11,8 +11,8 @@ from stoker.core.models import PREFIXES_FOLDER
 from stoker.engine.batcher import Batcher
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
-from stoker.engine.grammar_compiler import GrammarCompiler
-from stoker.engine.guidance import Guidance
+from stoker.engine.grammar import GrammarCompiler
+from stoker.engine.grammar_queue import GrammarQueue
 from stoker.runtime.child import Pipe
 from stoker.runtime.messages import (
     Cancel,
@@ -83,8 +83,8 @@ class _Generator:
                 backend, load.options.cache_dir / PREFIXES_FOLDER, load.engine.disk_cache_bytes
             )
         self._pipe = pipe
-        self._engine = Engine(backend, tokenizer, load.engine, disk)
-        self._compiler = GrammarCompiler(Guidance(tokenizer, load.end_tokens), pipe.wake)
+        self._engine = Engine(backend, tokenizer, load.engine, disk=disk)
+        self._compiler = GrammarQueue(GrammarCompiler(tokenizer, load.end_tokens), pipe.wake)
         pipe.send(Ready(backend.limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
@@ -101,7 +101,8 @@ class _Generator:
                         self._engine.close()
                         return
             self._submit_compiled()
-            self._pipe.send(Stepped(self._engine.step(), self._engine.stats, self._engine.seated))
+            result = self._engine.step()
+            self._pipe.send(Stepped(result.outputs, self._engine.stats, result.admitted))
 
     def _submit(self, job: EngineRequest) -> None:
         if job.grammar_spec is None:

@@ -53,7 +53,6 @@ def load_gguf(path: Path, options: LoadOptions) -> Backend:
         max_handles=plan.sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
-        rewinds=footprint.paged,
         max_growth=size.max_growth,
         token_bytes=size.token_bytes,
         # A sliding window is too large to copy in every step.

@@ -59,7 +59,6 @@ class PlainBackend:
             max_handles=_SEQUENCES,
             batch_tokens=batch_tokens,
             memory=size.memory,
-            rewinds=False,
             max_growth=size.max_growth,
             token_bytes=size.token_bytes,
             max_draft_tokens=0,

@@ -51,7 +51,6 @@ def assemble(
         max_handles=sequences,
         batch_tokens=batch_tokens,
         memory=size.memory,
-        rewinds=runner.splicer is not None,
         max_growth=size.max_growth,
         token_bytes=size.token_bytes,
         max_draft_tokens=MAX_DRAFT_TOKENS if drafts else 0,

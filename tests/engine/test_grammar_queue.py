@@ -9,10 +9,10 @@ import pytest
 
 from stoker.core.engine import EngineRequest, GrammarSpec
 from stoker.core.errors import InvalidRequestError
-from stoker.engine import guidance as guidance_module
-from stoker.engine.continuation import Continuation
-from stoker.engine.grammar_compiler import GrammarCompiler
-from stoker.engine.guidance import FULL_FUEL, Guidance
+from stoker.engine import grammar as grammar_module
+from stoker.engine.grammar import FULL_FUEL, GrammarCompiler
+from stoker.engine.grammar_queue import GrammarQueue
+from stoker.engine.output_state import OutputState
 from tests.chat.rig import Bytes
 
 TOKENIZER = Bytes(["</s>", "<stop>"])
@@ -26,14 +26,14 @@ def slow(letter):
     return f"start: /(({letter}{{100}}){{100}}){{100}}/"
 
 
-def job(grammar, owner="", ends=()):
+def request(grammar, owner="", ends=()):
     ends = frozenset({END, *ends})
     return EngineRequest(
         next(_ids), (0,), 9, end_tokens=ends, grammar_spec=GrammarSpec(grammar), owner=owner
     )
 
 
-class Bench(Guidance):
+class Bench(GrammarCompiler):
     """Counts compilations, and holds those at full fuel while its gate is closed."""
 
     def __init__(self):
@@ -41,20 +41,20 @@ class Bench(Guidance):
         self.attempts = []
         self.gate, self.held, self._woken = (threading.Event() for _ in range(3))
         self.gate.set()
-        self.compiler = GrammarCompiler(self, self._woken.set)
+        self.compiler = GrammarQueue(self, self._woken.set)
         self.results = {}
 
-    def prepare(self, grammar, fuel=FULL_FUEL):
+    def compile(self, grammar, fuel=FULL_FUEL):
         self.attempts.append((grammar, fuel))
         if fuel == FULL_FUEL:
             self.held.set()
             self._woken.set()
             assert self.gate.wait(60)
-            return super().prepare(QUICK)
-        return super().prepare(grammar, fuel)
+            return super().compile(QUICK)
+        return super().compile(grammar, fuel)
 
-    def submit(self, *jobs):
-        for each in jobs:
+    def submit(self, *requests):
+        for each in requests:
             self.compiler.submit(each)
 
     def run_until(self, condition):
@@ -65,8 +65,8 @@ class Bench(Guidance):
                 return
             assert self._woken.wait(60)
 
-    def finish(self, *jobs):
-        self.run_until(lambda: all(each.id in self.results for each in jobs))
+    def finish(self, *requests):
+        self.run_until(lambda: all(each.id in self.results for each in requests))
 
     def at_full_fuel(self):
         return [grammar for grammar, fuel in self.attempts if fuel == FULL_FUEL]
@@ -85,48 +85,48 @@ def allowed(constraint):
     return set(np.flatnonzero(logits == 0))
 
 
-def test_jobs_that_share_a_grammar_share_one_compilation(bench):
-    jobs, later = [job('start: "a" "b"') for _ in range(8)], job('start: "a" "b"')
-    bench.submit(*jobs)
-    bench.finish(*jobs)
+def test_requests_that_share_a_grammar_share_one_compilation(bench):
+    requests, later = [request('start: "a" "b"') for _ in range(8)], request('start: "a" "b"')
+    bench.submit(*requests)
+    bench.finish(*requests)
     bench.submit(later)
     bench.finish(later)
     assert len(bench.attempts) == 1
-    bench.results[jobs[0].id].advance(ord("a"))
-    assert allowed(bench.results[jobs[0].id]) == {ord("b")}
+    bench.results[requests[0].id].advance(ord("a"))
+    assert allowed(bench.results[requests[0].id]) == {ord("b")}
     assert allowed(bench.results[later.id]) == {ord("a")}
 
 
 def test_a_quick_grammar_passes_slow_ones_and_cancelled_ones_are_dropped(bench):
     bench.gate.clear()
-    slow_jobs, quick = [job(slow(letter)) for letter in "abcde"], job(QUICK)
-    bench.submit(*slow_jobs)
+    slow_requests, quick = [request(slow(letter)) for letter in "abcde"], request(QUICK)
+    bench.submit(*slow_requests)
     bench.run_until(bench.held.is_set)
     bench.submit(quick)
     bench.finish(quick)
-    for each in slow_jobs[:-1]:
+    for each in slow_requests[:-1]:
         bench.compiler.cancel(each.id)
     bench.gate.set()
-    bench.finish(slow_jobs[-1])
+    bench.finish(slow_requests[-1])
     assert bench.at_full_fuel() == [slow("a"), slow("e")]
-    assert bench.results.keys() == {quick.id, slow_jobs[-1].id}
+    assert bench.results.keys() == {quick.id, slow_requests[-1].id}
 
 
 def test_owners_take_turns(bench):
     long = [QUICK + " " * (600_000 + at) for at in range(5)]
-    jobs = [job(grammar, owner) for grammar, owner in zip(long, "AAAAB", strict=True)]
+    requests = [request(grammar, owner) for grammar, owner in zip(long, "AAAAB", strict=True)]
     bench.gate.clear()
-    bench.submit(jobs[0])
+    bench.submit(requests[0])
     bench.run_until(bench.held.is_set)
-    bench.submit(*jobs[1:])
+    bench.submit(*requests[1:])
     bench.gate.set()
-    bench.finish(*jobs)
+    bench.finish(*requests)
     assert [long.index(grammar) for grammar in bench.at_full_fuel()] == [0, 1, 4, 2, 3]
 
 
-def test_a_grammar_that_failed_one_job_is_compiled_afresh_for_the_next(bench):
+def test_a_grammar_that_failed_one_request_is_compiled_afresh_for_the_next(bench):
     grammar = "start: /x(.{1,100}){1,100}x|y.*/"
-    first, second = job(grammar), job(grammar)
+    first, second = request(grammar), request(grammar)
     bench.submit(first)
     bench.finish(first)
     with pytest.raises(InvalidRequestError, match="cannot be followed"):
@@ -143,11 +143,11 @@ def feed(constraint, text):
         constraint.advance(byte)
 
 
-def test_jobs_that_take_too_much_of_the_loop_fail_together(monkeypatch):
-    compiled = Guidance(TOKENIZER, frozenset({END})).prepare("start: /a*/")
-    one, other = (compiled.follow(job("")) for _ in range(2))
+def test_requests_that_take_too_much_of_the_loop_fail_together(monkeypatch):
+    compiled = GrammarCompiler(TOKENIZER, frozenset({END})).compile("start: /a*/")
+    one, other = (compiled.follow(request("")) for _ in range(2))
     clock = itertools.count(step=0.01)
-    monkeypatch.setattr(guidance_module.time, "thread_time", lambda: next(clock))
+    monkeypatch.setattr(grammar_module.time, "thread_time", lambda: next(clock))
     feed(one, b"a" * 200)
     clock = itertools.count(step=0.1)
     with pytest.raises(InvalidRequestError, match="too long for each token"):
@@ -159,12 +159,12 @@ def test_jobs_that_take_too_much_of_the_loop_fail_together(monkeypatch):
 
 @pytest.mark.parametrize("stop", [STOP, ord("!")])
 def test_a_stop_token_is_allowed_wherever_the_grammar_may_end(stop):
-    asked = job("start: /a{2,5}/", ends=[stop])
+    asked = request("start: /a{2,5}/", ends=[stop])
     asked = replace(asked, sampling=replace(asked.sampling, temperature=0))
-    compiled = Guidance(TOKENIZER, frozenset({END})).prepare(asked.grammar_spec.grammar)
-    reply = Continuation(asked, TOKENIZER, compiled.follow(asked))
-    while not reply.reason:
+    compiled = GrammarCompiler(TOKENIZER, frozenset({END})).compile(asked.grammar_spec.grammar)
+    reply = OutputState(asked, TOKENIZER, compiled.follow(asked))
+    while not reply.finish_reason:
         logits = np.zeros(TOKENIZER.size, np.float32)
         logits[stop] = 9
         reply.extend(logits)
-    assert (reply.reason, list(reply.tokens[1:])) == ("stop", [*b"aa", stop])
+    assert (reply.finish_reason, list(reply.tokens[1:])) == ("stop", [*b"aa", stop])

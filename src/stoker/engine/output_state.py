@@ -1,6 +1,7 @@
-"""The reply of one job as it grows: choosing tokens, turning them to text, and knowing the end."""
+"""One request's output as it grows: sampling, detokenising, and knowing when to stop."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 from stoker.core.backend import Logits
@@ -10,48 +11,77 @@ from stoker.core.events import TokenLogprob
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.detokenizer import Detokenizer
-from stoker.engine.logprobs import log_softmax, score
+from stoker.engine.logprobs import PromptLogprobs, log_softmax, score
 from stoker.engine.sampler import Sampler
 from stoker.engine.tokens import pack
 
 
-class Continuation:
+class OutputState:
     def __init__(
-        self, job: EngineRequest, tokenizer: Tokenizer, constraint: Constraint | None
+        self, request: EngineRequest, tokenizer: Tokenizer, constraint: Constraint | None
     ) -> None:
-        self._job = job
+        self._request = request
         self._tokenizer = tokenizer
         self._constraint = constraint
-        self._sampler = Sampler(job.sampling, job.choice, job.prompt)
-        self._detokenizer = Detokenizer(tokenizer, job.stop)
+        self._sampler = Sampler(request.sampling, request.choice, request.prompt)
+        self._detokenizer = Detokenizer(tokenizer, request.stop)
         self._settled: list[Piece] = []
-        self.tokens = pack(job.prompt)
+        self.tokens = pack(request.prompt)
         """The prompt and the reply so far."""
-        self.reason: Literal["stop", "length"] | None = None
+        self.finish_reason: Literal["stop", "length"] | None = None
         self.failure: StokerError | None = None
-        self.prompt_logprobs = [TokenLogprob(tokenizer.token_bytes(job.prompt[0]), None)]
+        self.prompt_logprobs = PromptLogprobs([], request.logprobs or 0)
+        if request.score_prompt:
+            first = tokenizer.token_bytes(request.prompt[0])
+            self.prompt_logprobs.values.append(TokenLogprob(first, None))
 
     @property
     def generated(self) -> int:
-        return len(self.tokens) - len(self._job.prompt)
+        return len(self.tokens) - len(self._request.prompt)
+
+    @property
+    def remaining(self) -> int:
+        return self._request.max_tokens - self.generated
+
+    @property
+    def is_scoring(self) -> bool:
+        """Whether it still lacks logprobs of its prompt."""
+        return self._request.score_prompt and len(self.prompt_logprobs) < len(self._request.prompt)
 
     @property
     def stop_string(self) -> str | None:
         return self._detokenizer.stopped_by
 
+    def scores_for(self, other: EngineRequest) -> bool:
+        """Whether its prompt's logprobs will do for another request too."""
+        enough = self.prompt_logprobs.alternatives >= (other.logprobs or 0)
+        return self._request.score_prompt and enough
+
+    def adopt(self, cached: PromptLogprobs) -> None:
+        """Takes logprobs that another request computed for a prefix of this prompt."""
+        if self.is_scoring:
+            own = self.prompt_logprobs
+            values = cached.values[len(own) : len(self._request.prompt)]
+            if cached.alternatives > own.alternatives:
+                values = [
+                    replace(each, alternatives=each.alternatives[: own.alternatives])
+                    for each in values
+                ]
+            own.values.extend(values)
+
     def score_prompt(self, logits: Logits) -> None:
-        """Takes the row that predicts the first prompt token not yet scored."""
+        """Takes the logits that predict the first prompt token not yet scored."""
         if not self._is_usable(logits, position=len(self.prompt_logprobs)):
             return
         token = self.tokens[len(self.prompt_logprobs)]
-        alternatives = self._job.logprobs or 0
-        self.prompt_logprobs.append(
+        alternatives = self.prompt_logprobs.alternatives
+        self.prompt_logprobs.values.append(
             score(log_softmax(logits), token, alternatives, self._tokenizer)
         )
 
     def extend(self, logits: Logits) -> None:
-        """Samples one token from this row, and adds any that the constraint then forces."""
-        if not self._job.max_tokens:
+        """Samples one token from these logits, and adds any that the constraint then forces."""
+        if not self._request.max_tokens:
             self._finish("length")
             return
         logits = logits[: self._tokenizer.size]
@@ -85,27 +115,27 @@ class Continuation:
         self._finish("length")
 
     def _extend(self, logits: Logits) -> None:
-        job = self._job
-        logprobs = None if job.logprobs is None else log_softmax(logits)
+        request = self._request
+        logprobs = None if request.logprobs is None else log_softmax(logits)
         if self._constraint:
             self._constraint.restrict(logits)
         token = self._sampler.sample(logits)
         if logprobs is None:
             self._append(token, None)
             self._append_forced()
-        else:  # A forced token would have no row, and so no logprob.
-            self._append(token, score(logprobs, token, job.logprobs or 0, self._tokenizer))
+        else:  # A forced token would have no logits, and so no logprob.
+            self._append(token, score(logprobs, token, request.logprobs or 0, self._tokenizer))
 
     def _append_forced(self) -> None:
-        while self._constraint and not self.reason and (forced := self._constraint.forced()):
+        while self._constraint and not self.finish_reason and (forced := self._constraint.forced()):
             for token in forced:
                 self._append(token, None)
-                if self.reason:
+                if self.finish_reason:
                     return
 
     def _append(self, token: int, logprob: TokenLogprob | None) -> None:
         self.tokens.append(token)
-        if token in self._job.end_tokens:
+        if token in self._request.end_tokens:
             self._finish("stop")
             return
         self._sampler.record(token)
@@ -114,9 +144,9 @@ class Continuation:
         self._settled += self._detokenizer.push(token, logprob)
         if self.stop_string is not None:
             self._finish("stop")
-        elif self.generated >= self._job.max_tokens:
+        elif self.generated >= self._request.max_tokens:
             self._finish("length")
 
     def _finish(self, reason: Literal["stop", "length"]) -> None:
-        self.reason = reason
+        self.finish_reason = reason
         self._settled += self._detokenizer.flush()

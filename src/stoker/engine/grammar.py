@@ -1,4 +1,4 @@
-"""Turns a job's guide into a constraint, through llguidance."""
+"""Turns a request's grammar into a constraint, through llguidance."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ _BIASES = np.where(_BITS, 0, -np.inf).astype(np.float32)
 _Result = TypeVar("_Result")
 
 
-class Guidance:
+class GrammarCompiler:
     """Safe to use from several threads. It holds no memory until the first grammar comes."""
 
     def __init__(self, tokenizer: Tokenizer, end_tokens: frozenset[int]) -> None:
@@ -39,7 +39,7 @@ class Guidance:
         self._building = threading.Lock()
         self._built: Vocabulary | None = None
 
-    def prepare(self, grammar: str, fuel: int = FULL_FUEL) -> "CompiledGrammar":
+    def compile(self, grammar: str, fuel: int = FULL_FUEL) -> "CompiledGrammar":
         """llguidance releases the GIL for this."""
         limits = LLParserLimits(
             initial_lexer_fuel=fuel,
@@ -67,26 +67,26 @@ class Guidance:
 
 
 class CompiledGrammar:
-    """Any number of jobs can follow it, all on one thread. They share its allowance of time."""
+    """Any number of requests can follow it, all on one thread. They share its allowance of time."""
 
     def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
         self.matcher = matcher
         self.vocabulary = vocabulary
         self.spoiled = False
-        """Copies of a matcher share their lexer, so after one has failed no new job may use it."""
+        """Copies of a matcher share their lexer, so once one has failed it is not used again."""
         self._seconds = _SECONDS_IN_RESERVE
         self._per_token = _SECONDS_A_TOKEN * max(1, vocabulary.trie.vocab_size / _SMALL_VOCABULARY)
 
-    def follow(self, job: EngineRequest) -> Constraint:
-        if job.grammar_spec and job.grammar_spec.budget:
-            return _BudgetedGrammar(self, job, job.grammar_spec.budget)
-        return _Grammar(self, job)
+    def follow(self, request: EngineRequest) -> Constraint:
+        if request.grammar_spec and request.grammar_spec.budget:
+            return _BudgetedGrammar(self, request, request.grammar_spec.budget)
+        return _Grammar(self, request)
 
     def earn(self) -> None:
         self._seconds = min(self._seconds + self._per_token, _SECONDS_IN_RESERVE)
 
     def spend(self, matcher: LLMatcher, work: Callable[[], _Result]) -> _Result:
-        """llguidance's limits bound one call for one job. This bounds all of them together."""
+        """llguidance's limits bound one call for one request. This bounds all of them together."""
         if self._seconds < 0:
             self.spoiled = True
             raise _too_hard("it takes too long for each token")
@@ -99,11 +99,11 @@ class CompiledGrammar:
 
 
 class _Grammar:
-    def __init__(self, compiled: CompiledGrammar, job: EngineRequest) -> None:
+    def __init__(self, compiled: CompiledGrammar, request: EngineRequest) -> None:
         self._compiled = compiled
         self._matcher = compiled.matcher.deep_copy()
         self._vocabulary = compiled.vocabulary
-        self._end_tokens = np.array([*job.end_tokens], np.int64)
+        self._end_tokens = np.array([*request.end_tokens], np.int64)
 
     def restrict(self, logits: Logits) -> None:
         mask = np.frombuffer(self._run(self._matcher.compute_bitmask), np.uint8)
@@ -127,7 +127,7 @@ class _Grammar:
         try:
             forced = self._run(self._matcher.compute_ff_bytes)
         except InvalidRequestError:
-            return []  # A guess is made while a step is planned. The next mask fails the job.
+            return []  # A guess is made while a step is planned. The next mask fails the request.
         text = forced[:_LONGEST_GUESS].partition(CONTROL)[0].decode(errors="ignore")
         return self._vocabulary.encode(text, controls=False) if text else []
 
@@ -137,9 +137,9 @@ class _Grammar:
 
 class _BudgetedGrammar(_Grammar):
     def __init__(
-        self, compiled: CompiledGrammar, job: EngineRequest, budget: ThinkingBudget
+        self, compiled: CompiledGrammar, request: EngineRequest, budget: ThinkingBudget
     ) -> None:
-        super().__init__(compiled, job)
+        super().__init__(compiled, request)
         vocabulary = compiled.vocabulary
         self._budget = budget.tokens
         self._opening = vocabulary.spell(vocabulary.encode(budget.opening, controls=True))

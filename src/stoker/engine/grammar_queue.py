@@ -2,7 +2,7 @@
 
 How slow a grammar is shows only when it is compiled, and that cannot be interrupted. So there are
 lanes, each with a thread and a limit on fuel. A grammar that fails in one moves to the next, and
-within a lane the owners take turns. Only the lines and the results are shared between threads.
+within a lane the owners take turns. Only the queues and the results are shared between threads.
 """
 
 import queue
@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 
 from stoker.core.engine import EngineRequest
 from stoker.core.errors import StokerError
+from stoker.core.fairness import RequestQueue
 from stoker.engine.constraint import Constraint
-from stoker.engine.guidance import FULL_FUEL, CompiledGrammar, Guidance
+from stoker.engine.grammar import FULL_FUEL, CompiledGrammar, GrammarCompiler
 
 _FUELS = (FULL_FUEL // 64, FULL_FUEL // 8, FULL_FUEL)
 _GRAMMARS_KEPT = 8
@@ -24,15 +25,15 @@ _GRAMMARS_KEPT = 8
 class _Task:
     grammar: str
     owner: str
-    jobs: dict[int, EngineRequest] = field(default_factory=dict)
+    requests: dict[int, EngineRequest] = field(default_factory=dict)
     lane: int = 0
 
 
-class GrammarCompiler:
+class GrammarQueue:
     """Its methods are for the loop's thread. `wake` is called when `finished` has work to do."""
 
-    def __init__(self, guidance: Guidance, wake: Callable[[], None]) -> None:
-        self._guidance = guidance
+    def __init__(self, compiler: GrammarCompiler, wake: Callable[[], None]) -> None:
+        self._compiler = compiler
         self._wake = wake
         self._lanes = [_Lane(fuel, self._attempt) for fuel in _FUELS]
         self._tasks: dict[str, _Task] = {}
@@ -42,24 +43,24 @@ class GrammarCompiler:
         self._kept: dict[str, CompiledGrammar] = {}
         """An agent sends the same tools in every turn."""
 
-    def submit(self, job: EngineRequest) -> None:
-        assert job.grammar_spec is not None
-        grammar = job.grammar_spec.grammar
+    def submit(self, request: EngineRequest) -> None:
+        assert request.grammar_spec is not None
+        grammar = request.grammar_spec.grammar
         if not (task := self._tasks.get(grammar)):
-            task = self._tasks[grammar] = _Task(grammar, job.owner)
+            task = self._tasks[grammar] = _Task(grammar, request.owner)
             if (kept := self._kept.pop(grammar, None)) and not kept.spoiled:
                 self._results.put((task, kept))
             else:
                 # Reading a grammar burns no fuel, so a long one skips the quick lanes.
                 task.lane = sum(len(grammar) > 4 * fuel for fuel in _FUELS[:-1])
                 self._lanes[task.lane].add(task)
-        task.jobs[job.id] = job
-        self._task_of[job.id] = task
+        task.requests[request.id] = request
+        self._task_of[request.id] = task
 
-    def cancel(self, job: int) -> None:
-        if task := self._task_of.pop(job, None):
-            del task.jobs[job]
-            if not task.jobs and self._lanes[task.lane].discard(task):
+    def cancel(self, request: int) -> None:
+        if task := self._task_of.pop(request, None):
+            del task.requests[request]
+            if not task.requests and self._lanes[task.lane].discard(task):
                 del self._tasks[task.grammar]
 
     def finished(self) -> Iterator[tuple[EngineRequest, Constraint | StokerError]]:
@@ -71,18 +72,18 @@ class GrammarCompiler:
                     del self._kept[next(iter(self._kept))]
             elif not isinstance(result, StokerError):
                 raise result
-            elif task.jobs and task.lane + 1 < len(self._lanes):
+            elif task.requests and task.lane + 1 < len(self._lanes):
                 task.lane += 1
                 self._lanes[task.lane].add(task)
                 continue
             del self._tasks[task.grammar]
-            for job in task.jobs.values():
-                del self._task_of[job.id]
-                yield job, result if isinstance(result, StokerError) else result.follow(job)
+            for request in task.requests.values():
+                del self._task_of[request.id]
+                yield request, result if isinstance(result, StokerError) else result.follow(request)
 
     def _attempt(self, task: _Task, fuel: int) -> None:
         try:
-            self._results.put((task, self._guidance.prepare(task.grammar, fuel)))
+            self._results.put((task, self._compiler.compile(task.grammar, fuel)))
         except Exception as error:
             self._results.put((task, error))
         self._wake()
@@ -94,30 +95,24 @@ class _Lane:
         self._attempt = attempt
         self._thread = ThreadPoolExecutor(1, "grammar")
         self._lock = threading.Lock()
-        self._lines: dict[str, list[_Task]] = {}
+        self._queue: RequestQueue[_Task] = RequestQueue()
 
     def add(self, task: _Task) -> None:
         with self._lock:
-            self._lines.setdefault(task.owner, []).append(task)
+            self._queue.append(task)
         self._thread.submit(self._take_turn)
 
     def discard(self, task: _Task) -> bool:
         """False if it is too late."""
         with self._lock:
-            line = self._lines.get(task.owner, [])
-            if task not in line:
-                return False
-            line.remove(task)
-            if not line:
-                del self._lines[task.owner]
-            return True
+            if waiting := task in self._queue:
+                self._queue.remove(task)
+            return waiting
 
     def _take_turn(self) -> None:
         with self._lock:
-            if not self._lines:
+            if not self._queue:
                 return
-            owner = next(iter(self._lines))
-            task, *rest = self._lines.pop(owner)
-            if rest:
-                self._lines[owner] = rest
+            task = self._queue.peek()
+            self._queue.remove(task)
         self._attempt(task, self._fuel)

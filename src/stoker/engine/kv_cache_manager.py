@@ -1,0 +1,234 @@
+"""The owner of every handle: it finds reusable state, makes room, and keeps what is released.
+
+It decides nothing about who runs. That is the scheduler's business.
+
+Invariants:
+- Every handle belongs to one admitted sequence or to one entry of the prefix cache.
+- An admitted sequence has a handle that holds its `computed` tokens, or else follows a leader.
+- A follower has no handle and a leader had one when it was chosen, so waiting forms no cycle.
+- `release` forgets all that `allocate` set up, whatever the sequence's status.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stoker.core.backend import Backend, Chunk, Handle, Reservation
+from stoker.engine.disk_cache import DiskCache, Segment
+from stoker.engine.logprobs import PromptLogprobs
+from stoker.engine.prefix_cache import Entry, PrefixCache
+from stoker.engine.sequence import Scheduled, Sequence, Status
+
+_WORTH_WAITING_TOKENS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Hit:
+    """State in memory that stands in for a sequence's first `length` tokens."""
+
+    length: int = 0
+    handle: Handle | None = None
+    logprobs: PromptLogprobs = field(default_factory=PromptLogprobs)
+    entry: Entry | None = None
+    leader: Sequence | None = None
+    """An admitted sequence that has yet to compute it."""
+
+
+class KVCacheManager:
+    def __init__(self, backend: Backend, disk: DiskCache | None) -> None:
+        self._backend = backend
+        self._disk = disk
+        self._cache = PrefixCache(backend)
+        self._handles: dict[Sequence, Handle] = {}
+        self._followers: dict[Sequence, tuple[Sequence, int]] = {}
+        """Each one's leader, and the position at which it will fork."""
+        self._restores: dict[Sequence, deque[Segment]] = {}
+        self.capacity = backend.limits.capacity
+
+    @property
+    def used(self) -> int:
+        return self.capacity - self._backend.free_tokens()
+
+    # A sequence's life
+
+    def can_allocate(self, sequence: Sequence, headroom: int) -> bool:
+        """Whether it fits beside those admitted, if each grows by `headroom` tokens."""
+        hit = self._longest_hit(sequence)
+        sources = [
+            (sequence, hit.handle, hit.length),
+            *((each, handle, each.computed) for each, handle in self._handles.items()),
+            *(
+                (each, self._handles.get(leader), position)
+                for each, (leader, position) in self._followers.items()
+            ),
+        ]
+        return self.capacity >= self._backend.demand(
+            Reservation(handle, shared, len(each.tokens) + min(headroom, each.output.remaining))
+            for each, handle, shared in sources
+        )
+
+    def allocate(self, sequence: Sequence, *, from_disk: bool = True) -> Status:
+        """Starts it from the longest prefix there is: in the prefix cache, in flight or on disk."""
+        if sequence.stats.first_scheduled is None:
+            sequence.stats.diverged_at = self._divergence(sequence)
+        hit = self._longest_hit(sequence)
+        if hit.leader:
+            self._followers[sequence] = hit.leader, hit.length
+            return Status.WAITING_FOR_PREFIX
+        # A common greeting keeps no long entry alive.
+        if hit.entry and 2 * hit.length >= len(hit.entry.key):
+            self._cache.touch(hit.entry)
+        sequence.output.adopt(hit.logprobs)
+        segments = self._saved_beyond(sequence, hit) if from_disk else []
+        sequence.computed = segments[0].start if segments else hit.length
+        self._handles[sequence] = self._fork(hit.handle, sequence.computed)
+        if not segments:
+            return Status.RUNNING
+        self._restores[sequence] = deque(segments)
+        return Status.RESTORING
+
+    def poll_leader(self, follower: Sequence) -> Status:
+        """Allocates anew once the leader has got there, or has left."""
+        leader, position = self._followers[follower]
+        if leader in self._handles and leader.computed < position:
+            return Status.WAITING_FOR_PREFIX
+        del self._followers[follower]
+        return self.allocate(follower)
+
+    def restore_segment(self, sequence: Sequence) -> Status:
+        """If that fails, the rest is computed instead."""
+        assert self._disk is not None
+        handle, segment = self._handles[sequence], self._restores[sequence].popleft()
+        fits = self._cache.make_room([(handle, segment.end - segment.start)])
+        if not (fits and self._disk.restore(handle, segment)):
+            self.release(sequence)
+            return self.allocate(sequence, from_disk=False)
+        self.advance(sequence, segment.end)
+        if self._restores[sequence]:
+            return Status.RESTORING
+        del self._restores[sequence]
+        return Status.RUNNING
+
+    def next_stop(self, sequence: Sequence) -> int:
+        """Where its next chunk must end at the latest, so that it can be forked there."""
+        stops = (*sequence.request.checkpoints, *self.awaited(sequence), len(sequence.tokens))
+        return min(stop for stop in stops if stop > sequence.computed)
+
+    def awaited(self, leader: Sequence) -> list[int]:
+        """The positions at which its followers will fork."""
+        return [position for each, position in self._followers.values() if each is leader]
+
+    def chunk(self, scheduled: Scheduled) -> Chunk:
+        sequence, draft = scheduled.sequence, scheduled.draft
+        end = sequence.computed + scheduled.count
+        return Chunk(
+            self._handles[sequence],
+            sequence.tokens[sequence.computed : end] + draft,
+            logit_count=max(end + len(draft) - sequence.first_logit_position, 0),
+            draft_count=len(draft),
+        )
+
+    def advance(self, sequence: Sequence, position: int) -> None:
+        """Notes that it has computed this far, and takes a checkpoint if one is due."""
+        sequence.computed = position
+        if position in sequence.request.checkpoints:
+            self._keep(sequence, self._fork(self._handles[sequence], position))
+
+    def roll_back(self, sequence: Sequence, position: int) -> None:
+        """Drops rejected drafts. Any accepted ones that go with them become uncomputed again."""
+        handle = self._handles[sequence]
+        sequence.computed = self._backend.resume_point(handle, position)
+        self._backend.truncate(handle, sequence.computed)
+
+    def release(self, sequence: Sequence) -> None:
+        """What it has computed goes to the prefix cache."""
+        self._followers.pop(sequence, None)
+        self._restores.pop(sequence, None)
+        if (handle := self._handles.pop(sequence, None)) is not None:
+            if sequence.computed:
+                self._keep(sequence, handle)
+            else:
+                self._backend.free(handle)
+        sequence.computed = 0
+
+    # Memory
+
+    def make_room(self, batch: list[Scheduled]) -> bool:
+        """Evicts until the batch fits. False if the admitted sequences are in the way."""
+        return self._cache.make_room([(self._handles[each.sequence], each.size) for each in batch])
+
+    def resize(self, growth: int) -> bool:
+        """Evicts what does not fit. False if the admitted sequences are in the way."""
+        capacity = self._backend.limits.capacity + growth
+        while self.used > capacity:
+            if not self._cache.evict_block():
+                return False
+        self._backend.resize(growth)
+        self.capacity = capacity
+        return True
+
+    def save_segment(self, *, wait: bool) -> None:
+        if self._disk:
+            self._disk.save_segment(self._cache, wait=wait)
+
+    def _fork(self, source: Handle | None, length: int) -> Handle:
+        if len(self._cache) + len(self._handles) >= self._backend.limits.max_handles:
+            self._cache.evict_entry(sparing=source if length else None)
+        if source is None or not length:
+            return self._backend.create()
+        return self._backend.fork(source, length)
+
+    def _keep(self, sequence: Sequence, handle: Handle) -> None:
+        key = sequence.cache_key.prefix(sequence.computed)
+        self._cache.insert(key, handle, sequence.output.prompt_logprobs)
+        if self._disk:
+            self._disk.save_later(key)
+
+    # Finding a prefix
+
+    def _longest_hit(self, sequence: Sequence) -> _Hit:
+        best = _Hit()
+        for entry, shared in self._cache.matches(sequence.cache_key):
+            if shared <= best.length:
+                break
+            logprobs = entry.prompt_logprobs.prefix(shared, sequence.request.logprobs)
+            usable = sequence.reusable(shared, len(logprobs))
+            if (length := self._backend.resume_point(entry.handle, usable)) > best.length:
+                best = _Hit(length, entry.handle, logprobs, entry=entry)
+        return max([best, *self._hits_in_flight(sequence)], key=_worth)
+
+    def _hits_in_flight(self, sequence: Sequence) -> Iterator[_Hit]:
+        for other, handle in self._handles.items():
+            if not (shared := sequence.cache_key.shared_length(other.cache_key)):
+                continue
+            logprobs = other.output.prompt_logprobs.prefix(shared, sequence.request.logprobs)
+            usable = min(sequence.reusable(shared, len(logprobs)), other.computed)
+            yield _Hit(self._backend.resume_point(handle, usable), handle, logprobs)
+            scored = len(other.request.prompt) if other.output.scores_for(sequence.request) else 0
+            if (eventually := sequence.reusable(shared, scored)) > other.computed:
+                yield _Hit(eventually, handle, leader=other)
+
+    def _saved_beyond(self, sequence: Sequence, hit: _Hit) -> list[Segment]:
+        """The segments to read, if the disk has more than memory does."""
+        key = sequence.cache_key.prefix(sequence.first_logit_position)
+        chain = self._disk.find(key) if self._disk and len(key) > hit.length else []
+        if not chain or chain[-1].end <= hit.length:
+            return []
+        for index, segment in reversed(list(enumerate(chain))):
+            start = segment.start
+            if hit.handle is None or start > hit.length:
+                continue
+            if self._backend.resume_point(hit.handle, start) == start:
+                return chain[index:]
+        return chain
+
+    def _divergence(self, sequence: Sequence) -> int | None:
+        """Where it leaves the closest entry. None if it extends or repeats that entry."""
+        key = sequence.cache_key.prefix(len(sequence.tokens) - 1)
+        for entry, shared in self._cache.matches(key):
+            return shared if shared < min(len(entry.key), len(key)) else None
+        return None
+
+
+def _worth(hit: _Hit) -> int:
+    return hit.length - (_WORTH_WAITING_TOKENS if hit.leader else 0)

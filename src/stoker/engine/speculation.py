@@ -1,0 +1,151 @@
+"""Speculative decoding: which draft tokens are worth verifying in a step.
+
+Drafts come from the grammar, from an n-gram match or from a draft model. One rule holds for all of
+them: a token is added while that is expected to raise the step's tokens a second. Sampling costs
+the same for each token that is kept, drafted or not, so it has no part in the rule.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from stoker.engine.acceptance import AcceptanceRates
+from stoker.engine.draft_model import MODEL_PRIORS, DraftModel
+from stoker.engine.ngram import NGRAM_PRIORS, propose_ngram
+from stoker.engine.sequence import Scheduled, Sequence
+from stoker.engine.step_cost import StepCostModel
+from stoker.engine.tokens import Tokens
+
+_MARGIN = 1.15
+"""A draft must be expected to beat its cost by this much, since both are estimates."""
+_GRAMMAR_CHANCE = 0.9
+_RETRY_STEPS = 32
+"""A draft model that seems too slow runs once in so many steps, to be measured again."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Rates:
+    ngram: AcceptanceRates = field(default_factory=lambda: AcceptanceRates(NGRAM_PRIORS))
+    model: AcceptanceRates = field(default_factory=lambda: AcceptanceRates(MODEL_PRIORS))
+
+
+class _Forecast:
+    """The tokens that a step is expected to yield, and the time that it will take."""
+
+    def __init__(self, decodes: list[Scheduled], cost: StepCostModel, max_size: int) -> None:
+        size = sum(each.size for each in decodes)
+        self.token_seconds = cost.decode_token_seconds
+        self.seconds = cost.forward_seconds(size)
+        self._tokens = float(len(decodes))
+        self._spare = max_size - size
+
+    def pays(self, tokens: float, seconds: float) -> bool:
+        return self._spare > 0 and tokens * self.seconds > self._tokens * seconds * _MARGIN
+
+    def add_if_it_pays(self, decode: Scheduled, token: int, chance: float) -> bool:
+        if not self.pays(chance, self.token_seconds):
+            return False
+        decode.draft.append(token)
+        self._tokens += chance
+        self.seconds += self.token_seconds
+        self._spare -= 1
+        return True
+
+
+class Speculator:
+    def __init__(
+        self,
+        cost: StepCostModel,
+        model: DraftModel | None,
+        *,
+        max_draft_tokens: int,
+        batch_tokens: int,
+    ) -> None:
+        self._cost = cost
+        self._model = model
+        self._max_draft_tokens = max_draft_tokens
+        self._max_size = batch_tokens // 2  # The other half is left to prefills.
+        self._rates: defaultdict[Sequence, _Rates] = defaultdict(_Rates)
+        self._steps_without_model = 0
+
+    def add_drafts(self, decodes: list[Scheduled]) -> None:
+        """Each decode takes its draft from the source that is likelier to be right."""
+        forecast = _Forecast(decodes, self._cost, self._max_size)
+        lookups = {each: self._look_up(each.sequence) for each in decodes if self._room(each) > 0}
+        doubtful = []
+        for decode, draft in lookups.items():
+            if self._model and (not draft or draft[0][1] < self._model_chance(decode)):
+                doubtful.append(decode)
+            else:
+                self._add(decode, draft, forecast)
+        if self._model and doubtful:
+            self._add_from_model(self._model, doubtful, forecast)
+        for decode in doubtful:
+            if not decode.draft:
+                self._add(decode, lookups[decode], forecast)
+
+    def learn(self, sequence: Sequence, sampled: Tokens) -> None:
+        if rates := self._rates.get(sequence):
+            rates.ngram.learn(sampled)
+            rates.model.learn(sampled)
+
+    def release(self, sequence: Sequence) -> None:
+        self._rates.pop(sequence, None)
+        if self._model:
+            self._model.release(sequence)
+
+    def _room(self, decode: Scheduled) -> int:
+        """How many more draft tokens it can take."""
+        sequence = decode.sequence
+        if decode.count < sequence.uncomputed:
+            return 0
+        # Where rejection takes a whole chunk back, the next chunk repeats it. This bounds that.
+        longest = min(self._max_draft_tokens + 1 - decode.count, sequence.output.remaining - 1)
+        return longest - len(decode.draft)
+
+    def _look_up(self, sequence: Sequence) -> list[tuple[int, float]]:
+        """A draft that costs nothing to make."""
+        if likely := sequence.output.likely():
+            return [(likely[0], _GRAMMAR_CHANCE), *((token, 1.0) for token in likely[1:])]
+        return propose_ngram(sequence.tokens, self._rates[sequence].ngram)
+
+    def _add(self, decode: Scheduled, draft: list[tuple[int, float]], forecast: _Forecast) -> None:
+        chance = 1.0
+        for token, token_chance in draft[: self._room(decode)]:
+            chance *= token_chance
+            if not forecast.add_if_it_pays(decode, token, chance):
+                return
+
+    def _add_from_model(
+        self, model: DraftModel, decodes: list[Scheduled], forecast: _Forecast
+    ) -> None:
+        """Each round is one batched step of the draft model, which adds a token to each draft."""
+        self._steps_without_model += 1
+        chances = dict.fromkeys(decodes, 1.0)
+        is_first_round = True
+        while batch := self._next_round(model, chances, forecast):
+            if is_first_round:
+                batch, is_first_round = model.catch_up(batch), False
+            self._steps_without_model = 0
+            forecast.seconds += model.cost.forward_seconds(len(batch))
+            before, chances = chances, {}
+            for decode, (token, level) in model.predict(batch).items():
+                chance = before[decode] * self._rates[decode.sequence].model.propose(token, level)
+                if forecast.add_if_it_pays(decode, token, chance):
+                    chances[decode] = chance
+
+    def _next_round(
+        self, model: DraftModel, chances: dict[Scheduled, float], forecast: _Forecast
+    ) -> list[Scheduled]:
+        """Those whose next draft token is expected to pay for both making and verifying it."""
+        gains = {
+            decode: gain
+            for decode, chance in chances.items()
+            if self._room(decode) > 0
+            and forecast.pays(gain := chance * self._model_chance(decode), forecast.token_seconds)
+        }
+        seconds = model.cost.forward_seconds(len(gains)) + forecast.token_seconds * len(gains)
+        is_due = self._steps_without_model > _RETRY_STEPS
+        return list(gains) if is_due or forecast.pays(sum(gains.values()), seconds) else []
+
+    def _model_chance(self, decode: Scheduled) -> float:
+        return self._rates[decode.sequence].model.overall
