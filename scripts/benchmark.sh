@@ -6,6 +6,9 @@ set -euo pipefail
 
 peer=$1
 model=SmolLM2-$2-Instruct
+# Layers times KV heads. A token takes 136 bytes of the KV cache for each.
+declare -A heads=([135M]=$((30 * 3)) [360M]=$((32 * 5)) [1.7B]=$((24 * 32)))
+token_bytes=$((136 * ${heads[$2]:?is not one of ${!heads[*]}}))
 IFS=, read -ra chosen <<<"$3"
 shift 3
 
@@ -17,6 +20,9 @@ declare -A commands=(
   [stoker]="$stoker HuggingFaceTB/$model"
   [stoker-no-drafting]="$stoker HuggingFaceTB/$model --no-drafting"
   [stoker-no-disk]="$stoker HuggingFaceTB/$model --no-disk-cache"
+  [stoker-small-cache]="$stoker HuggingFaceTB/$model --no-disk-cache --kv-cache-size $((16384 * token_bytes))"
+  [stoker-draft-135M]="$stoker HuggingFaceTB/$model --draft HuggingFaceTB/SmolLM2-135M-Instruct"
+  [stoker-draft-360M]="$stoker HuggingFaceTB/$model --draft HuggingFaceTB/SmolLM2-360M-Instruct"
   [stoker-openvino]="$stoker HuggingFaceTB/$model --backend openvino"
   [stoker-gguf]="$stoker $q8"
   [llama]="$llama $q8"

@@ -3,16 +3,20 @@
 import asyncio
 import json
 import shlex
+from types import SimpleNamespace
 
 import httpx2
 import pytest
+from rich.console import Console
 
 from stoker.bench.client import Client, Exchange
 from stoker.bench.errors import BenchError
 from stoker.bench.prose import Prose
-from stoker.bench.results import Figure, Row
+from stoker.bench.results import Figure, Row, as_json, as_table
+from stoker.bench.runner import Runner
 from stoker.bench.target import Target
 from stoker.bench.trial import Ruler, Trial
+from stoker.bench.workloads import WORKLOADS
 from tests.support.models import write_tiny_chat_model
 from tests.support.server import STOKER, run_stoker
 
@@ -20,7 +24,7 @@ from tests.support.server import STOKER, run_stoker
 def test_it_compares_a_command_with_a_url(tmp_path, tiny):
     write_tiny_chat_model(tmp_path / "long", max_position_embeddings=8192)
     command = shlex.join([*STOKER, "serve", "long", "--cache-dir", "cache", "--port", "{port}"])
-    names = "decode,prompt,users,shared-prompt,rewrite,restart,agent"
+    names = "decode,prose,code,prompt,users,shared-prompt,rewrite,restart,agent"
     flags = ("--rounds", 1, "--json", "--workloads", names)
     result = run_stoker("bench", f"started={command}", f"running={tiny.url}", *flags, cwd=tmp_path)
 
@@ -64,6 +68,64 @@ def test_a_short_reply_is_no_fair_comparison():
         asyncio.run(client.chat([], 8))
 
 
+def run_on_fake(workload, usage, seed="seed"):
+    """Returns the figure and the requests. `usage` counts the tokens of a request."""
+    requests = []
+
+    def answer(request):
+        requests.append(json.loads(request.content))
+        chunk = {"choices": [{"delta": {"content": "Yes."}}], "usage": usage(requests[-1])}
+        return httpx2.Response(200, text=f"data: {json.dumps(chunk)}\n\n")
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer), base_url="http://localhost")
+    trial = Trial(SimpleNamespace(client=Client(http, "m")), Prose(seed), Ruler(0, 1))
+    return asyncio.run(WORKLOADS[workload].run(trial)), requests
+
+
+@pytest.mark.parametrize(
+    ("cached", "recomputed"),
+    [((0, 0, 0), 900 + 950), ((0, 900, 950), 0), ((0, 907, 600), 350)],
+)
+def test_only_what_a_conversation_sent_before_counts_as_recomputed(cached, recomputed):
+    def usage(request):
+        turn = len(request["messages"]) // 2 - 1
+        return {
+            "prompt_tokens": 900 + 50 * turn,
+            "prompt_tokens_details": {"cached_tokens": cached[turn]},
+            "completion_tokens": request["max_tokens"],
+        }
+
+    figure, requests = run_on_fake("conversations", usage)
+    assert figure == 24 * recomputed
+    openings = [request["messages"][0]["content"] for request in requests]
+    assert openings == list(dict.fromkeys(openings)) * 3
+
+
+def test_the_conversations_have_the_stated_size(tiny, monkeypatch):
+    exchanges, chat = [], Client.chat
+
+    async def noted(*arguments):
+        exchanges.append(await chat(*arguments))
+        return exchanges[-1]
+
+    monkeypatch.setattr(Client, "chat", noted)
+    runner = Runner([Target(tiny.url, model=None, api_key=None)], rounds=1, say=print)
+    asyncio.run(runner.run([WORKLOADS["conversations"]]))
+    total = sum(each.prompt_tokens + each.reply_tokens for each in exchanges[-24:])
+    assert total == pytest.approx(24_576, rel=0.03)
+
+
+@pytest.mark.parametrize("workload", ["prose", "code"])
+def test_a_round_has_one_greedy_request_whose_reply_may_end(workload):
+    def request(seed, reply_tokens=130):
+        return run_on_fake(workload, lambda _: {"completion_tokens": reply_tokens}, seed)[1][0]
+
+    assert request("a") == request("a") != request("c")
+    assert (request("a")["temperature"], request("a")["ignore_eos"]) == (0, False)
+    with pytest.raises(BenchError, match="5 tokens is too short"):
+        request("a", reply_tokens=5)
+
+
 def test_a_stall_that_has_not_ended_counts_as_a_gap():
     assert Exchange(arrivals=[1.0, 1.5, 9.0]).longest_gap(until=4.0) == 2.5
 
@@ -72,6 +134,14 @@ def test_a_stall_that_has_not_ended_counts_as_a_gap():
 def test_the_lead_is_a_ratio_of_medians(higher_is_better, lead):
     ours, theirs = Figure("a", [1, 2, 90]), Figure("b", [8])
     assert Row("", "", "", higher_is_better, [ours, theirs]).lead_over(theirs) == lead
+
+
+@pytest.mark.parametrize(("ours", "theirs", "lead"), [(0, 0, 1), (7, 0, 0), (0, 7, None)])
+def test_zero_is_a_figure(ours, theirs, lead, capsys):
+    rows = [Row("row", "", "tokens", False, [Figure("a", [ours]), Figure("b", [theirs])])]
+    assert as_json(rows)["row"]["servers"]["b"]["lead_of_first"] == lead
+    Console().print(as_table(rows))
+    assert " 0 tokens" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

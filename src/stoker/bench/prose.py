@@ -1,6 +1,7 @@
 """Made-up text, different in each run, so that no cache has seen it and nothing is tuned to it."""
 
 import random
+from collections.abc import Sequence
 
 _WORDS = {
     "person": "baker pilot nurse farmer judge sailor painter student miner tailor doctor guard",
@@ -38,10 +39,13 @@ class Prose:
     def __init__(self, seed: str) -> None:
         self._random = random.Random(seed)
 
+    def sentence(self) -> str:
+        return self._fill("The {person} {deed} the {quality} {thing} {link} the {place} {time}.")
+
     def words(self, count: int) -> str:
         words: list[str] = []
         while len(words) < count:
-            words += self._sentence().split()
+            words += self.sentence().split()
         return " ".join(words[:count]).rstrip(".") + "."
 
     def mixed(self, count: int) -> list[str]:
@@ -57,8 +61,8 @@ class Prose:
     def order(self) -> str:
         return self._fill("A {person} ordered {number} {thing}s for the {place}, and paid {time}.")
 
-    def _sentence(self) -> str:
-        return self._fill("The {person} {deed} the {quality} {thing} {link} the {place} {time}.")
+    def one_of(self, texts: Sequence[str]) -> str:
+        return self._random.choice(texts)
 
     def _fill(self, form: str) -> str:
         chosen = {kind: self._random.choice(words.split()) for kind, words in _WORDS.items()}

@@ -30,11 +30,14 @@ class Row:
     figures: list[Figure]
 
     def lead_over(self, other: Figure) -> float | None:
-        """How many times better the first server did. Below 1 it lost."""
+        """How many times better the first server did. Below 1 it lost. None if infinite."""
         ours, theirs = self.figures[0].median, other.median
-        if not ours or not theirs or other is self.figures[0]:
+        if ours is None or theirs is None or other is self.figures[0]:
             return None
-        return ours / theirs if self.higher_is_better else theirs / ours
+        if ours == theirs:
+            return 1.0
+        dividend, divisor = (ours, theirs) if self.higher_is_better else (theirs, ours)
+        return dividend / divisor if divisor else None
 
 
 def as_table(rows: list[Row]) -> Table:
@@ -67,7 +70,7 @@ def as_json(rows: list[Row]) -> Json:
 
 
 def rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:#.3g}"
 
 
 def _cells(row: Row, figure: Figure) -> tuple[str, str, str]:

@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
+from stoker.bench import tasks
 from stoker.bench.client import Exchange
 from stoker.bench.errors import BenchError
 from stoker.bench.trial import Trial
 from stoker.core.requests import Json
 
 _USERS = 8
+_CONVERSATIONS = 24
 _TEXTS = 512
 _EMBEDDING_CLIENTS = 32
 _ORDER = {
@@ -53,6 +56,16 @@ def _workload(title: str, unit: str, *, chats: bool = True) -> Callable[[Run], R
 async def decode(trial: Trial) -> float:
     exchange = await trial.client.chat(trial.fresh(trial.prose.story_request()), 96)
     return trial.cold(exchange).tokens_a_second
+
+
+@_workload("One user, asking for an explanation or a letter at temperature 0", "tokens/s")
+async def prose(trial: Trial) -> float:
+    return await _greedy_speed(trial, trial.prose.one_of(tasks.PROSE))
+
+
+@_workload("One user, asking for new code at temperature 0", "tokens/s")
+async def code(trial: Trial) -> float:
+    return await _greedy_speed(trial, trial.prose.one_of(tasks.CODE))
 
 
 @_workload("A cold 1,500-token prompt, time to first token", "s")
@@ -117,9 +130,27 @@ async def agent(trial: Trial) -> float:
     exchanges = [trial.cold(await trial.client.chat(messages, 32))]
     for _ in range(9):
         result = _user(f"The search found this: {trial.text(445)} What happened next?")
-        messages += [{"role": "assistant", "content": exchanges[-1].text}, result]
+        messages += [_assistant(exchanges[-1].text), result]
         exchanges.append(await trial.client.chat(messages, 32))
     return _span(exchanges)
+
+
+@_workload("24 conversations taking turns, 24,576 tokens in all, tokens recomputed", "tokens")
+async def conversations(trial: Trial) -> float:
+    """Each is long from its first turn, so that a small cache is short of room in all three."""
+    histories = [trial.fresh("What happened first?", tokens=904) for _ in range(_CONVERSATIONS)]
+    turns = [[trial.cold(await trial.client.chat(messages, 8)) for messages in histories]]
+    for _ in range(2):
+        for messages, last in zip(histories, turns[-1], strict=True):
+            question = _user(f"{trial.text(33)} What happened next?")
+            messages += [_assistant(last.text), question]
+        turns.append([await trial.client.chat(messages, 8) for messages in histories])
+    # Replies do not count as seen: sent back as text, they may split into other tokens.
+    return sum(
+        max(0, earlier.prompt_tokens - later.reused_tokens)
+        for conversation in zip(*turns, strict=True)
+        for earlier, later in pairwise(conversation)
+    )
 
 
 @_workload("Extracting a five-field record", "s")
@@ -163,12 +194,24 @@ async def embed_clients(trial: Trial) -> float:
     return _TEXTS / (time.perf_counter() - began)
 
 
+async def _greedy_speed(trial: Trial, request: str) -> float:
+    """The prompt is not made fresh: it is not timed, and any change would change the reply."""
+    exchange = await trial.client.chat([_user(request)], 192, ignore_eos=False, temperature=0)
+    if exchange.reply_tokens < 64:
+        raise BenchError(f"its reply of {exchange.reply_tokens} tokens is too short to time")
+    return exchange.tokens_a_second
+
+
 def _span(exchanges: list[Exchange]) -> float:
     return max(each.ended for each in exchanges) - min(each.sent for each in exchanges)
 
 
 def _user(text: str) -> Json:
     return {"role": "user", "content": text}
+
+
+def _assistant(text: str) -> Json:
+    return {"role": "assistant", "content": text}
 
 
 def _record(fields: Json) -> Json:
