@@ -111,6 +111,29 @@ def test_an_echoed_prompt_scores_as_it_was_generated(server):
     )
 
 
+@pytest.mark.parametrize("ending", ["stop", "stop_token_ids"])
+def test_scoring_gives_a_logprob_to_the_token_that_ends_the_reply(server, ending):
+    forced = favouring(server, x=100)
+    fields = {ending: ["x"] if ending == "stop" else [*map(int, forced)], "logit_bias": forced}
+    reply = server.ask(COMPLETE, prompt=PROSE, max_tokens=1, echo=True, logprobs=1, **fields)
+    assert reply["choices"][0]["text"] == PROSE
+    assert len(reply["choices"][0]["logprobs"]["token_logprobs"]) == reply["usage"]["total_tokens"]
+
+
+def test_scoring_another_option_reuses_the_context(server):
+    def score(option, salt):
+        prompt = [*range(200, 300), option]
+        reply = server.ask(
+            COMPLETE, prompt=prompt, max_tokens=0, echo=True, logprobs=2, cache_salt=salt
+        )
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["choices"]
+
+    score(7, "warm")
+    (cached, warm), (uncached, cold) = score(8, "warm"), score(8, "cold")
+    assert (cached, uncached) == (99, 0)
+    assert warm == cold
+
+
 def test_cached_tokens_are_exact_and_kept_apart_by_salt(server):
     def cached(prompt, salt):
         reply = server.ask(COMPLETE, prompt=prompt, max_tokens=1, cache_salt=salt)

@@ -1,6 +1,7 @@
 """One request's output as it grows: sampling, detokenising, and knowing when to stop."""
 
 import math
+from collections import deque
 from dataclasses import replace
 from typing import Literal
 
@@ -26,6 +27,8 @@ class OutputState:
         self._sampler = Sampler(request.sampling, request.choice, request.prompt)
         self._detokenizer = Detokenizer(tokenizer, request.stop)
         self._settled: list[Piece] = []
+        self._unsettled: deque[Piece] = deque()
+        """Tokens whose text is held back, or will never be shown. Here they have none."""
         self.tokens = pack(request.prompt)
         """The prompt and the reply so far."""
         self.finish_reason: Literal["stop", "length"] | None = None
@@ -135,13 +138,14 @@ class OutputState:
 
     def _append(self, token: int, logprob: TokenLogprob | None) -> None:
         self.tokens.append(token)
+        self._unsettled.append(Piece(token, "", logprob=logprob))
         if token in self._request.end_tokens:
             self._finish("stop")
             return
         self._sampler.record(token)
         if self._constraint:
             self._constraint.advance(token)
-        self._settled += self._detokenizer.push(token, logprob)
+        self._settle(self._detokenizer.push(token, logprob))
         if self.stop_string is not None:
             self._finish("stop")
         elif self.generated >= self._request.max_tokens:
@@ -149,4 +153,12 @@ class OutputState:
 
     def _finish(self, reason: Literal["stop", "length"]) -> None:
         self.finish_reason = reason
-        self._settled += self._detokenizer.flush()
+        self._settle(self._detokenizer.flush())
+        if self._request.score_prompt:
+            # lm-eval finds the prompt's end by counting back, so every token needs its logprob.
+            self._settle(list(self._unsettled))
+
+    def _settle(self, pieces: list[Piece]) -> None:
+        self._settled += pieces
+        for _ in pieces:
+            self._unsettled.popleft()
