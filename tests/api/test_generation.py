@@ -126,12 +126,13 @@ def test_scoring_another_option_reuses_the_context(server):
         reply = server.ask(
             COMPLETE, prompt=prompt, max_tokens=0, echo=True, logprobs=2, cache_salt=salt
         )
-        return reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["choices"]
+        scores = reply["choices"][0]["logprobs"]["token_logprobs"]
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"], scores[1:]
 
     score(7, "warm")
     (cached, warm), (uncached, cold) = score(8, "warm"), score(8, "cold")
     assert (cached, uncached) == (99, 0)
-    assert warm == cold
+    assert warm == pytest.approx(cold, abs=1e-4)  # Only the native kernels give the same bits.
 
 
 def test_cached_tokens_are_exact_and_kept_apart_by_salt(server):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.server import Server, run_stoker, wait_until
 
 SECRET = "The combination of the safe is written under the third stair. "
-SEGMENT_TOKENS = 64
+BLOCK_TOKENS = 64
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def saved(folder):
 
 def test_a_prefix_survives_kill_9_and_damage_only_costs_time(serve, tmp_path):
     server = serve()
-    segments = server.ask("/tokenize", prompt=SECRET * 40)["count"] // SEGMENT_TOKENS
+    segments = server.ask("/tokenize", prompt=SECRET * 40)["count"] // BLOCK_TOKENS
     text, cached = ask(server)
     assert cached == 0
     assert str(tmp_path / "cache" / "prefixes") in server.log
@@ -41,11 +41,11 @@ def test_a_prefix_survives_kill_9_and_damage_only_costs_time(serve, tmp_path):
     assert not any(b"combination" in path.read_bytes() for path in files)
     with serve() as server:
         assert ask(server, cache_salt="other") == (text, 0)
-        assert ask(server) == (text, segments * SEGMENT_TOKENS)
+        assert ask(server) == (text, segments * BLOCK_TOKENS)
 
     files[3].write_bytes(files[3].read_bytes()[:-1] + b"?")
     with serve() as server:
-        assert ask(server) == (text, 3 * SEGMENT_TOKENS)
+        assert ask(server) == (text, 3 * BLOCK_TOKENS)
 
 
 def test_the_cache_can_be_turned_off_shown_and_cleared(serve, tmp_path):

@@ -126,10 +126,10 @@ def test_a_sequence_preempted_while_restoring_can_come_back_as_a_follower(tmp_pa
 def test_it_asks_to_grow_before_it_must_evict():
     rig = Rig(Paged(capacity=512))
     cached_tokens(rig, distinct(0, 200))
-    assert rig.engine.stats.kv_growth_wanted == 0
+    assert rig.engine.growth_wanted == 0
     for number in range(1, 7):
         cached_tokens(rig, distinct(number, 200))
-        rig.engine.resize(rig.engine.stats.kv_growth_wanted)
+        rig.engine.resize(rig.engine.growth_wanted)
     assert rig.engine.stats.kv_tokens_total == 512 + rig.backend.limits.max_growth
     assert cached_tokens(rig, distinct(0, 200)) == 199
 
@@ -140,7 +140,7 @@ def test_it_asks_to_grow_for_a_request_that_does_not_fit():
         rig.engine.submit(EngineRequest(number, distinct(number, 260), 100))
     rig.step()
     assert rig.status(1) is Status.WAITING
-    rig.engine.resize(rig.engine.stats.kv_growth_wanted)
+    rig.engine.resize(rig.engine.growth_wanted)
     rig.step()
     assert rig.status(1) is Status.RUNNING
 

@@ -128,8 +128,8 @@ class Scenario:
         assert not had_room or any(each.status not in QUEUED for each in queued)
         assert not sequences or before != (self.backend.clock.now, self.engine.stats.preemptions)
         if (drafted := sum(each.stats.drafted_tokens for each in sequences) - drafted) > 0:
-            # A hybrid may take back all of a chunk that has drafts.
-            self.rejected += drafted * (16 if self.backend.needs_checkpoints else 1)
+            # A hybrid also takes back the sampled and forced tokens before them in the chunk.
+            self.rejected += drafted * (4 if self.backend.needs_checkpoints else 1)
 
     def has_room_for_one_more(self, sequences):
         """Even the longest, and even if none shared a token."""

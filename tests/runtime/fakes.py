@@ -82,6 +82,8 @@ class FakeWorker:
         self.alive = True
         self.router = Router(self._receive)
         self.on_lost = lambda _: None
+        self.kv_growth = 0
+        self.on_growth_wanted = lambda _: None
         self.requests = {}
         """Its open `EngineRequest` or `Encode` by id, oldest first."""
 
@@ -94,6 +96,13 @@ class FakeWorker:
 
     def resume(self):
         pass
+
+    def grow(self, tokens):
+        self.kv_growth += tokens
+
+    async def shrink(self, tokens):
+        await asyncio.sleep(0.1)
+        self.kv_growth -= tokens
 
     async def stop(self):
         self.alive = False

@@ -14,7 +14,7 @@ DEFAULT_BATCH_TOKENS = 256
 SHORTEST_USEFUL_CONTEXT = 512
 _SHARED_TOKENS = 16_384
 """Enough for several conversations. Other models are unloaded for this much, and no more."""
-_WORKER_BYTES = 300 * 2**20
+WORKER_BYTES = 300 * 2**20
 """Python, the libraries, the engine, and a tokenizer of up to `_USUAL_VOCABULARY` tokens."""
 _USUAL_VOCABULARY = 2**17
 _TOKENIZER_BYTES_PER_TOKEN = 1280
@@ -51,7 +51,7 @@ def size_cache(
         )
     wanted = options.context or model_context
     needed = options.context or min(model_context, SHORTEST_USEFUL_CONTEXT)
-    fixed_bytes = weight_bytes + state_bytes + _WORKER_BYTES
+    fixed_bytes = weight_bytes + state_bytes + WORKER_BYTES
     if options.kv_cache_bytes is None:
         capacity = _first_capacity(options, wanted, needed, fixed_bytes, token_bytes)
     else:
@@ -72,7 +72,7 @@ def vocabulary_bytes(vocabulary: int, logit_rows: int) -> int:
 def require_memory(options: LoadOptions, model_bytes: int) -> None:
     """Refuses a model of which only a lower bound is known yet. It claims nothing."""
     cache_bytes = options.kv_cache_bytes or 0
-    if (needed := model_bytes + _WORKER_BYTES + cache_bytes) > options.memory:
+    if (needed := model_bytes + WORKER_BYTES + cache_bytes) > options.memory:
         cure = "a lower --kv-cache-size" if cache_bytes else "a smaller model or quantisation"
         raise OutOfMemoryError(
             f"It needs at least {gibibytes(needed)} of memory, and {gibibytes(options.memory)} is "

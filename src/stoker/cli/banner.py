@@ -1,9 +1,11 @@
 """What a user sees once the server is ready."""
 
 import json
+from collections.abc import Iterator
 
 from stoker import __version__
 from stoker.cli.settings import Settings
+from stoker.core.backend import Limits
 from stoker.core.console import command_line
 from stoker.core.models import PREFIXES_FOLDER
 from stoker.runtime.model import Model
@@ -32,12 +34,21 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
         f"Stoker {__version__} is ready",
         f"  Base URL      {url}",
         f"  Chat          {url.removesuffix('/v1')}",
-        *(f"  Model         {_describe(model)}" for model in pool.registry.models),
+        *(line for model in pool.registry.models for line in _model_lines(model)),
         f"  Prefix cache  {prefix_cache}",
         "",
         f"  curl {chat or f'{url}/models'}{key}",
     ]
     print("", *lines, "", sep="\n", flush=True)
+
+
+def _model_lines(model: Model) -> Iterator[str]:
+    yield f"  Model         {_describe(model)}"
+    if model.worker and isinstance(limits := model.worker.limits, Limits):
+        growth = ", and grows into free memory" if limits.max_growth else ""
+        yield f"    KV cache    {limits.capacity:,} tokens{growth}"
+    if draft := model.config.draft:
+        yield f"    Draft       {draft.id}"
 
 
 def _describe(model: Model) -> str:

@@ -17,7 +17,7 @@ from stoker.formats.settings_text import read_text
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _FOR_EMBEDDING = {"pooling", "prompts"}
-_FOR_GENERATION = {"kv_cache_size", "template", "max_tokens", *SamplingBody.model_fields}
+_FOR_GENERATION = {"draft", "kv_cache_size", "template", "max_tokens", *SamplingBody.model_fields}
 
 
 class ModelSettings(SamplingBody):
@@ -31,6 +31,7 @@ class ModelSettings(SamplingBody):
     device: str | None = Field(None, coerce_numbers_to_str=True)
     precision: Annotated[Precision, AnyCase] | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
+    draft: Annotated[str, Field(min_length=1)] | None = None
     mlock: bool = False
     owner: str | None = None
     template: str | None = None

@@ -10,6 +10,7 @@ from stoker.backends import check_before_download
 from stoker.catalog import Check, find_model, id_of
 from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, inspected, list_folder
+from stoker.cli.drafts import find_drafts
 from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError, gibibytes
@@ -35,6 +36,9 @@ def create_pool(settings: Settings) -> Pool:
     named = _find_all(settings.models or defaults, preflight(settings), others=bool(folder))
     first = next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
     companion = _find_meanwhile(DEFAULT_EMBEDDING_MODEL, named) if defaults else None
+    not_for_drafts = dict.fromkeys(["context", "backend", "kv_cache_size"])
+    check_draft = preflight(settings.model_copy(update=not_for_drafts))
+    drafts = find_drafts(settings, each_model, named, check_draft)
     memory = _memory(settings)
     settings = settings.model_copy(update={"threads": settings.threads or usable_cores()})
     unset = ModelSettings.parse({})
@@ -47,7 +51,9 @@ def create_pool(settings: Settings) -> Pool:
         for name, each in (list_folder(folder) if folder else {}).items():
             found.setdefault(name, each)
         return {
-            name: _serving_config(each, settings, each_model.get(name, unset), memory)
+            name: _serving_config(
+                each, settings, each_model.get(name, unset), memory, drafts.get(name)
+            )
             if isinstance(each, ModelSource)
             else each
             for name, each in found.items()
@@ -182,7 +188,11 @@ def _refuse_rivals(stand_ins: list[ServingConfig | ModelError | None]) -> None:
 
 
 def _serving_config(
-    source: ModelSource, settings: Settings, own: ModelSettings, memory: int
+    source: ModelSource,
+    settings: Settings,
+    own: ModelSettings,
+    memory: int,
+    draft: ModelSource | None = None,
 ) -> ServingConfig:
     # An encoder has one back end and no KV cache, and its context is short: those flags skip it.
     generates = source.task == "generation"
@@ -212,6 +222,7 @@ def _serving_config(
         source,
         options,
         engine,
+        draft,
         template=own.template,
         sampling=own.sampling(),
         max_tokens=own.max_tokens,

@@ -203,6 +203,9 @@ class Settings(CacheSettings, FolderSettings):
     drafting: bool = Field(
         True, description="Speculative decoding: draft tokens, and verify several in a step."
     )
+    draft: str | None = Field(
+        None, description="A small model that drafts tokens for the first language model named."
+    )
     step_seconds: float = Field(
         0.25,
         gt=0,

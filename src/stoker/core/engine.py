@@ -103,8 +103,6 @@ class EngineStats:
     waiting: int = 0
     kv_tokens_used: int = 0
     kv_tokens_total: int = 0
-    kv_growth_wanted: int = 0
-    """By how many tokens it would like the KV cache to exceed `Limits.capacity`."""
     prompt_tokens_left: int = 0
     """Of running requests that have yet to begin their reply."""
     prompt_tokens_computed: int = 0

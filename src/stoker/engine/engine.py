@@ -71,7 +71,6 @@ class Engine:
             waiting=len(self._scheduler.waiting),
             kv_tokens_used=self._kv.used,
             kv_tokens_total=self._kv.capacity,
-            kv_growth_wanted=self._growth_wanted(),
             prompt_tokens_left=sum(
                 each.uncomputed for each in running if not each.output.generated
             ),
@@ -80,6 +79,17 @@ class Engine:
             tokens_generated=self._generated,
             preemptions=self._scheduler.preemptions,
         )
+
+    @property
+    def growth_wanted(self) -> int:
+        """For `resize`. It asks before the cache is full, so that nothing is evicted meanwhile."""
+        limits = self._backend.limits
+        running, waiting = self._scheduler.running, self._scheduler.waiting
+        upcoming = [*running, waiting.peek(running)] if waiting else running
+        needed = self._kv.used + sum(each.uncomputed for each in upcoming)
+        is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
+        growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
+        return min(growth - growth % BLOCK_TOKENS, limits.max_growth)
 
     def submit(self, request: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
@@ -177,6 +187,7 @@ class Engine:
             sequence.stats.drafted_tokens += len(draft)
             sequence.stats.accepted_tokens += accepted
             self._kv.roll_back(sequence, known + accepted)
+            self._speculator.rejection_recomputes |= sequence.computed < known + accepted
         return self._report(sequence)
 
     def _report(self, sequence: Sequence) -> EngineOutput:
@@ -192,13 +203,3 @@ class Engine:
     def _finish(self, sequence: Sequence) -> None:
         del self._sequences[sequence.request.id]
         self._scheduler.finish(sequence)
-
-    def _growth_wanted(self) -> int:
-        """It asks before the KV cache is full, so that nothing is evicted in the meantime."""
-        limits = self._backend.limits
-        running, waiting = self._scheduler.running, self._scheduler.waiting
-        upcoming = [*running, waiting.peek(running)] if waiting else running
-        needed = self._kv.used + sum(each.uncomputed for each in upcoming)
-        is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
-        growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
-        return min(growth - growth % BLOCK_TOKENS, limits.max_growth)

@@ -31,9 +31,12 @@ class _Rates:
 class _Forecast:
     """The tokens that a step is expected to yield, and the time that it will take."""
 
-    def __init__(self, decodes: list[Scheduled], cost: StepCostModel, max_size: int) -> None:
+    def __init__(
+        self, decodes: list[Scheduled], cost: StepCostModel, max_size: int, price: int
+    ) -> None:
+        """A draft token costs as much as `price` decoded ones."""
         size = sum(each.size for each in decodes)
-        self.token_seconds = cost.decode_token_seconds
+        self.token_seconds = price * cost.decode_token_seconds
         self.seconds = cost.forward_seconds(size)
         self._tokens = float(len(decodes))
         self._spare = max_size - size
@@ -66,10 +69,13 @@ class Speculator:
         self._max_size = batch_tokens // 2  # The other half is left to prefills.
         self._rates: defaultdict[Sequence, _Rates] = defaultdict(_Rates)
         self._steps_without_model = 0
+        self.rejection_recomputes = False
+        """Whether the back end was seen to take a whole chunk back, as recurrent state does."""
 
     def add_drafts(self, decodes: list[Scheduled]) -> None:
         """Each decode takes its draft from the source that is likelier to be right."""
-        forecast = _Forecast(decodes, self._cost, self._max_size)
+        price = 2 if self.rejection_recomputes else 1
+        forecast = _Forecast(decodes, self._cost, self._max_size, price)
         lookups = {each: self._look_up(each.sequence) for each in decodes if self._room(each) > 0}
         doubtful = []
         for decode, draft in lookups.items():
@@ -96,11 +102,10 @@ class Speculator:
     def _room(self, decode: Scheduled) -> int:
         """How many more draft tokens it can take."""
         sequence = decode.sequence
-        if decode.count < sequence.uncomputed:
+        # A chunk that repeats accepted tokens takes no draft, or it could be repeated for ever.
+        if decode.count < sequence.uncomputed or (self.rejection_recomputes and decode.count > 1):
             return 0
-        # Where rejection takes a whole chunk back, the next chunk repeats it. This bounds that.
-        longest = min(self._max_draft_tokens + 1 - decode.count, sequence.output.remaining - 1)
-        return longest - len(decode.draft)
+        return min(self._max_draft_tokens, sequence.output.remaining - 1) - len(decode.draft)
 
     def _look_up(self, sequence: Sequence) -> list[tuple[int, float]]:
         """A draft that costs nothing to make."""

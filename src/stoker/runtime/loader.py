@@ -2,7 +2,8 @@
 
 Invariants:
 - One model loads at a time, and once however many ask. The load goes on if they hang up.
-- What loaded workers may grow to, together with the claim of the one loading, is within the budget.
+- The claims of all workers, with what their KV caches have been lent, are within the budget.
+- Lent memory counts as free for a load, which takes it back. Nothing is lent during a load.
 - A model with users is never unloaded. Of the others, the least recently used goes first.
 - A worker that is lost is replaced, after a back-off that grows with each consecutive failure.
 - A worker has the revision of its model, and ends once that model is retired and not in use.
@@ -24,6 +25,7 @@ from stoker.core.errors import (
     WorkerLostError,
     gibibytes,
 )
+from stoker.runtime.kv_growth import lend, reclaim, reserved_bytes
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
 from stoker.runtime.revision import ModelChangedError
@@ -143,10 +145,9 @@ class Loader:
                 spare_memory=self._spare(alone=alone),
             )
             log.info("Loading %s", model.source.id)
+            load = Load(model.source, options, model.config.engine, end_tokens, model.config.draft)
             try:
-                worker = await self._start_worker(
-                    Load(model.source, options, model.config.engine, end_tokens), self._make_room
-                )
+                worker = await self._start_worker(load, self._make_room)
             except OutOfMemoryError as error:
                 raise self._with_holders(error) from None
             self._loaded[model] = worker
@@ -160,6 +161,7 @@ class Loader:
             model.last_used = ready = time.monotonic()
             model.history.note_load(ready - began)
             worker.on_lost = lambda reason: self._replace(model, reason, since=ready, alone=alone)
+            worker.on_growth_wanted = lambda wanted: self._lend(worker, wanted)
             log.info("Loaded %s in %.1f s", model.source.id, ready - began)
             return worker
 
@@ -187,6 +189,12 @@ class Loader:
                     f"It needs {gibibytes(needed)}, and {gibibytes(self._free())} is available."
                 )
             await self._unload(idle[0])
+        least_used_first = sorted(self._loaded, key=lambda model: (model.users, model.last_used))
+        await reclaim([self._loaded[model] for model in least_used_first], needed - self._unlent())
+
+    def _lend(self, worker: Worker, wanted: int) -> None:
+        if not self._changing.locked():
+            lend(worker, wanted, self._unlent())
 
     async def _unload(self, model: Model) -> None:
         log.info("Unloading %s", model.source.id)
@@ -195,6 +203,10 @@ class Loader:
     def _free(self) -> int:
         self._loaded = {model: worker for model, worker in self._loaded.items() if worker.alive}
         return self._budget - sum(worker.limits.memory for worker in self._loaded.values())
+
+    def _unlent(self) -> int:
+        workers = (worker for worker in self._loaded.values() if worker.alive)
+        return self._budget - sum(map(reserved_bytes, workers))
 
     def _idle(self) -> list[Model]:
         return sorted(

@@ -20,6 +20,7 @@ class Load:
     engine: EngineOptions
     end_tokens: frozenset[int] = frozenset()
     """They depend on the template, which only the server reads."""
+    draft: ModelSource | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,13 @@ class Resume:
 @dataclass(frozen=True, slots=True)
 class Cancel:
     request_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    """Make the KV cache this many tokens larger than it was at first."""
+
+    growth: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +104,14 @@ class Stepped:
     outputs: list[EngineOutput]
     stats: EngineStats
     admitted: list[int]
+    growth_wanted: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Resized:
+    """The answer to `Resize`."""
+
+    growth: int
     """The ids of the requests that this step took out of the queue."""
 
 
@@ -121,9 +137,19 @@ class GaveUp:
     error: StokerError
 
 
-Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Stop
+Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Resize | Stop
 Report: TypeAlias = (
-    Spawned | Claim | Converted | Ready | Refused | Stepped | Encoded | Paused | Logged | GaveUp
+    Spawned
+    | Claim
+    | Converted
+    | Ready
+    | Refused
+    | Stepped
+    | Resized
+    | Encoded
+    | Paused
+    | Logged
+    | GaveUp
 )
 
 

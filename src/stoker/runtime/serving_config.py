@@ -12,6 +12,7 @@ class ServingConfig:
     source: ModelSource
     options: LoadOptions
     engine: EngineOptions = field(default_factory=EngineOptions)
+    draft: ModelSource | None = None
     template: str | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None

@@ -41,6 +41,8 @@ from stoker.runtime.messages import (
     Ready,
     Refused,
     Report,
+    Resize,
+    Resized,
     Resume,
     Spawned,
     Stepped,
@@ -83,6 +85,7 @@ class Worker:
         self._stopping = False
         self._paused: asyncio.Event | None = None
         self._ready = asyncio.Event()
+        self._resized = asyncio.Event()
         self._failure: StokerError | None = None
         self._owes_report = True
         self._progress = LoadProgress(model_id)
@@ -93,6 +96,9 @@ class Worker:
         self.router = Router(self._send_for_router)
         self.on_lost: Callable[[str], None] = lambda _: None
         """Told why, if the process ends without being asked to."""
+        self.kv_growth = 0
+        """The tokens by which its KV cache exceeds `limits.capacity`."""
+        self.on_growth_wanted: Callable[[int], None] = lambda _: None
 
     @classmethod
     async def start(cls, load: Load, make_room: MakeRoom, stall_seconds: float = 120) -> Self:
@@ -141,6 +147,19 @@ class Worker:
             self._paused = None
             self._send(Resume())
 
+    def grow(self, tokens: int) -> None:
+        self.kv_growth += tokens
+        self._send(Resize(self.kv_growth))
+
+    async def shrink(self, tokens: int) -> None:
+        """Returns once the memory is free."""
+        self.kv_growth -= tokens
+        if self.alive:
+            self._resized.clear()
+            self._owes_report = True
+            self._send(Resize(self.kv_growth))
+            await self._resized.wait()
+
     async def stop(self) -> None:
         """Gives the worker time to save its cache."""
         self._stopping = True
@@ -180,6 +199,7 @@ class Worker:
         self._progress.close()
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
+        self._resized.set()
         self.router.fail_all(lambda: self._lost(CrashedInRequestError))
         self._note_paused()
         if not self._stopping:
@@ -202,8 +222,9 @@ class Worker:
         self._watchdog.reset()
         match report:
             case Stepped() | Encoded() | Refused():
-                self.router.route(report)
-                self._owes_report = self.busy
+                self._note_step(report)
+            case Resized(growth) if growth == self.kv_growth:
+                self._resized.set()
             case Paused():
                 self._note_paused()
             case Spawned(pid):
@@ -219,6 +240,12 @@ class Worker:
                 log.log(level, "%s: %s", self._model_id, text)
             case GaveUp(error):
                 self._failure = error
+
+    def _note_step(self, report: Stepped | Encoded | Refused) -> None:
+        self.router.route(report)
+        self._owes_report = self.busy
+        if isinstance(report, Stepped) and report.growth_wanted > self.kv_growth:
+            self.on_growth_wanted(report.growth_wanted)
 
     def _note_paused(self) -> None:
         if self._paused:

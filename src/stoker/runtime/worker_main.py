@@ -4,7 +4,8 @@ import logging
 import os
 from dataclasses import replace
 
-from stoker.backends import describe_backend, load_backend, load_encoder
+from stoker.backends import describe_backend, load_encoder
+from stoker.backends.draft import load_with_draft, require_same_tokens
 from stoker.core.engine import EngineRequest
 from stoker.core.errors import ModelError, StokerError
 from stoker.core.models import PREFIXES_FOLDER
@@ -22,6 +23,8 @@ from stoker.runtime.messages import (
     Load,
     Ready,
     Refused,
+    Resize,
+    Resized,
     Stepped,
     Stop,
     Submit,
@@ -62,11 +65,11 @@ def _run_encoder(pipe: Pipe, load: Load) -> None:
     while True:
         for command in pipe.commands(wait=batcher.idle):
             match command:
-                case Encode(job_id, texts):
-                    batcher.submit(job_id, texts)
+                case Encode(request_id, texts):
+                    batcher.submit(request_id, texts)
                 case Cancel(ids):
-                    for job_id in ids:
-                        batcher.cancel(job_id)
+                    for request_id in ids:
+                        batcher.cancel(request_id)
                 case Stop():
                     return
         pipe.send(Encoded(batcher.step(), batcher.stats))
@@ -76,50 +79,64 @@ class _Generator:
     def __init__(self, pipe: Pipe, load: Load) -> None:
         logging.getLogger("stoker.tokenizer").setLevel(logging.ERROR)  # The server has warned.
         tokenizer, _ = load_tokenizer(load.source)
-        backend = load_backend(load.source, load.options)
-        disk = None
+        if load.draft:
+            require_same_tokens(tokenizer, load_tokenizer(load.draft)[0], load.draft.id)
+        backends = load_with_draft(load.source, load.draft, load.options)
+        backend, disk = backends.target, None
         if load.engine.disk_cache_bytes and backend.fingerprint:
             disk = DiskCache(
                 backend, load.options.cache_dir / PREFIXES_FOLDER, load.engine.disk_cache_bytes
             )
         self._pipe = pipe
-        self._engine = Engine(backend, tokenizer, load.engine, disk=disk)
-        self._compiler = GrammarQueue(GrammarCompiler(tokenizer, load.end_tokens), pipe.wake)
-        pipe.send(Ready(backend.limits, describe_backend(load.source, load.options)))
+        self._engine = Engine(
+            backend, tokenizer, load.engine, disk=disk, draft_backend=backends.draft
+        )
+        self._grammars = GrammarQueue(GrammarCompiler(tokenizer, load.end_tokens), pipe.wake)
+        limits = replace(backend.limits, memory=backends.memory)
+        pipe.send(Ready(limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
         while True:
             for command in self._pipe.commands(wait=self._engine.idle):
                 match command:
-                    case Submit(jobs):
-                        for job in jobs:
-                            self._submit(job)
+                    case Submit(requests):
+                        for request in requests:
+                            self._submit(request)
                     case Cancel(ids):
-                        for job_id in ids:
-                            self._cancel(job_id)
+                        for request_id in ids:
+                            self._cancel(request_id)
+                    case Resize(growth):
+                        self._engine.resize(growth)
+                        self._pipe.send(Resized(growth))
                     case Stop():
                         self._engine.close()
                         return
             self._submit_compiled()
-            result = self._engine.step()
-            self._pipe.send(Stepped(result.outputs, self._engine.stats, result.admitted))
+            self._step()
 
-    def _submit(self, job: EngineRequest) -> None:
-        if job.grammar_spec is None:
-            self._engine.submit(job)
+    def _step(self) -> None:
+        engine = self._engine
+        result = engine.step()
+        self._pipe.send(
+            Stepped(result.outputs, engine.stats, result.admitted, engine.growth_wanted)
+        )
+
+    def _submit(self, request: EngineRequest) -> None:
+        if request.grammar_spec is None:
+            self._engine.submit(request)
         else:
-            self._compiler.submit(job)
+            self._grammars.submit(request)
 
     def _submit_compiled(self) -> None:
-        for job, result in self._compiler.finished():
+        for request, result in self._grammars.finished():
             if isinstance(result, StokerError):
-                self._pipe.send(Refused(job.id, result))
+                self._pipe.send(Refused(request.id, result))
             else:
-                self._engine.submit(job, result)
+                self._engine.submit(request, result)
 
-    def _cancel(self, job_id: int) -> None:
-        self._engine.cancel(job_id)
-        self._compiler.cancel(job_id)
+    def _cancel(self, request_id: int) -> None:
+        self._engine.cancel(request_id)
+        self._grammars.cancel(request_id)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ _POOLINGS = {
 _BATCH_TOKENS, _BATCH_TEXTS = 512, 64
 _USUAL_CONTEXT = 2048
 """llama.cpp allocates logits for every token even here: 1 MiB each, in a large vocabulary."""
-_WORKER_BYTES = 150 * 2**20
+WORKER_BYTES = 150 * 2**20
 _BYTES_PER_TOKEN = 256 * 2**10
 
 
@@ -84,7 +84,7 @@ def _context(file: Gguf, options: LoadOptions) -> int:
 
 def _claim(file: Gguf, options: LoadOptions, tokens: int) -> int:
     logits_bytes = 4 * len(file.metadata.get("tokenizer.ggml.token_type", ()))
-    memory = _WORKER_BYTES + file.size + tokens * (_BYTES_PER_TOKEN + logits_bytes)
+    memory = WORKER_BYTES + file.size + tokens * (_BYTES_PER_TOKEN + logits_bytes)
     if memory > options.memory:
         raise OutOfMemoryError(
             f"It needs {gibibytes(memory)} for texts of {tokens} tokens, and "

@@ -27,7 +27,7 @@ _LENGTH_STEP = 4
 """Each new shape has kernels compiled for it, so lengths are rounded up to make shapes recur."""
 _TOKENS_PER_THREAD = 256
 """Beyond this a batch gets no faster, and a query would wait longer behind it."""
-_WORKER_BYTES = 350 * 2**20
+WORKER_BYTES = 350 * 2**20
 _BYTES_PER_TOKEN = 128 * 2**10
 
 
@@ -99,7 +99,7 @@ def _context(card: EncoderCard, options: LoadOptions) -> int:
 
 def _claim(source: ModelSource, options: LoadOptions, tokens: int) -> int:
     # Weights are held twice while they are repacked, and those stored in 16 bits are widened.
-    memory = _WORKER_BYTES + 3 * source.size + tokens * _BYTES_PER_TOKEN
+    memory = WORKER_BYTES + 3 * source.size + tokens * _BYTES_PER_TOKEN
     if memory > options.memory:
         raise OutOfMemoryError(
             f"It needs {gibibytes(memory)}, and {gibibytes(options.memory)} is available. Choose "

@@ -41,6 +41,10 @@ _COUNTERS: dict[str, tuple[str, Callable[[Pool, Model], float]]] = {
         "Time spent on those loads.",
         lambda _, model: model.history.load_seconds,
     ),
+    "preemptions": (
+        "Sequences sent back to the queue since the model was loaded.",
+        lambda _, model: model.stats.preemptions,
+    ),
     "worker_failures": (
         "Workers that crashed, were killed, stalled or could not be restarted.",
         lambda _, model: model.history.failures,

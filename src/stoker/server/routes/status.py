@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from stoker import __version__
 from stoker.core.requests import Json
+from stoker.runtime.kv_growth import reserved_bytes
 from stoker.runtime.model import Model
 from stoker.runtime.pool import Pool
 from stoker.server.replies import json_response
@@ -46,7 +47,7 @@ def _model_status(model: Model) -> Json:
     if worker := model.worker:
         facts |= asdict(model.stats)
         facts["memory_bytes"] = _resident_bytes(worker.pid)
-        facts["memory_reserved_bytes"] = worker.limits.memory
+        facts["memory_reserved_bytes"] = reserved_bytes(worker)
     return facts
 
 
