@@ -129,7 +129,9 @@ class Shadowed:
             if len(self.held[handle]) + len(tokens) <= LONGEST_RANDOM_TEXT:
                 drafts = min(int(len(tokens) == 3), self.backend.limits.max_draft_tokens)
                 chunks.append(Chunk(handle, tokens, int(self.random.integers(2)), drafts))
-        cost = sum(self.backend.cost(chunk.handle, len(chunk.tokens)) for chunk in chunks)
+        cost = sum(
+            self.backend.tokens_to_append(chunk.handle, len(chunk.tokens)) for chunk in chunks
+        )
         if not chunks or cost > self.backend.free_tokens():
             return self.free()
         rows = iter(self.backend.forward(chunks))

@@ -52,7 +52,7 @@ def run_some(backend, histories, draw):
         tokens = draw(st.lists(st.integers(1, 99), min_size=1, max_size=3))
         chunks.append(Chunk(handle, tokens, draw(st.integers(0, len(tokens))), len(tokens) - 1))
     least = backend.free_tokens() - sum(
-        backend.cost(each.handle, len(each.tokens)) for each in chunks
+        backend.tokens_to_append(each.handle, len(each.tokens)) for each in chunks
     )
     expected = []
     for chunk in chunks:

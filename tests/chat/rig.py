@@ -86,7 +86,7 @@ class Rig:
         return self.processor.process(_request(body), _LIMITS)
 
     def _constraint(self, request):
-        return self._compiler.compile(request.grammar_spec.grammar).follow(request)
+        return self._compiler.compile(request.grammar_spec.grammar).new_constraint(request)
 
     def accepts(self, reply, **body):
         """Whether the grammar lets a model write this, and end."""
@@ -164,7 +164,7 @@ class Rig:
 
     def _allows(self, constraint, token):
         logits = np.zeros(self.tokenizer.size, np.float32)
-        constraint.restrict(logits)
+        constraint.apply_mask(logits)
         return logits[token] == 0
 
 

@@ -83,7 +83,8 @@ class Fake:
         assert size <= self.limits.batch_tokens
         assert len({chunk.handle for chunk in chunks}) == len(chunks)
         assert (
-            sum(self.cost(each.handle, len(each.tokens)) for each in chunks) <= self.free_tokens()
+            sum(self.tokens_to_append(each.handle, len(each.tokens)) for each in chunks)
+            <= self.free_tokens()
         )
         self.clock.now += self.floor_seconds + self.token_seconds * size
         self.computed += size
@@ -121,7 +122,7 @@ class Fake:
 
     def restore(self, handle, end, state):
         assert len(self.history(handle)) + len(state) == end
-        assert self.cost(handle, len(state)) <= self.free_tokens()
+        assert self.tokens_to_append(handle, len(state)) <= self.free_tokens()
         self.clock.now += self.restore_seconds
         self.append(handle, state)
         return True
@@ -134,8 +135,11 @@ class Paged(Fake):
         super().__init__(**limits)
         self.cells = np.zeros(((self.capacity + self.limits.max_growth) // PAGE, PAGE), np.uint8)
         self.table = PageTable(self.capacity // PAGE, PAGE, self.copy_page)
-        self.free_tokens, self.cost = self.table.free_tokens, self.table.cost
-        self.demand = self.table.demand
+        self.free_tokens, self.tokens_to_append = (
+            self.table.free_tokens,
+            self.table.tokens_to_append,
+        )
+        self.tokens_required = self.table.tokens_required
 
     def copy_page(self, source, target):
         self.cells[target] = self.cells[source]
@@ -238,10 +242,10 @@ class Recurrent(Fake):
     def free_tokens(self):
         return self.capacity - sum(map(len, self.states.values()))
 
-    def cost(self, handle, count):
+    def tokens_to_append(self, handle, count):
         return count
 
-    def demand(self, reservations):
+    def tokens_required(self, reservations):
         return sum(each.length for each in reservations)
 
     def segments(self, handle, saved):
@@ -275,7 +279,7 @@ class Stutter:
     def __init__(self):
         self.owed = []
 
-    def restrict(self, logits):
+    def apply_mask(self, logits):
         logits[5] = -np.inf
         if self.owed:
             logits[np.arange(len(logits)) != self.owed[0]] = -np.inf
@@ -286,7 +290,7 @@ class Stutter:
     def forced(self):
         return list(self.owed)
 
-    def likely(self):
+    def draft_tokens(self):
         return self.owed[:1]
 
 

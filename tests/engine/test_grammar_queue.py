@@ -22,7 +22,7 @@ _ids = itertools.count()
 
 
 def slow(letter):
-    """More forced text than any but the last lane has fuel for."""
+    """More forced text than any but the last tier has fuel for."""
     return f"start: /(({letter}{{100}}){{100}}){{100}}/"
 
 
@@ -81,7 +81,7 @@ def bench():
 
 def allowed(constraint):
     logits = np.zeros(TOKENIZER.size, np.float32)
-    constraint.restrict(logits)
+    constraint.apply_mask(logits)
     return set(np.flatnonzero(logits == 0))
 
 
@@ -145,14 +145,14 @@ def feed(constraint, text):
 
 def test_requests_that_take_too_much_of_the_loop_fail_together(monkeypatch):
     compiled = GrammarCompiler(TOKENIZER, frozenset({END})).compile("start: /a*/")
-    one, other = (compiled.follow(request("")) for _ in range(2))
+    one, other = (compiled.new_constraint(request("")) for _ in range(2))
     clock = itertools.count(step=0.01)
     monkeypatch.setattr(grammar_module.time, "thread_time", lambda: next(clock))
     feed(one, b"a" * 200)
     clock = itertools.count(step=0.1)
     with pytest.raises(InvalidRequestError, match="too long for each token"):
         feed(one, b"a" * 10)
-    assert other.likely() == []
+    assert other.draft_tokens() == []
     with pytest.raises(InvalidRequestError, match="too long for each token"):
         allowed(other)
 
@@ -162,7 +162,7 @@ def test_a_stop_token_is_allowed_wherever_the_grammar_may_end(stop):
     asked = request("start: /a{2,5}/", ends=[stop])
     asked = replace(asked, sampling=replace(asked.sampling, temperature=0))
     compiled = GrammarCompiler(TOKENIZER, frozenset({END})).compile(asked.grammar_spec.grammar)
-    reply = OutputState(asked, TOKENIZER, compiled.follow(asked))
+    reply = OutputState(asked, TOKENIZER, compiled.new_constraint(asked))
     while not reply.finish_reason:
         logits = np.zeros(TOKENIZER.size, np.float32)
         logits[stop] = 9

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from stoker.core.backend import BLOCK_TOKENS
 from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
+from stoker.engine import prefix_cache
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.sequence import Status
 from tests.engine.fakes import KINDS, Paged, Rig, noise
@@ -158,3 +159,15 @@ def test_shrinking_preempts_what_does_not_fit_and_fails_nothing(kind):
     rig.run()
     expected = [result.text for result in Rig(kind()).run(*requests)]
     assert [rig.results[number].text for number in range(3)] == expected
+
+
+def test_keys_and_logprobs_behind_a_shared_prefix_are_bounded(monkeypatch):
+    monkeypatch.setattr(prefix_cache, "_SHARED_KEY_TOKENS", 0)
+    monkeypatch.setattr(prefix_cache, "_LOGPROB_BYTES", 200_000)
+    rig = Rig(Paged(capacity=1024, max_handles=4096))
+    for number in range(20):
+        prompt = (*noise(200, seed=0), *distinct(number, 2))
+        [result] = rig.run(EngineRequest(number, prompt, 1, logprobs=1, score_prompt=True))
+    entries = rig.engine._kv._cache._entries
+    assert (len(entries), sum(bool(each.prompt_logprobs) for each in entries)) == (10, 3)
+    assert result.outcome.cached_tokens >= 199

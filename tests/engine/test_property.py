@@ -178,8 +178,7 @@ class Scenario:
 
     def check_memory(self, backend, cache):
         assert len(backend.live) == len(cache)
-        while cache.evict_block():
-            pass
+        cache.evict_until(lambda: False)
         assert not backend.live
         assert backend.free_tokens() == backend.capacity
 

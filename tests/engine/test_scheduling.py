@@ -40,7 +40,7 @@ class Slow(Stutter):
         super().__init__()
         self.clock = clock
 
-    def restrict(self, logits):
+    def apply_mask(self, logits):
         self.clock.now += 5 * PLAIN_STEP
 
 

@@ -123,3 +123,22 @@ def test_the_longest_match_wins_over_the_latest():
 
 def test_a_match_must_start_on_a_token():
     assert ngram(pack([0x100, 0x200, 0, 7, 1, 2])) == []
+
+
+def test_a_sequence_that_starts_again_from_nothing_gets_no_draft_it_could_not_take_back():
+    rig = Rig(Hybrid())
+    rig.engine.submit(EngineRequest(0, noise(20, seed=0), 50, CYCLING))
+    rig.engine.submit(EngineRequest(1, CYCLE[:20], 50, Sampling(temperature=50, seed=0)))
+    rig.until(lambda: rig.backend.steps == 2)
+    rig.engine._speculator.rejection_recomputes = False
+    rig.engine._scheduler._preempt(rig.engine._sequences[1])
+    rig.engine._kv._cache.evict_until(lambda: False)
+    rig.engine._sequences[1].output.draft_tokens = lambda: [6]
+    rig.run()
+    assert rig.results[1].outcome.generated_tokens == 50
+
+
+def test_the_draft_model_does_not_prefill_what_is_beyond_its_context():
+    draft = Small(capacity=256)
+    Rig(Paged(), draft=draft).run(EngineRequest(0, noise(300, seed=0), 100))
+    assert not draft.computed

@@ -190,7 +190,7 @@ class BackendContract:
         feed(backend, source, text[:40])
         # The fork is made only once its source has grown.
         forked = [Reservation(source, 40, 150), Reservation(source, 100, 130)]
-        demand = backend.demand([*forked, Reservation(None, 0, 20)])
+        demand = backend.tokens_required([*forked, Reservation(None, 0, 20)])
         feed(backend, source, text[40:100])
         fork = backend.fork(source, 100)
         for handle, count in ((source, 50), (fork, 30), (stranger, 20)):
@@ -224,12 +224,28 @@ class BackendContract:
             small.free(handles[index])
         assert not used_tokens(small)
 
+    @pytest.mark.parametrize("length", [3, 130])
+    def test_what_demand_admits_has_room_for_its_next_step(self, backend, length):
+        """Or the scheduler would admit a fork and preempt it, in every step."""
+        source = backend.create()
+        feed(backend, source, random_tokens(130, seed=8))
+        length = backend.resume_point(source, length) or 130
+        demand = backend.tokens_required(
+            [Reservation(source, 130, 194), Reservation(source, length, length + 64)]
+        )
+        fork = backend.fork(source, length)
+        used = backend.limits.capacity - backend.free_tokens()
+        taken = used + backend.tokens_to_append(source, 1) + backend.tokens_to_append(fork, 1)
+        backend.free(source)
+        backend.free(fork)
+        assert taken <= demand
+
     def test_cost_bounds_the_tokens_taken(self, backend):
         source = backend.create()
         feed(backend, source, random_tokens(5, seed=8))
         fork = backend.fork(source, 5)
         for count in (1, 40, 23):
-            free, cost = backend.free_tokens(), backend.cost(fork, count)
+            free, cost = backend.free_tokens(), backend.tokens_to_append(fork, count)
             feed(backend, fork, random_tokens(count, seed=count))
             assert free - backend.free_tokens() <= cost
         backend.free(source)

@@ -11,6 +11,8 @@ from stoker.core.tokenizer import Tokenizer
 
 _MOST_DIFFERENT_TOKENS = 0.01
 """Models of one family often differ in a few added tokens. That costs speed at most."""
+_KV_CACHE_PART = 16
+"""The draft model's KV cache takes at most one part in so many of the memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,14 @@ def load_with_draft(
 
 def _load_draft(source: ModelSource, options: LoadOptions) -> Backend:
     """The target's context, back end and cache size are not meant for it."""
-    own = replace(options, context=None, backend=None, kv_cache_bytes=None, spare_memory=0)
+    own = replace(
+        options,
+        context=None,
+        backend=None,
+        kv_cache_bytes=None,
+        spare_memory=0,
+        max_first_kv_bytes=options.memory // _KV_CACHE_PART,
+    )
     try:
         backend = load_backend(source, own)
     except ModelError as error:

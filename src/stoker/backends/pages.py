@@ -75,13 +75,15 @@ class PageTable:
     def free_tokens(self) -> int:
         return len(self._free) * self._page_tokens
 
-    def cost(self, handle: Handle, count: int) -> int:
+    def tokens_to_append(self, handle: Handle, count: int) -> int:
         span = self[handle]
         added = self._pages_for(span.length + count) - len(span.pages)
         return (added + self._ends_in_shared_page(span)) * self._page_tokens
 
-    def demand(self, reservations: Iterable[Reservation]) -> int:
-        return paged_demand(reservations, self._page_tokens, lambda handle: self[handle].pages)
+    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
+        return paged_tokens_required(
+            reservations, self._page_tokens, lambda handle: self[handle].pages
+        )
 
     def resize(self, growth: int) -> None:
         """Pages beyond the new end move to free ones before it."""
@@ -113,7 +115,7 @@ class PageTable:
         return page
 
 
-def paged_demand(
+def paged_tokens_required(
     reservations: Iterable[Reservation],
     page_tokens: int,
     pages_of: Callable[[Handle], Sequence[Hashable]],

@@ -92,7 +92,8 @@ def _first_capacity(
     spare = options.memory if options.spare_memory is None else options.spare_memory
     generous = min(wanted, _tokens_in(spare - fixed_bytes, token_bytes))
     affordable = _tokens_in(options.memory - fixed_bytes, token_bytes)
-    return min(max(generous, needed, _SHARED_TOKENS), affordable)
+    allowed = _tokens_in(options.max_first_kv_bytes or options.memory, token_bytes)
+    return min(max(min(max(generous, _SHARED_TOKENS), allowed), needed), affordable)
 
 
 def _fixed_capacity(cache_bytes: int, needed: int, state_bytes: int, token_bytes: int) -> int:

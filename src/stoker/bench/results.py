@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from stoker.core.requests import Json
@@ -41,7 +41,8 @@ class Row:
 
 
 def as_table(rows: list[Row]) -> Table:
-    table = Table("Workload", "Server", "Median", "Range", "First is", box=box.SIMPLE_HEAD)
+    server = Column("Server", overflow="fold")
+    table = Table("Workload", server, "Median", "Range", "First is", box=box.SIMPLE_HEAD)
     for row in rows:
         for figure in row.figures:
             title = row.title if figure is row.figures[0] else ""

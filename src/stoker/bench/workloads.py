@@ -98,7 +98,7 @@ async def rewrite(trial: Trial) -> float:
     return trial.cold(exchange).tokens_a_second
 
 
-@_workload("Longest gap in a chat while a 1,500-token prompt arrives", "s")
+@_workload("Longest pause in a chat while a 1,500-token prompt arrives", "s")
 async def gap(trial: Trial) -> float:
     chat, flowing = Exchange(), asyncio.Event()
     story = trial.fresh(trial.prose.story_request())

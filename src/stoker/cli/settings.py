@@ -210,7 +210,7 @@ class Settings(CacheSettings, FolderSettings):
         0.25,
         gt=0,
         le=60,
-        description="The longest pause that a prefill should put in others' replies.",
+        description="The target length of a step that mixes prefill with decoding.",
     )
     disk_cache: bool = Field(True, description="Keep the prefix cache across restarts.")
     disk_cache_size: ByteSize = Field("10GB", description="The cap on the disk cache.")  # type: ignore[assignment]

@@ -25,15 +25,15 @@ class Chunk:
     logit_count: int
     """How many of the last tokens need logits. May be zero."""
     draft_count: int = 0
-    """How many of the last tokens are drafts. If any are, then until the sequence is next used
-    it has a resume point among this chunk's tokens or at their start."""
+    """How many of the last tokens are drafts. If any are, the back end can roll this chunk back,
+    at least to its start, until the handle is next used."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
     """A sequence that will grow to `length` tokens, the first `shared` of them from `source`.
 
-    `source` may lack some of those yet, if its own growth is reserved too.
+    `source` need not have computed those yet, if it has a reservation in the same call.
     """
 
     source: Handle | None
@@ -113,10 +113,10 @@ class Backend(Protocol):
     def free_tokens(self) -> int:
         """Capacity that is not in use. Where a fork copies state, it can leave this negative."""
 
-    def cost(self, handle: Handle, count: int) -> int:
+    def tokens_to_append(self, handle: Handle, count: int) -> int:
         """At most how many free tokens it would take to append `count` tokens."""
 
-    def demand(self, reservations: Iterable[Reservation]) -> int:
+    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
         """The capacity that these sequences would take if there were no others."""
 
     def resize(self, growth: int) -> None:
@@ -128,7 +128,7 @@ class Backend(Protocol):
     # Saving
 
     def segments(self, handle: Handle, saved: int) -> list[range]:
-        """The consecutive ranges in which to export a sequence whose first `saved` tokens are safe.
+        """The consecutive ranges in which to export a sequence, given `saved` tokens on disk.
 
         Each ends at a resume point, and the first starts at `saved` or before. Attention is cut
         into whole blocks. State that cannot be cut is one range from 0.

@@ -10,7 +10,7 @@ from stoker.core.sampling import Sampling
 
 @dataclass(frozen=True, slots=True)
 class ThinkingBudget:
-    """If a reply that began with `opening` is this long and lacks `closing`, `ending` follows."""
+    """Caps reasoning: after `opening` and so many tokens with no `closing`, `ending` is forced."""
 
     tokens: int
     opening: str
@@ -58,7 +58,7 @@ class EngineRequest:
     cache_salt: str = ""
     adapter: str = ""
     media: tuple[MediaSpan, ...] = ()
-    """Like the salt and the adapter, it keeps apart the state of prompts with the same tokens."""
+    """This and the adapter are part of the cache key, like the salt. No route sets them yet."""
     grammar_spec: GrammarSpec | None = None
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""

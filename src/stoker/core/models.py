@@ -76,6 +76,8 @@ class LoadOptions:
     """Whether pickled weights and a repository's own Python may be loaded. Both run code."""
     weight_cache_bytes: int | None = None
     """The cap on the quantised weights of all models together. None is no cap."""
+    max_first_kv_bytes: int | None = None
+    """A cap on the KV cache that is claimed at loading, as far as the context allows."""
     spare_memory: int | None = None
     """The part of `memory` that can be had without pushing out another model. None means all."""
     memory_budget: int | None = None

@@ -1,9 +1,9 @@
 """Texts of all waiting requests, batched by length.
 
 Invariants:
-- Requests take turns to lead a batch, and one that arrives goes before the one that has just led.
-  So a query waits for one batch of a bulk upload, not for the upload.
-- A batch holds the leader's longest text, and others only if they are nearly as long.
+- Requests take turns as the anchor, which sets a batch's text length. A new request comes before
+  the last anchor, so a query waits for one batch of a bulk upload, not for the upload.
+- A batch holds the anchor's longest text, and others only if they are nearly as long.
 """
 
 from bisect import bisect_left, bisect_right
@@ -37,7 +37,7 @@ class Batcher:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._requests: dict[int, _Request] = {}
-        self._leader: int | None = None
+        self._anchor: int | None = None
 
     @property
     def idle(self) -> bool:
@@ -74,16 +74,16 @@ class Batcher:
 
     def _plan(self) -> dict[int, list[int]]:
         """Which texts of which requests."""
-        if self._leader in self._requests:
-            self._requests[self._leader] = self._requests.pop(self._leader)
-        self._leader, leader = next(iter(self._requests.items()))
-        longest = leader.length(leader.waiting[-1])
+        if self._anchor in self._requests:
+            self._requests[self._anchor] = self._requests.pop(self._anchor)
+        self._anchor, anchor = next(iter(self._requests.items()))
+        longest = anchor.length(anchor.waiting[-1])
         shortest = longest - max(longest * _MOST_PADDING, _FREE_PADDING)
         limits = self._encoder.limits
-        places = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
+        max_texts = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
         batch = {}
         for request_id, request in self._requests.items():
-            if places and (indices := request.take(shortest, longest, places)):
+            if max_texts and (indices := request.take(shortest, longest, max_texts)):
                 batch[request_id] = indices
-                places -= len(indices)
+                max_texts -= len(indices)
         return batch

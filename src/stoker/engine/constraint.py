@@ -11,7 +11,7 @@ class Constraint(Protocol):
     Any method may raise a `StokerError`, which fails that one request.
     """
 
-    def restrict(self, logits: Logits) -> None:
+    def apply_mask(self, logits: Logits) -> None:
         """Sets the logits of tokens that may not come next to minus infinity."""
 
     def advance(self, token: int) -> None: ...
@@ -19,5 +19,5 @@ class Constraint(Protocol):
     def forced(self) -> list[int]:
         """Tokens that must come next. Each is passed to `advance` if it is used."""
 
-    def likely(self) -> list[int]:
-        """Tokens for text that must come next, but which the model may cut in another way."""
+    def draft_tokens(self) -> list[int]:
+        """One tokenisation of text that must come next. The model may choose another."""

@@ -6,7 +6,9 @@ and a longer conversation only adds segments.
 """
 
 import hashlib
+import math
 import re
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +23,9 @@ from stoker.engine.state_folder import StateFolder
 FORMAT_VERSION = 2
 WORTH_SAVING_TOKENS = 256
 _LONGEST_BACKLOG = 256
+_MAX_SHARE_OF_CAP = 0.8
+_RELIST_SECONDS = 30
+"""How soon a range is noticed that only another server has saved."""
 _RANGE = re.compile(r"(\d+)-(\d+)", re.ASCII)
 
 
@@ -37,10 +42,11 @@ class DiskCache:
         name = f"v{FORMAT_VERSION}-{hashlib.blake2b(identity, digest_size=16).hexdigest()}"
         self._backend = backend
         self._folder = StateFolder(root, name, cap_bytes)
-        self._names: frozenset[str] = frozenset()
-        self._ranges: list[range] = []
+        self._ranges: set[range] = set()
+        """All that the folder's files cover. Names are probed for just these."""
+        self._listed_at = -math.inf
         self._backlog: deque[CacheKey] = deque(maxlen=_LONGEST_BACKLOG)
-        self._saving: Iterator[None] | None = None
+        self._saving: Iterator[Segment] | None = None
         self._writer = ThreadPoolExecutor(1, "disk-cache")
         self._writing: Future[None] | None = None
         self._writer.submit(self._folder.remove_siblings, "v1-*")
@@ -52,9 +58,10 @@ class DiskCache:
     def find(self, key: CacheKey) -> list[Segment]:
         """The chain of saved segments that reaches furthest into the key."""
         self._list_folder()
+        within = (each for each in self._ranges if each.stop <= len(key))
         last: dict[int, Segment | None] = {0: None}
-        for segment in _named(key, (each for each in self._ranges if each.stop <= len(key))):
-            if segment.start in last and segment.name in self._names:
+        for segment in _named(key, sorted(within, key=lambda each: (each.stop, each.start))):
+            if segment.start in last and segment.name in self._folder:
                 last.setdefault(segment.end, segment)
         chain: list[Segment] = []
         while link := last[chain[-1].start if chain else max(last)]:
@@ -81,24 +88,26 @@ class DiskCache:
             self._writing.result()
         if self._saving is None and self._backlog:
             self._saving = self._save(cache, self._backlog.popleft())
-        if self._saving and next(self._saving, StopIteration):
+        if self._saving and next(self._saving, None) is None:
             self._saving = None
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _save(self, cache: PrefixCache, key: CacheKey) -> Iterator[None]:
+    def _save(self, cache: PrefixCache, key: CacheKey) -> Iterator[Segment]:
         chain = self.find(key)
         while found := self._next_segment(cache, key, saved=chain[-1].end if chain else 0):
             handle, segment = found
             state = self._backend.export(handle, segment.start, segment.end)
-            if len(state) * segment.end > 0.8 * self._folder.cap_bytes * _length(segment):
-                break  # Going on would push out this prefix's own beginning.
+            chain_bytes = len(state) * segment.end / (segment.end - segment.start)
+            if chain_bytes > _MAX_SHARE_OF_CAP * self._folder.cap_bytes:
+                break  # It would evict its own first segments.
             chain = [*(each for each in chain if each.end <= segment.start), segment]
-            if segment.name not in self._names:
+            self._ranges.add(range(segment.start, segment.end))
+            if segment.name not in self._folder:
                 self._writing = self._writer.submit(self._folder.write, segment.name, state)
-            yield
-        # A segment is useless without those before it, so ends must be the first to go.
+            yield segment
+        # Later segments are dated older, so that a chain is evicted from its tail.
         self._writing = self._writer.submit(self._folder.touch, [each.name for each in chain])
 
     def _next_segment(
@@ -111,21 +120,19 @@ class DiskCache:
             for span in self._backend.segments(entry.handle, saved)[:1]:
                 if saved < span.stop <= shared:
                     return entry.handle, next(_named(key, [span]))
+            if self._backend.resume_point(entry.handle, shared) == shared:
+                break  # An entry that shares less has nothing that this one lacks.
         return None
 
     def _list_folder(self) -> None:
-        if (names := self._folder.names()) is not self._names:
-            spans = map(_RANGE.fullmatch, {name.rpartition("-")[0] for name in names})
-            ranges = (range(int(span[1]), int(span[2])) for span in spans if span)
-            self._names = names
-            self._ranges = sorted(filter(None, ranges), key=lambda each: (each.stop, each.start))
+        if time.monotonic() - self._listed_at > _RELIST_SECONDS:
+            self._listed_at = time.monotonic()
+            spans = {name.rpartition("-")[0] for name in self._folder.names()}
+            matches = filter(None, map(_RANGE.fullmatch, spans))
+            self._ranges = {range(int(each[1]), int(each[2])) for each in matches} - {range(0)}
 
 
 def _named(key: CacheKey, ranges: Iterable[range]) -> Iterator[Segment]:
     ranges = list(ranges)
     for each, digest in zip(ranges, key.digests(each.stop for each in ranges), strict=True):
         yield Segment(each.start, each.stop, f"{each.start}-{each.stop}-{digest}")
-
-
-def _length(segment: Segment) -> int:
-    return segment.end - segment.start

@@ -1,7 +1,7 @@
 """A small model that proposes the next tokens of a large one.
 
-It has a KV cache and a prefix cache of its own. It reads a prompt only once the reply has begun, a
-chunk at a time, so it never delays a first token. A sequence for which it has no room or context
+It has a KV cache and a prefix cache of its own. It prefills a prompt only once the reply has begun,
+a chunk at a time, so it never delays a first token. A sequence for which it has no room or context
 simply gets no drafts from it.
 """
 
@@ -21,9 +21,9 @@ MODEL_PRIORS = (0.3, 0.45, 0.6, 0.75, 0.88, 0.96)
 _LEVEL_EDGES = (0.2, 0.4, 0.6, 0.8, 0.95)
 """The probabilities of its own token at which its level of confidence rises."""
 _LONGEST_LAG = 32
-"""With more unread tokens than this, a sequence is prefilled before it gets drafts."""
+"""With more uncomputed tokens than this, a sequence is prefilled before it gets drafts."""
 _PREFILL_PER_TOKEN = 16
-"""A prompt is not read if it has more than so many tokens for each that the reply may still get."""
+"""A prompt is not prefilled if it has more than so many tokens for each one left to generate."""
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class DraftModel:
 
     def catch_up(self, decodes: list[Scheduled]) -> list[Scheduled]:
         """Prefills one chunk, and returns those that are ready for `predict`."""
-        lags = {each: len(self._unread(each)) for each in decodes if self._open(each.sequence)}
+        lags = {each: len(self._uncomputed(each)) for each in decodes if self._open(each.sequence)}
         ready = [each for each, lag in lags.items() if lag <= _LONGEST_LAG]
         behind = [
             each
@@ -61,13 +61,15 @@ class DraftModel:
             decode = min(behind, key=lags.__getitem__)
             count = max(self.cost.prefill_tokens(self._prefill_seconds), _LONGEST_LAG)
             count = min(count, self._backend.limits.batch_tokens, lags[decode] - 1)
-            self._forward({decode: self._unread(decode)[:count]}, logit_count=0)
+            self._forward({decode: self._uncomputed(decode)[:count]}, logit_count=0)
         return ready
 
     def predict(self, decodes: list[Scheduled]) -> dict[Scheduled, tuple[int, int]]:
         """The likeliest token after each one's draft so far, and the level of confidence in it."""
         predictions = {}
-        for decode, logits in self._forward({each: self._unread(each) for each in decodes}).items():
+        for decode, logits in self._forward(
+            {each: self._uncomputed(each) for each in decodes}
+        ).items():
             token = int(logits.argmax())
             probability = 1 / np.exp(logits - logits[token]).sum()
             predictions[decode] = token, bisect.bisect(_LEVEL_EDGES, probability)
@@ -82,6 +84,9 @@ class DraftModel:
                 self._backend.free(context.handle)
 
     def _open(self, sequence: Sequence) -> bool:
+        if len(sequence.tokens) >= self._backend.limits.context:
+            self.release(sequence)
+            return False
         if sequence in self._contexts:
             return True
         is_full = len(self._cache) + len(self._contexts) >= self._backend.limits.max_handles
@@ -92,8 +97,8 @@ class DraftModel:
         self._contexts[sequence] = _Context(handle, sequence.tokens[:shared])
         return True
 
-    def _unread(self, decode: Scheduled) -> Tokens:
-        """It forgets rejected drafts first. At least one token is unread, to get logits from."""
+    def _uncomputed(self, decode: Scheduled) -> Tokens:
+        """It forgets rejected drafts first. The last token is always among them, for its logits."""
         context, tokens = self._contexts[decode.sequence], decode.sequence.tokens + decode.draft
         self._rewind(context, min(shared_length(context.tokens, tokens), len(tokens) - 1))
         return tokens[len(context.tokens) :]
@@ -108,11 +113,11 @@ class DraftModel:
                 context.handle = self._backend.create()
 
     def _forward(
-        self, unread: dict[Scheduled, Tokens], logit_count: int = 1
+        self, uncomputed: dict[Scheduled, Tokens], logit_count: int = 1
     ) -> dict[Scheduled, Logits]:
         """Leaves out those that do not fit."""
         chunks: dict[Scheduled, Chunk] = {}
-        for decode, tokens in unread.items():
+        for decode, tokens in uncomputed.items():
             context = self._contexts[decode.sequence]
             # The two vocabularies may differ in a few added tokens.
             known = [token if token < self._vocabulary else 0 for token in tokens]

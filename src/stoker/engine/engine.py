@@ -1,4 +1,4 @@
-"""The loop: schedule, forward, sample, commit."""
+"""The loop: schedule, forward, sample."""
 
 import time
 from collections.abc import Callable
@@ -65,14 +65,14 @@ class Engine:
 
     @property
     def stats(self) -> EngineStats:
-        running = self._scheduler.running
+        admitted = self._scheduler.admitted
         return EngineStats(
-            running=len(running),
+            running=len(admitted),
             waiting=len(self._scheduler.waiting),
             kv_tokens_used=self._kv.used,
             kv_tokens_total=self._kv.capacity,
             prompt_tokens_left=sum(
-                each.uncomputed for each in running if not each.output.generated
+                each.uncomputed for each in admitted if not each.output.generated
             ),
             prompt_tokens_computed=self._computed,
             prompt_tokens_reused=self._reused,
@@ -84,8 +84,8 @@ class Engine:
     def growth_wanted(self) -> int:
         """For `resize`. It asks before the cache is full, so that nothing is evicted meanwhile."""
         limits = self._backend.limits
-        running, waiting = self._scheduler.running, self._scheduler.waiting
-        upcoming = [*running, waiting.peek(running)] if waiting else running
+        admitted, waiting = self._scheduler.admitted, self._scheduler.waiting
+        upcoming = [*admitted, waiting.peek(admitted)] if waiting else admitted
         needed = self._kv.used + sum(each.uncomputed for each in upcoming)
         is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
         growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
@@ -142,19 +142,21 @@ class Engine:
         logits = self._backend.forward(chunks)
         to_sample = []
         for scheduled, chunk in zip(batch.all, chunks, strict=True):
-            own, logits = logits[: chunk.logit_count], logits[chunk.logit_count :]
-            left = self._commit(scheduled, own, started)
-            if len(left) or scheduled.sequence.output.failure:
-                to_sample.append((scheduled, left))
+            chunk_logits, logits = logits[: chunk.logit_count], logits[chunk.logit_count :]
+            last_logits = self._mark_computed(scheduled, chunk_logits, started)
+            if len(last_logits) or scheduled.sequence.output.failure:
+                to_sample.append((scheduled, last_logits))
         forwarded = self._clock()
-        outputs = [self._sample(scheduled, left) for scheduled, left in to_sample]
+        outputs = [self._sample(scheduled, last_logits) for scheduled, last_logits in to_sample]
         ended, decode_tokens = self._clock(), sum(each.size for each in batch.decodes)
-        self._cost.observe_forward(forwarded - started, decode_tokens, batch.prefill_tokens)
+        self._cost.observe_forward(
+            forwarded - started, decode_tokens, batch.weighted_prefill_tokens
+        )
         self._cost.observe_sampling(ended - forwarded, len(outputs))
         self._scheduler.observe(batch, ended - started)
         return outputs
 
-    def _commit(self, scheduled: Scheduled, logits: Logits, started: float) -> Logits:
+    def _mark_computed(self, scheduled: Scheduled, logits: Logits, started: float) -> Logits:
         """Counts a chunk as computed, and scores any prompt in it. Returns the logits to sample."""
         sequence, stats = scheduled.sequence, scheduled.sequence.stats
         if stats.first_scheduled is None:

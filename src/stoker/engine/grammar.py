@@ -53,10 +53,10 @@ class GrammarCompiler:
         matcher = LLMatcher(vocabulary.trie, grammar, log_level=0, limits=limits)
         matcher.compute_bitmask()  # The first can be slow, and here it holds up no other reply.
         # Fuel that ran out within the text that a grammar begins with shows only after that text.
-        trial = _sound(matcher).deep_copy()
+        trial = _checked(matcher).deep_copy()
         trial.consume_tokens(trial.compute_ff_tokens())
         trial.compute_bitmask()
-        _sound(trial)
+        _checked(trial)
         return CompiledGrammar(matcher, vocabulary)
 
     def _vocabulary(self) -> Vocabulary:
@@ -72,29 +72,29 @@ class CompiledGrammar:
     def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary) -> None:
         self.matcher = matcher
         self.vocabulary = vocabulary
-        self.spoiled = False
+        self.failed = False
         """Copies of a matcher share their lexer, so once one has failed it is not used again."""
         self._seconds = _SECONDS_IN_RESERVE
         self._per_token = _SECONDS_A_TOKEN * max(1, vocabulary.trie.vocab_size / _SMALL_VOCABULARY)
 
-    def follow(self, request: EngineRequest) -> Constraint:
+    def new_constraint(self, request: EngineRequest) -> Constraint:
         if request.grammar_spec and request.grammar_spec.budget:
             return _BudgetedGrammar(self, request, request.grammar_spec.budget)
         return _Grammar(self, request)
 
-    def earn(self) -> None:
+    def refill_budget(self) -> None:
         self._seconds = min(self._seconds + self._per_token, _SECONDS_IN_RESERVE)
 
-    def spend(self, matcher: LLMatcher, work: Callable[[], _Result]) -> _Result:
+    def run_timed(self, matcher: LLMatcher, work: Callable[[], _Result]) -> _Result:
         """llguidance's limits bound one call for one request. This bounds all of them together."""
         if self._seconds < 0:
-            self.spoiled = True
+            self.failed = True
             raise _too_hard("it takes too long for each token")
         started = time.thread_time()
         result = work()
         self._seconds -= time.thread_time() - started
-        self.spoiled |= matcher.is_error()
-        _sound(matcher)
+        self.failed |= matcher.is_error()
+        _checked(matcher)
         return result
 
 
@@ -105,7 +105,7 @@ class _Grammar:
         self._vocabulary = compiled.vocabulary
         self._end_tokens = np.array([*request.end_tokens], np.int64)
 
-    def restrict(self, logits: Logits) -> None:
+    def apply_mask(self, logits: Logits) -> None:
         mask = np.frombuffer(self._run(self._matcher.compute_bitmask), np.uint8)
         biases = _BIASES.take(mask, axis=0).ravel()[: len(logits)]
         if not biases[self._vocabulary.end_token]:
@@ -115,14 +115,14 @@ class _Grammar:
 
     def advance(self, token: int) -> None:
         self._run(lambda: self._matcher.consume_token(token))
-        self._compiled.earn()
+        self._compiled.refill_budget()
 
     def forced(self) -> list[int]:
-        if _sound(self._matcher).is_stopped():
+        if _checked(self._matcher).is_stopped():
             return [self._vocabulary.end_token]
         return self._run(self._matcher.compute_ff_tokens)
 
-    def likely(self) -> list[int]:
+    def draft_tokens(self) -> list[int]:
         """Such as the quote that opens a value, which some tokens join to what follows it."""
         try:
             forced = self._run(self._matcher.compute_ff_bytes)
@@ -132,7 +132,7 @@ class _Grammar:
         return self._vocabulary.encode(text, controls=False) if text else []
 
     def _run(self, work: Callable[[], _Result]) -> _Result:
-        return self._compiled.spend(self._matcher, work)
+        return self._compiled.run_timed(self._matcher, work)
 
 
 class _BudgetedGrammar(_Grammar):
@@ -147,26 +147,26 @@ class _BudgetedGrammar(_Grammar):
         self._ending = vocabulary.encode(budget.ending, controls=True)
         self._watched: list[int] | None = []
         """The reply, until it is known to be past its reasoning."""
-        self._owed: list[int] = []
+        self._forced_ending: list[int] = []
         self._watch()
 
-    def restrict(self, logits: Logits) -> None:
-        if self._owed:
+    def apply_mask(self, logits: Logits) -> None:
+        if self._forced_ending:
             logits.fill(-np.inf)
-            logits[self._owed[0]] = 0
+            logits[self._forced_ending[0]] = 0
         else:
-            super().restrict(logits)
+            super().apply_mask(logits)
 
     def advance(self, token: int) -> None:
         super().advance(token)
-        del self._owed[:1]
+        del self._forced_ending[:1]
         if self._watched is not None:
             self._watched.append(token)
             self._watch()
 
     def forced(self) -> list[int]:
-        if self._owed:
-            return list(self._owed)
+        if self._forced_ending:
+            return list(self._forced_ending)
         # Any token may be the one that spends the budget, so they go one at a time.
         return super().forced()[: None if self._watched is None else 1]
 
@@ -181,10 +181,10 @@ class _BudgetedGrammar(_Grammar):
             self._watched = None
         # It cannot be closed in the middle of a character.
         elif self._matcher.validate_tokens(self._ending) == len(self._ending):
-            self._watched, self._owed = None, list(self._ending)
+            self._watched, self._forced_ending = None, list(self._ending)
 
 
-def _sound(matcher: LLMatcher) -> LLMatcher:
+def _checked(matcher: LLMatcher) -> LLMatcher:
     if matcher.is_error():
         raise _too_hard(matcher.get_error().partition("\n")[0][:300])
     return matcher

@@ -1,8 +1,8 @@
 """Compiles grammars beside the loop: each once, and a quick one never behind a slow one.
 
 How slow a grammar is shows only when it is compiled, and that cannot be interrupted. So there are
-lanes, each with a thread and a limit on fuel. A grammar that fails in one moves to the next, and
-within a lane the owners take turns. Only the queues and the results are shared between threads.
+tiers, each with a thread and a limit on fuel. A grammar that fails in one moves to the next, and
+within a tier the owners take turns. Only the queues and the results are shared between threads.
 """
 
 import queue
@@ -26,7 +26,7 @@ class _Task:
     grammar: str
     owner: str
     requests: dict[int, EngineRequest] = field(default_factory=dict)
-    lane: int = 0
+    tier: int = 0
 
 
 class GrammarQueue:
@@ -35,7 +35,7 @@ class GrammarQueue:
     def __init__(self, compiler: GrammarCompiler, wake: Callable[[], None]) -> None:
         self._compiler = compiler
         self._wake = wake
-        self._lanes = [_Lane(fuel, self._attempt) for fuel in _FUELS]
+        self._tiers = [_Tier(fuel, self._attempt) for fuel in _FUELS]
         self._tasks: dict[str, _Task] = {}
         self._task_of: dict[int, _Task] = {}
         self._results: queue.SimpleQueue[tuple[_Task, CompiledGrammar | Exception]]
@@ -48,19 +48,19 @@ class GrammarQueue:
         grammar = request.grammar_spec.grammar
         if not (task := self._tasks.get(grammar)):
             task = self._tasks[grammar] = _Task(grammar, request.owner)
-            if (kept := self._kept.pop(grammar, None)) and not kept.spoiled:
+            if (kept := self._kept.pop(grammar, None)) and not kept.failed:
                 self._results.put((task, kept))
             else:
-                # Reading a grammar burns no fuel, so a long one skips the quick lanes.
-                task.lane = sum(len(grammar) > 4 * fuel for fuel in _FUELS[:-1])
-                self._lanes[task.lane].add(task)
+                # Parsing is not counted in fuel, so a long grammar starts in a slower tier.
+                task.tier = sum(len(grammar) > 4 * fuel for fuel in _FUELS[:-1])
+                self._tiers[task.tier].add(task)
         task.requests[request.id] = request
         self._task_of[request.id] = task
 
     def cancel(self, request: int) -> None:
         if task := self._task_of.pop(request, None):
             del task.requests[request]
-            if not task.requests and self._lanes[task.lane].discard(task):
+            if not task.requests and self._tiers[task.tier].discard(task):
                 del self._tasks[task.grammar]
 
     def finished(self) -> Iterator[tuple[EngineRequest, Constraint | StokerError]]:
@@ -72,14 +72,17 @@ class GrammarQueue:
                     del self._kept[next(iter(self._kept))]
             elif not isinstance(result, StokerError):
                 raise result
-            elif task.requests and task.lane + 1 < len(self._lanes):
-                task.lane += 1
-                self._lanes[task.lane].add(task)
+            elif task.requests and task.tier + 1 < len(self._tiers):
+                task.tier += 1
+                self._tiers[task.tier].add(task)
                 continue
             del self._tasks[task.grammar]
             for request in task.requests.values():
                 del self._task_of[request.id]
-                yield request, result if isinstance(result, StokerError) else result.follow(request)
+                yield (
+                    request,
+                    result if isinstance(result, StokerError) else result.new_constraint(request),
+                )
 
     def _attempt(self, task: _Task, fuel: int) -> None:
         try:
@@ -89,7 +92,7 @@ class GrammarQueue:
         self._wake()
 
 
-class _Lane:
+class _Tier:
     def __init__(self, fuel: int, attempt: Callable[[_Task, int], None]) -> None:
         self._fuel = fuel
         self._attempt = attempt

@@ -1,4 +1,4 @@
-"""The owner of every handle: it finds reusable state, makes room, and keeps what is released.
+"""Holds every handle. It finds reusable state, makes room, and keeps what is released.
 
 It decides nothing about who runs. That is the scheduler's business.
 
@@ -6,12 +6,13 @@ Invariants:
 - Every handle belongs to one admitted sequence or to one entry of the prefix cache.
 - An admitted sequence has a handle that holds its `computed` tokens, or else follows a leader.
 - A follower has no handle and a leader had one when it was chosen, so waiting forms no cycle.
-- `release` forgets all that `allocate` set up, whatever the sequence's status.
+- `release` forgets all that `attach` set up, whatever the sequence's status.
 """
 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from stoker.core.backend import Backend, Chunk, Handle, Reservation
 from stoker.engine.disk_cache import DiskCache, Segment
@@ -20,6 +21,9 @@ from stoker.engine.prefix_cache import Entry, PrefixCache
 from stoker.engine.sequence import Scheduled, Sequence, Status
 
 _WORTH_WAITING_TOKENS = 16
+"""Waiting for a leader must save more than this over the best hit that is ready."""
+_SCORING_CANDIDATES = 64
+"""How many of the closest entries are searched for a prompt's logprobs, which most lack."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ class KVCacheManager:
 
     # A sequence's life
 
-    def can_allocate(self, sequence: Sequence, headroom: int) -> bool:
+    def fits(self, sequence: Sequence, headroom: int) -> bool:
         """Whether it fits beside those admitted, if each grows by `headroom` tokens."""
         hit = self._longest_hit(sequence)
         sources = [
@@ -62,20 +66,23 @@ class KVCacheManager:
                 for each, (leader, position) in self._followers.items()
             ),
         ]
-        return self.capacity >= self._backend.demand(
+        return self.capacity >= self._backend.tokens_required(
             Reservation(handle, shared, len(each.tokens) + min(headroom, each.output.remaining))
             for each, handle, shared in sources
         )
 
-    def allocate(self, sequence: Sequence, *, from_disk: bool = True) -> Status:
-        """Starts it from the longest prefix there is: in the prefix cache, in flight or on disk."""
+    def attach(self, sequence: Sequence, *, from_disk: bool = True) -> Status:
+        """Starts it from the longest prefix there is: in the prefix cache, in flight or on disk.
+
+        No space is set aside for its other tokens. `make_room` evicts for them before each step.
+        """
         if sequence.stats.first_scheduled is None:
             sequence.stats.diverged_at = self._divergence(sequence)
         hit = self._longest_hit(sequence)
         if hit.leader:
             self._followers[sequence] = hit.leader, hit.length
             return Status.WAITING_FOR_PREFIX
-        # A common greeting keeps no long entry alive.
+        # An entry counts as used only if the hit covers half of it, and not for a common opening.
         if hit.entry and 2 * hit.length >= len(hit.entry.key):
             self._cache.touch(hit.entry)
         sequence.output.adopt(hit.logprobs)
@@ -88,12 +95,12 @@ class KVCacheManager:
         return Status.RESTORING
 
     def poll_leader(self, follower: Sequence) -> Status:
-        """Allocates anew once the leader has got there, or has left."""
+        """Attaches it anew once the leader has got there, or has left."""
         leader, position = self._followers[follower]
         if leader in self._handles and leader.computed < position:
             return Status.WAITING_FOR_PREFIX
         del self._followers[follower]
-        return self.allocate(follower)
+        return self.attach(follower)
 
     def restore_segment(self, sequence: Sequence) -> Status:
         """If that fails, the rest is computed instead."""
@@ -102,7 +109,7 @@ class KVCacheManager:
         fits = self._cache.make_room([(handle, segment.end - segment.start)])
         if not (fits and self._disk.restore(handle, segment)):
             self.release(sequence)
-            return self.allocate(sequence, from_disk=False)
+            return self.attach(sequence, from_disk=False)
         self.advance(sequence, segment.end)
         if self._restores[sequence]:
             return Status.RESTORING
@@ -111,10 +118,14 @@ class KVCacheManager:
 
     def next_stop(self, sequence: Sequence) -> int:
         """Where its next chunk must end at the latest, so that it can be forked there."""
-        stops = (*sequence.request.checkpoints, *self.awaited(sequence), len(sequence.tokens))
+        stops = (
+            *sequence.request.checkpoints,
+            *self.fork_positions(sequence),
+            len(sequence.tokens),
+        )
         return min(stop for stop in stops if stop > sequence.computed)
 
-    def awaited(self, leader: Sequence) -> list[int]:
+    def fork_positions(self, leader: Sequence) -> list[int]:
         """The positions at which its followers will fork."""
         return [position for each, position in self._followers.values() if each is leader]
 
@@ -160,9 +171,8 @@ class KVCacheManager:
     def resize(self, growth: int) -> bool:
         """Evicts what does not fit. False if the admitted sequences are in the way."""
         capacity = self._backend.limits.capacity + growth
-        while self.used > capacity:
-            if not self._cache.evict_block():
-                return False
+        if not self._cache.evict_until(lambda: self.used <= capacity):
+            return False
         self._backend.resize(growth)
         self.capacity = capacity
         return True
@@ -187,26 +197,32 @@ class KVCacheManager:
     # Finding a prefix
 
     def _longest_hit(self, sequence: Sequence) -> _Hit:
+        return max([self._cached_hit(sequence), *self._hits_in_flight(sequence)], key=_hit_score)
+
+    def _cached_hit(self, sequence: Sequence) -> _Hit:
         best = _Hit()
-        for entry, shared in self._cache.matches(sequence.cache_key):
-            if shared <= best.length:
+        most = _SCORING_CANDIDATES if sequence.output.is_scoring else None
+        for entry, shared in islice(self._cache.matches(sequence.cache_key), most):
+            if sequence.max_reusable(shared, shared) <= best.length:
                 break
             logprobs = entry.prompt_logprobs.prefix(shared, sequence.request.logprobs)
-            usable = sequence.reusable(shared, len(logprobs))
+            usable = sequence.max_reusable(shared, len(logprobs))
             if (length := self._backend.resume_point(entry.handle, usable)) > best.length:
                 best = _Hit(length, entry.handle, logprobs, entry=entry)
-        return max([best, *self._hits_in_flight(sequence)], key=_worth)
+        return best
 
     def _hits_in_flight(self, sequence: Sequence) -> Iterator[_Hit]:
         for other, handle in self._handles.items():
             if not (shared := sequence.cache_key.shared_length(other.cache_key)):
                 continue
+            # What it has computed can be forked now.
             logprobs = other.output.prompt_logprobs.prefix(shared, sequence.request.logprobs)
-            usable = min(sequence.reusable(shared, len(logprobs)), other.computed)
+            usable = min(sequence.max_reusable(shared, len(logprobs)), other.computed)
             yield _Hit(self._backend.resume_point(handle, usable), handle, logprobs)
+            # What it will compute can be waited for.
             scored = len(other.request.prompt) if other.output.scores_for(sequence.request) else 0
-            if (eventually := sequence.reusable(shared, scored)) > other.computed:
-                yield _Hit(eventually, handle, leader=other)
+            if (future_length := sequence.max_reusable(shared, scored)) > other.computed:
+                yield _Hit(future_length, handle, leader=other)
 
     def _saved_beyond(self, sequence: Sequence, hit: _Hit) -> list[Segment]:
         """The segments to read, if the disk has more than memory does."""
@@ -230,5 +246,5 @@ class KVCacheManager:
         return None
 
 
-def _worth(hit: _Hit) -> int:
+def _hit_score(hit: _Hit) -> int:
     return hit.length - (_WORTH_WAITING_TOKENS if hit.leader else 0)

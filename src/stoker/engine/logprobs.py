@@ -23,6 +23,11 @@ class PromptLogprobs:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def nbytes(self) -> int:
+        """Roughly, as Python objects."""
+        return len(self.values) * (200 + 130 * self.alternatives)
+
     def prefix(self, length: int, alternatives: int | None = None) -> "PromptLogprobs":
         """Empty if it has too few alternatives."""
         enough = self.alternatives >= (alternatives or 0)

@@ -28,7 +28,7 @@ class OutputState:
         self._detokenizer = Detokenizer(tokenizer, request.stop)
         self._settled: list[Piece] = []
         self._unsettled: deque[Piece] = deque()
-        """Tokens whose text is held back, or will never be shown. Here they have none."""
+        """Tokens that the detokenizer has not released, kept with no text for their logprobs."""
         self.tokens = pack(request.prompt)
         """The prompt and the reply so far."""
         self.finish_reason: Literal["stop", "length"] | None = None
@@ -94,8 +94,8 @@ class OutputState:
             except StokerError as error:
                 self._fail(error)
 
-    def likely(self) -> list[int]:
-        return self._constraint.likely() if self._constraint else []
+    def draft_tokens(self) -> list[int]:
+        return self._constraint.draft_tokens() if self._constraint else []
 
     def take_pieces(self) -> tuple[Piece, ...]:
         pieces, self._settled = self._settled, []
@@ -121,7 +121,7 @@ class OutputState:
         request = self._request
         logprobs = None if request.logprobs is None else log_softmax(logits)
         if self._constraint:
-            self._constraint.restrict(logits)
+            self._constraint.apply_mask(logits)
         token = self._sampler.sample(logits)
         if logprobs is None:
             self._append(token, None)

@@ -9,7 +9,7 @@ Invariants:
 import bisect
 import heapq
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -17,6 +17,8 @@ from stoker.core.backend import BLOCK_TOKENS, Backend, Handle
 from stoker.engine.cache_key import CacheKey
 from stoker.engine.logprobs import PromptLogprobs
 
+_SHARED_KEY_TOKENS = 4_000_000
+_LOGPROB_BYTES = 48 * 2**20
 _by_key = attrgetter("key")
 
 
@@ -57,6 +59,7 @@ class PrefixCache:
         """Takes the handle over."""
         logprobs = (logprobs or PromptLogprobs()).prefix(len(key))
         self.touch(self._place(Entry(key, handle, logprobs, len(key))))
+        self._bound_metadata()
 
     def touch(self, entry: Entry) -> None:
         self._uses += 1
@@ -65,51 +68,67 @@ class PrefixCache:
 
     def make_room(self, appends: list[tuple[Handle, int]]) -> bool:
         """Evicts until so many tokens can be appended to each handle. False if they cannot."""
-        # Evicting can make a shared page private, so the cost is asked again each time.
-        while sum(self._backend.cost(*each) for each in appends) > self._backend.free_tokens():
-            if not self.evict_block():
-                return False
-        return True
+        backend = self._backend
+        # Evicting can make a shared page private, so the need is worked out again each time.
+        return self.evict_until(
+            lambda: (
+                sum(backend.tokens_to_append(*each) for each in appends) <= backend.free_tokens()
+            )
+        )
 
-    def evict_block(self) -> bool:
-        """Cuts one entry back by a block, or to the resume point before that. False if empty."""
-        if not self._entries:
-            return False
-        entry = self._stalest()
-        last_block = (len(entry.key) - 1) // BLOCK_TOKENS * BLOCK_TOKENS
-        length = self._backend.resume_point(entry.handle, last_block)
-        del self._entries[self._index(entry.key)]
-        if length:
-            self._backend.truncate(entry.handle, length)
-            entry.key = entry.key.prefix(length)
-            entry.prompt_logprobs = entry.prompt_logprobs.prefix(length)
-            self._place(entry)
-        else:
-            self._free(entry)
-        return True
+    def evict_until(self, is_done: Callable[[], bool]) -> bool:
+        """Cuts a block off the stalest entry, again and again. False if none is left."""
+        if is_done():
+            return True
+        heap = [self._ranked(entry) for entry in self._entries]
+        heapq.heapify(heap)
+        while heap and not is_done():
+            *_, entry = heapq.heappop(heap)
+            self._evict_block(entry)
+            if entry in self._last_used:
+                heapq.heappush(heap, self._ranked(entry))
+        return is_done()
 
     def evict_entry(self, sparing: Handle | None = None) -> bool:
         """Frees the handle of the least recently used entry. False if there is none."""
         entry = next((each for each in self._last_used if each.handle != sparing), None)
         if entry:
-            del self._entries[self._index(entry.key)]
-            self._free(entry)
+            self._remove(entry)
         return entry is not None
 
-    def _stalest(self) -> Entry:
-        """The entry with the highest age, weighted by the share of it that is left.
+    def _ranked(self, entry: Entry) -> tuple[float, int, Entry]:
+        """Staleness is an entry's age, weighted by the share of it that is left.
 
         Under plain LRU, conversations that take turns and do not quite fit would each be evicted
         whole just before their next turn. This way the oldest few each lose their tail.
         """
-        stalest, highest = next(iter(self._last_used)), 0.0
-        for entry, used in self._last_used.items():
-            age = self._uses - used + 1
-            if age <= highest:
-                break
-            if (staleness := age * len(entry.key) / entry.full_length) > highest:
-                stalest, highest = entry, staleness
-        return stalest
+        used = self._last_used[entry]
+        return -(self._uses - used + 1) * len(entry.key) / entry.full_length, used, entry
+
+    def _evict_block(self, entry: Entry) -> None:
+        """It goes back to the resume point at or before the start of its last block."""
+        last_block = (len(entry.key) - 1) // BLOCK_TOKENS * BLOCK_TOKENS
+        if not (length := self._backend.resume_point(entry.handle, last_block)):
+            self._remove(entry)
+            return
+        del self._entries[self._index(entry.key)]
+        self._backend.truncate(entry.handle, length)
+        entry.key = entry.key.prefix(length)
+        entry.prompt_logprobs = entry.prompt_logprobs.prefix(length)
+        self._place(entry)
+
+    def _bound_metadata(self) -> None:
+        """Entries share the pages of a common prefix, but each has its own key and logprobs."""
+        limits = self._backend.limits
+        key_tokens = _SHARED_KEY_TOKENS + limits.capacity + limits.max_growth
+        logprob_bytes = _LOGPROB_BYTES
+        for entry in list(reversed(self._last_used)):
+            key_tokens -= len(entry.key)
+            logprob_bytes -= entry.prompt_logprobs.nbytes
+            if key_tokens < 0:
+                self._remove(entry)
+            elif logprob_bytes < 0:
+                entry.prompt_logprobs = PromptLogprobs()
 
     def _place(self, entry: Entry) -> Entry:
         """Returns the entry that now serves its key."""
@@ -129,6 +148,10 @@ class PrefixCache:
         longer.prompt_logprobs = longer.prompt_logprobs.or_better(shorter.prompt_logprobs)
         self._free(shorter)
         return True
+
+    def _remove(self, entry: Entry) -> None:
+        del self._entries[self._index(entry.key)]
+        self._free(entry)
 
     def _free(self, entry: Entry) -> None:
         self._last_used.pop(entry, None)

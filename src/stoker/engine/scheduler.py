@@ -1,15 +1,17 @@
 """The scheduling policy: who is admitted, what goes into a step, and who is preempted.
 
-Each step takes three decisions, in the order of this file.
+`Engine.step` calls `admit`, `restore_segment` and `schedule`, and `observe` after the forward pass.
 
-1. Admission. Sequences leave the queue while their tokens fit the KV cache with some headroom.
+1. Admission. Sequences leave the queue while their tokens fit the KV cache with some headroom. If
+   the next does not, and another owner has two more admitted, that owner's newest is preempted.
 2. The batch. Every decode gets its token, then drafts, and prefill chunks fill what time is left.
-3. Preemption. If the batch does not fit even after eviction, sequences go back to the queue.
+3. Preemption. If the batch does not fit even after eviction, or the KV cache shrinks, sequences go
+   back to the queue.
 
 Invariants:
-- Admission depends only on who is running and who is next, so nothing waits for a stale reason.
-- No owner waits while another runs two sequences more than it does.
-- The oldest running sequence is never preempted, so one always makes progress.
+- Admission is decided afresh in each step, from those admitted and the head of the queue.
+- No owner waits while another has two more sequences admitted.
+- The oldest admitted sequence is never preempted, so one always makes progress.
 """
 
 from dataclasses import dataclass
@@ -31,6 +33,7 @@ _OLDEST_EVERY = 4
 """Short prefills go first, but every so many steps the oldest does, so that none starves."""
 _LARGEST_BURST = 8
 """How many prefills may wait for each other, which bounds the wait of the first."""
+_BURST_LENGTH_RATIO = 2
 _SCORING_WEIGHT = 4
 """A prompt token whose logprob is wanted needs logits, and so counts as this many tokens."""
 
@@ -39,8 +42,7 @@ _SCORING_WEIGHT = 4
 class ScheduledBatch:
     decodes: list[Scheduled]
     prefills: list[Scheduled]
-    prefill_tokens: int
-    """Weighted by their cost."""
+    weighted_prefill_tokens: int
 
     @property
     def all(self) -> list[Scheduled]:
@@ -61,11 +63,11 @@ class Scheduler:
         self._speculator = speculator
         self._limits = limits
         self._step_seconds = step_seconds
-        self._decode_steps_owed = 0.0
+        self._decode_deficit = 0.0
         self._prefill_steps = 0
         self.waiting: RequestQueue[Sequence] = RequestQueue()
-        self.running: list[Sequence] = []
-        """All that are admitted, oldest first."""
+        self.admitted: list[Sequence] = []
+        """Oldest first."""
         self.preemptions = 0
 
     def add(self, sequence: Sequence) -> None:
@@ -85,19 +87,19 @@ class Scheduler:
         """Returns those that it takes out of the queue."""
         for follower in self._with_status(Status.WAITING_FOR_PREFIX):
             follower.status = self._kv.poll_leader(follower)
-        admitted = []
+        new = []
         while self.waiting:
-            sequence = self.waiting.peek(self.running)
+            sequence = self.waiting.peek(self.admitted)
             if self._can_admit(sequence):
                 self.waiting.remove(sequence)
-                self.running.append(sequence)
-                sequence.status = self._kv.allocate(sequence)
-                admitted.append(sequence)
-            elif victim := displaced_by(sequence.owner, self.running):
+                self.admitted.append(sequence)
+                sequence.status = self._kv.attach(sequence)
+                new.append(sequence)
+            elif victim := displaced_by(sequence.owner, self.admitted):
                 self._preempt(victim)
             else:
                 break  # Nobody overtakes it, or a long prompt could wait for ever.
-        return admitted
+        return new
 
     def restore_segment(self) -> bool:
         """Reads a little of the oldest sequence that is restoring. False if there is none."""
@@ -107,35 +109,36 @@ class Scheduler:
         return False
 
     def _can_admit(self, sequence: Sequence) -> bool:
-        if len(self.running) >= self._limits.max_sequences:
+        if len(self.admitted) >= self._limits.max_sequences:
             return False
-        return not self.running or self._kv.can_allocate(sequence, _HEADROOM_TOKENS)
+        return not self.admitted or self._kv.fits(sequence, _HEADROOM_TOKENS)
 
     # 2. The batch
 
     def schedule(self) -> ScheduledBatch:
-        runnable = self._with_status(Status.RUNNING)
-        decodes = self._decodes([each for each in runnable if _is_decoding(each)])
+        running = self._with_status(Status.RUNNING)
+        decodes = self._decodes([each for each in running if _is_decoding(each)])
         self._speculator.add_drafts(decodes)
-        prefills = self._prefills([each for each in runnable if not _is_decoding(each)], decodes)
+        prefills = self._prefills([each for each in running if not _is_decoding(each)], decodes)
         self._preempt_until_fit(decodes, prefills)
         weighted = sum(each.count * _weight(each.sequence) for each in prefills)
         return ScheduledBatch(decodes, prefills, weighted)
 
     def observe(self, batch: ScheduledBatch, seconds: float) -> None:
-        """A step with prefills gives decodes one token in the time of several.
+        """Keeps decodes at `_DECODE_SHARE` of the speed that they would have with no prefills.
 
-        They are then owed quick steps with no prefills, until they have had their share.
+        A step earns them that share of the tokens they would have got in its time, and delivers
+        one. While the deficit is a whole token, steps carry no prefill.
         """
         self._prefill_steps += bool(batch.prefills)
-        owed = self._decode_steps_owed
+        deficit = self._decode_deficit
         if not batch.decodes:
-            owed = 0
+            deficit = 0
         elif not batch.prefills:
-            owed -= 1 - _DECODE_SHARE
-        elif alone := self._decode_seconds(batch.decodes):
-            owed += _DECODE_SHARE * seconds / alone - 1
-        self._decode_steps_owed = max(owed, 0)
+            deficit += _DECODE_SHARE - 1
+        elif decode_only_seconds := self._decode_seconds(batch.decodes):
+            deficit += _DECODE_SHARE * seconds / decode_only_seconds - 1
+        self._decode_deficit = max(deficit, 0)
 
     def _decodes(self, sequences: list[Sequence]) -> list[Scheduled]:
         """Each gets one token, and more if a grammar has forced some."""
@@ -150,29 +153,33 @@ class Scheduler:
         if not oldest_first:
             return []
         budget = self._prefill_budget(decodes)
-        order = sorted(oldest_first, key=self._tokens_until_useful)
-        if self._prefill_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
-            order.sort(key=lambda sequence: sequence is not oldest_first[0])
-        gathering = not decodes and self._is_gathering(order, budget)
+        is_burst = not decodes and self._is_burst(oldest_first, budget)
         prefills: list[Scheduled] = []
-        for sequence in order:
-            stop = min(self._kv.next_stop(sequence), len(sequence.tokens) - gathering)
-            wanted, weight = stop - sequence.computed, _weight(sequence)
-            # Part of a long prompt would only hold up the short ones that end in this step.
-            holds_up = prefills and wanted * weight > budget and not (decodes or gathering)
-            if budget <= 0 or holds_up:
+        for sequence in self._prefill_order(oldest_first):
+            end = len(sequence.tokens) - 1 if is_burst else len(sequence.tokens)
+            remaining = min(self._kv.next_stop(sequence), end) - sequence.computed
+            weight = _weight(sequence)
+            # In a step with no time limit, a partial chunk would delay the others' first tokens.
+            is_unpaced = not decodes and not is_burst
+            if budget <= 0 or (is_unpaced and prefills and remaining * weight > budget):
                 break
-            if wanted:
-                prefills.append(Scheduled(sequence, min(wanted, max(budget // weight, 1))))
+            if remaining:
+                prefills.append(Scheduled(sequence, min(remaining, max(budget // weight, 1))))
                 budget -= prefills[-1].count * weight
         return prefills
 
+    def _prefill_order(self, oldest_first: list[Sequence]) -> list[Sequence]:
+        """Shortest remaining first, but the oldest first in every so many steps with prefills."""
+        if self._prefill_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
+            return [oldest_first[0], *sorted(oldest_first[1:], key=self._tokens_until_useful)]
+        return sorted(oldest_first, key=self._tokens_until_useful)
+
     def _prefill_budget(self, decodes: list[Scheduled]) -> int:
-        """In tokens. Beside decodes it is what keeps the step near `step_seconds`."""
+        """In weighted tokens. Beside decodes it is what keeps the step near `step_seconds`."""
         budget = self._limits.batch_tokens - sum(each.size for each in decodes)
         if not decodes:
             return budget
-        if self._decode_steps_owed >= 1:
+        if self._decode_deficit >= 1:
             return 0
         # However slow the model, prefills get as much of a step as decodes do.
         decoding = self._decode_seconds(decodes)
@@ -184,52 +191,56 @@ class Scheduler:
 
     def _tokens_until_useful(self, sequence: Sequence) -> int:
         """Until its own first token, or until a follower can fork it."""
-        return min([len(sequence.tokens), *self._kv.awaited(sequence)]) - sequence.computed
+        return min([len(sequence.tokens), *self._kv.fork_positions(sequence)]) - sequence.computed
 
-    def _is_gathering(self, prefills: list[Sequence], budget: int) -> bool:
-        """Whether a burst of like prompts keeps each one's last token back, to decode together.
+    def _is_burst(self, prefills: list[Sequence], budget: int) -> bool:
+        """Whether a few prompts of similar length each stop one token short, to decode together.
 
         Otherwise the first one's decode would force all the others into small, slow chunks.
         """
         if len(prefills) > _LARGEST_BURST or any(each.output.generated for each in prefills):
             return False
         lengths = [_uncached(each) for each in prefills]
-        left = sum(each.uncomputed for each in prefills)
-        # The rest of a burst arrives during its first step.
-        is_new = left > len(prefills) and all(e.stats.first_scheduled is None for e in prefills)
-        is_slow = self._cost.prefill_seconds(left) > self._step_seconds
-        return max(lengths) <= 2 * min(lengths) and (left > budget or (is_new and is_slow))
+        if max(lengths) > _BURST_LENGTH_RATIO * min(lengths):
+            return False
+        remaining = sum(each.uncomputed for each in prefills)
+        if remaining > budget:
+            return True
+        # They would all end in this step. But if it is their first, and slow, more may arrive.
+        is_first = all(each.stats.first_scheduled is None for each in prefills)
+        is_slow = self._cost.prefill_seconds(remaining) > self._step_seconds
+        return is_first and is_slow and remaining > len(prefills)
 
     # 3. Preemption
 
     def resize(self, growth: int) -> None:
         while not self._kv.resize(growth):
-            self._preempt(choose_victim(self.running))
+            self._preempt(choose_victim(self.admitted))
 
     def _preempt_until_fit(self, decodes: list[Scheduled], prefills: list[Scheduled]) -> None:
         while not self._kv.make_room(decodes + prefills):
             if any(each.draft for each in decodes):  # Nobody is preempted for a draft.
                 decodes[:] = [Scheduled(each.sequence, each.count) for each in decodes]
                 continue
-            victim = choose_victim(self.running)
+            victim = choose_victim(self.admitted)
             self._preempt(victim)
             for part in (decodes, prefills):
                 part[:] = [each for each in part if each.sequence is not victim]
 
     def _preempt(self, sequence: Sequence) -> None:
-        assert len(self.running) > 1, "the back end promised room for any one sequence"
+        assert len(self.admitted) > 1, "the back end promised room for any one sequence"
         self._release(sequence)
         sequence.status = Status.PREEMPTED
         self.waiting.prepend(sequence)
         self.preemptions += 1
 
     def _release(self, sequence: Sequence) -> None:
-        self.running.remove(sequence)
+        self.admitted.remove(sequence)
         self._kv.release(sequence)
         self._speculator.release(sequence)
 
     def _with_status(self, status: Status) -> list[Sequence]:
-        return [each for each in self.running if each.status is status]
+        return [each for each in self.admitted if each.status is status]
 
 
 def _is_decoding(sequence: Sequence) -> bool:

@@ -72,16 +72,17 @@ class Sequence:
     @property
     def first_logit_position(self) -> int:
         """Logits are needed from here on, so no cache can stand in for these tokens."""
-        return self.reusable(len(self.tokens))
+        return self.max_reusable(len(self.tokens))
 
-    def reusable(self, shared: int, scored: int = 0) -> int:
-        """How many tokens it can take from state that shares `shared` of them.
+    def max_reusable(self, shared: int, cached_logprobs: int = 0) -> int:
+        """How many tokens may come from cached state that shares `shared` of them.
 
-        If it needs the prompt's logprobs, that state comes with them for its first `scored`.
+        The last token is always computed, for its logits. A request for the prompt's logprobs must
+        also compute from the token before the first logprob that neither it nor the cache has.
         """
         if not self.output.is_scoring:
             return min(shared, len(self.tokens) - 1)
-        known = max(len(self.output.prompt_logprobs), min(shared, scored))
+        known = max(len(self.output.prompt_logprobs), min(shared, cached_logprobs))
         return min(shared, known - 1)
 
     def outcome(self, now: float) -> Outcome | None:

@@ -70,23 +70,27 @@ class Speculator:
         self._rates: defaultdict[Sequence, _Rates] = defaultdict(_Rates)
         self._steps_without_model = 0
         self.rejection_recomputes = False
-        """Whether the back end was seen to take a whole chunk back, as recurrent state does."""
+        """Whether a rejection was seen to roll back accepted tokens too, as in recurrent state."""
 
     def add_drafts(self, decodes: list[Scheduled]) -> None:
         """Each decode takes its draft from the source that is likelier to be right."""
         price = 2 if self.rejection_recomputes else 1
         forecast = _Forecast(decodes, self._cost, self._max_size, price)
-        lookups = {each: self._look_up(each.sequence) for each in decodes if self._room(each) > 0}
-        doubtful = []
+        lookups = {
+            each: self._grammar_or_ngram_draft(each.sequence)
+            for each in decodes
+            if self._draft_budget(each) > 0
+        }
+        prefer_model = []
         for decode, draft in lookups.items():
             if self._model and (not draft or draft[0][1] < self._model_chance(decode)):
-                doubtful.append(decode)
+                prefer_model.append(decode)
             else:
                 self._add(decode, draft, forecast)
-        if self._model and doubtful:
-            self._add_from_model(self._model, doubtful, forecast)
-        for decode in doubtful:
-            if not decode.draft:
+        if self._model and prefer_model:
+            self._add_from_model(self._model, prefer_model, forecast)
+        for decode in prefer_model:
+            if not decode.draft:  # The draft model was too slow, or was not ready.
                 self._add(decode, lookups[decode], forecast)
 
     def learn(self, sequence: Sequence, sampled: Tokens) -> None:
@@ -99,23 +103,25 @@ class Speculator:
         if self._model:
             self._model.release(sequence)
 
-    def _room(self, decode: Scheduled) -> int:
+    def _draft_budget(self, decode: Scheduled) -> int:
         """How many more draft tokens it can take."""
         sequence = decode.sequence
-        # A chunk that repeats accepted tokens takes no draft, or it could be repeated for ever.
-        if decode.count < sequence.uncomputed or (self.rejection_recomputes and decode.count > 1):
+        if decode.count < sequence.uncomputed or not sequence.computed:
+            return 0
+        # A chunk that recomputes accepted tokens gets none: a rejection would roll it back again.
+        if self.rejection_recomputes and decode.count > 1:
             return 0
         return min(self._max_draft_tokens, sequence.output.remaining - 1) - len(decode.draft)
 
-    def _look_up(self, sequence: Sequence) -> list[tuple[int, float]]:
+    def _grammar_or_ngram_draft(self, sequence: Sequence) -> list[tuple[int, float]]:
         """A draft that costs nothing to make."""
-        if likely := sequence.output.likely():
+        if likely := sequence.output.draft_tokens():
             return [(likely[0], _GRAMMAR_CHANCE), *((token, 1.0) for token in likely[1:])]
         return propose_ngram(sequence.tokens, self._rates[sequence].ngram)
 
     def _add(self, decode: Scheduled, draft: list[tuple[int, float]], forecast: _Forecast) -> None:
         chance = 1.0
-        for token, token_chance in draft[: self._room(decode)]:
+        for token, token_chance in draft[: self._draft_budget(decode)]:
             chance *= token_chance
             if not forecast.add_if_it_pays(decode, token, chance):
                 return
@@ -145,7 +151,7 @@ class Speculator:
         gains = {
             decode: gain
             for decode, chance in chances.items()
-            if self._room(decode) > 0
+            if self._draft_budget(decode) > 0
             and forecast.pays(gain := chance * self._model_chance(decode), forecast.token_seconds)
         }
         seconds = model.cost.forward_seconds(len(gains)) + forecast.token_seconds * len(gains)

@@ -33,22 +33,12 @@ class StateFolder:
         self.cap_bytes = cap_bytes
         self._unscanned_allowance = 0
         self._complained = False
-        self._names: frozenset[str] = frozenset()
-        self._listed_at: int | None = None
 
-    def names(self) -> frozenset[str]:
-        """The same object for as long as the folder has not changed."""
-        try:
-            if (changed_at := self._folder.stat().st_mtime_ns) != self._listed_at:
-                self._listed_at = changed_at
-                self._names = frozenset(
-                    entry.name.removesuffix(SUFFIX)
-                    for entry in os.scandir(self._folder)
-                    if entry.name.endswith(SUFFIX)
-                )
-        except OSError:
-            self._names, self._listed_at = frozenset(), None
-        return self._names
+    def __contains__(self, name: str) -> bool:
+        return os.access(self._path(name), os.R_OK)
+
+    def names(self) -> list[str]:
+        return [path.stem for path in self._folder.glob(f"*{SUFFIX}")]
 
     def read(self, name: str) -> bytes | None:
         with suppress(OSError):
@@ -67,7 +57,6 @@ class StateFolder:
             with atomic_write(self._path(name)) as file:
                 file.write(_checksum(name, payload))
                 file.write(payload)
-            self._listed_at = None  # The folder's clock may be too coarse to show the change.
         except OSError as error:
             if not self._complained:
                 log.warning(
@@ -85,7 +74,6 @@ class StateFolder:
     def remove(self, name: str) -> None:
         with suppress(OSError):
             self._path(name).unlink()
-        self._listed_at = None
 
     def remove_siblings(self, pattern: str) -> None:
         for folder in self._root.glob(pattern):

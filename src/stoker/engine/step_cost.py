@@ -19,7 +19,7 @@ class StepCostModel:
 
     @property
     def decode_token_seconds(self) -> float:
-        # The cap keeps near-certain drafts coming, and so keeps this estimate fresh.
+        # Uncapped, one high estimate could stop all drafts, and so never be measured again.
         weights_pass = self._weights_pass.value
         return min(self._decode_token.value or weights_pass / 4, weights_pass * 0.75)
 

@@ -65,7 +65,7 @@ class Admission:
 
     @asynccontextmanager
     async def enqueue(self, model: Model, owner: str) -> AsyncIterator[Place]:
-        """Raises a 429 if there is no place, and interrupts its block with one if it is lost."""
+        """Raises a 429 if the queue is full, or cancels its body with one if the wait is ended."""
         queue = self._queues.setdefault(model, [])
         if len(queue) >= self._max_queue + _admissible(model):
             _displace(queue, owner)
@@ -107,4 +107,4 @@ def _displace(queue: list[Place], owner: str) -> None:
     queue.remove(victim)
     victim.displaced = True
     if not victim.timeout.expired():
-        victim.timeout.reschedule(0)
+        victim.timeout.reschedule(0)  # Cancels the victim's request.

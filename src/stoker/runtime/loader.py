@@ -2,7 +2,8 @@
 
 Invariants:
 - One model loads at a time, and once however many ask. The load goes on if they hang up.
-- The claims of all workers, with what their KV caches have been lent, are within the budget.
+- A worker claims memory when it loads, and its KV cache may be lent more. Claims and loans
+  together are within the budget.
 - Lent memory counts as free for a load, which takes it back. Nothing is lent during a load.
 - A model with users is never unloaded. Of the others, the least recently used goes first.
 - A worker that is lost is replaced, after a back-off that grows with each consecutive failure.
@@ -141,7 +142,7 @@ class Loader:
             reclaimable = sum(self._loaded[idle].limits.memory for idle in self._idle())
             options = replace(
                 model.config.options,
-                memory=self._free() + reclaimable,
+                memory=self._unclaimed() + reclaimable,
                 spare_memory=self._spare(alone=alone),
             )
             log.info("Loading %s", model.source.id)
@@ -173,7 +174,7 @@ class Loader:
                 await asyncio.wait([retiring])
 
     def _spare(self, *, alone: bool) -> int:
-        return self._free() if alone else self._free() // 2
+        return self._unclaimed() if alone else self._unclaimed() // 2
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
         options = model.config.options
@@ -183,28 +184,28 @@ class Loader:
             worker.router.on_activity = self._time_slicer.reconsider
 
     async def _make_room(self, needed: int) -> None:
-        while self._free() < needed:
+        while (unclaimed := self._unclaimed()) < needed:
             if not (idle := self._idle()):
                 raise OutOfMemoryError(
-                    f"It needs {gibibytes(needed)}, and {gibibytes(self._free())} is available."
+                    f"It needs {gibibytes(needed)}, and {gibibytes(unclaimed)} is available."
                 )
             await self._unload(idle[0])
         least_used_first = sorted(self._loaded, key=lambda model: (model.users, model.last_used))
-        await reclaim([self._loaded[model] for model in least_used_first], needed - self._unlent())
+        await reclaim([self._loaded[model] for model in least_used_first], needed - self._free())
 
     def _lend(self, worker: Worker, wanted: int) -> None:
         if not self._changing.locked():
-            lend(worker, wanted, self._unlent())
+            lend(worker, wanted, self._free())
 
     async def _unload(self, model: Model) -> None:
         log.info("Unloading %s", model.source.id)
         await self._loaded.pop(model).stop()
 
-    def _free(self) -> int:
+    def _unclaimed(self) -> int:
         self._loaded = {model: worker for model, worker in self._loaded.items() if worker.alive}
         return self._budget - sum(worker.limits.memory for worker in self._loaded.values())
 
-    def _unlent(self) -> int:
+    def _free(self) -> int:
         workers = (worker for worker in self._loaded.values() if worker.alive)
         return self._budget - sum(map(reserved_bytes, workers))
 

@@ -1,6 +1,6 @@
 """Runs slow work beside the event loop, so that small work never waits behind large.
 
-Work is sorted by size into lanes. Each lane but the smallest has one thread: more would only take
+Work is sorted by size into tiers. Each tier but the smallest has one thread: more would only take
 the GIL from the event loop, and tokenising needs a hundred times the memory of its text.
 """
 
@@ -16,25 +16,25 @@ from stoker.core.abandonment import abandoned
 from stoker.core.memory import release_free_memory
 
 _Result = TypeVar("_Result")
-_LANE_SIZES = (4_000, 64_000, 1_000_000)
+_TIER_SIZES = (4_000, 64_000, 1_000_000)
 
 
-class Lanes:
+class SizeTiers:
     def __init__(self) -> None:
-        self._lanes = (None, *(ThreadPoolExecutor(1, f"over-{size}") for size in _LANE_SIZES))
+        self._tiers = (None, *(ThreadPoolExecutor(1, f"over-{size}") for size in _TIER_SIZES))
 
     async def run(self, size: int, work: Callable[[], _Result]) -> _Result:
         """`size` is about how many bytes it handles. Cancelling drops it, or asks it to stop."""
         given_up, context = threading.Event(), copy_context()
         context.run(abandoned.set, given_up)
-        lane = self._lanes[bisect_left(_LANE_SIZES, size)]
+        tier = self._tiers[bisect_left(_TIER_SIZES, size)]
         try:
-            return await asyncio.get_running_loop().run_in_executor(lane, context.run, work)
+            return await asyncio.get_running_loop().run_in_executor(tier, context.run, work)
         finally:
             given_up.set()
-            if lane and size > _LANE_SIZES[-1]:
-                lane.submit(release_free_memory)
+            if tier and size > _TIER_SIZES[-1]:
+                tier.submit(release_free_memory)
 
 
-offload = Lanes().run
+offload = SizeTiers().run
 """For the work of reading a request: parsing, rendering and tokenising."""

@@ -19,7 +19,7 @@ from stoker.runtime.worker import Worker
 
 
 class Pipeline:
-    """A request's `size` is as for `offload`."""
+    """`size` is about how many bytes a request has, and chooses the thread that tokenises it."""
 
     def __init__(self, registry: Registry, admission: Admission, loader: Loader) -> None:
         self._registry = registry

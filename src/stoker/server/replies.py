@@ -16,7 +16,7 @@ from stoker.core.errors import StokerError
 from stoker.core.events import Delta, Event, Failed, Finished, Reply, fold
 from stoker.dialects.wire import Responder, encode_json, respelled
 from stoker.runtime.generation import Generation
-from stoker.runtime.offload import Lanes
+from stoker.runtime.offload import SizeTiers
 from stoker.server.record import Record, record_of
 from stoker.server.waiting import until_disconnect
 
@@ -25,7 +25,7 @@ _LONGEST_HEADER = 2000
 _BYTES_EACH = 50
 """About what an event or a logprob comes to in a reply."""
 _QUICK_BYTES = 100_000
-_WRITERS = Lanes()
+_WRITERS = SizeTiers()
 """Apart from those of requests, so that a finished reply never waits for a tokeniser."""
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",

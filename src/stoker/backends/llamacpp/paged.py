@@ -13,7 +13,7 @@ import numpy as np
 
 from stoker.backends.llamacpp.context import Kernels, State
 from stoker.backends.llamacpp.swapping import Layout, LlamaSequence, SwappingBackend
-from stoker.backends.pages import paged_demand, whole_blocks
+from stoker.backends.pages import paged_tokens_required, whole_blocks
 from stoker.core.backend import BLOCK_TOKENS, Handle, Limits, Reservation
 
 PAGE_TOKENS = BLOCK_TOKENS
@@ -71,11 +71,13 @@ class LlamaPagedBackend(SwappingBackend[_Paged]):
     def free_tokens(self) -> int:
         return self.limits.capacity + self._growth - self._pages * PAGE_TOKENS
 
-    def cost(self, handle: Handle, count: int) -> int:
+    def tokens_to_append(self, handle: Handle, count: int) -> int:
         return _new_pages(self._sequences[handle], count) * PAGE_TOKENS
 
-    def demand(self, reservations: Iterable[Reservation]) -> int:
-        return paged_demand(reservations, PAGE_TOKENS, lambda each: self._sequences[each].pages)
+    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
+        return paged_tokens_required(
+            reservations, PAGE_TOKENS, lambda each: self._sequences[each].pages
+        )
 
     def segments(self, handle: Handle, saved: int) -> list[range]:
         return whole_blocks(saved, self._sequences[handle].length)

@@ -73,10 +73,10 @@ class SnapshotBackend(SwappingBackend[_Snapshotted]):
             - sum(each.length for each in self._sequences.values())
         )
 
-    def cost(self, handle: Handle, count: int) -> int:
+    def tokens_to_append(self, handle: Handle, count: int) -> int:
         return count
 
-    def demand(self, reservations: Iterable[Reservation]) -> int:
+    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
         return sum(each.length for each in reservations)
 
     def segments(self, handle: Handle, saved: int) -> list[range]:

@@ -2,8 +2,7 @@
 
 Invariants:
 - A store holds as many tokens as the longest sequence that uses it.
-- Each store counts once against the capacity. A fork takes nothing, and its first write pays for
-  the copy, so free tokens are never negative.
+- Each sequence counts in full against the capacity, since a shared store is copied when written.
 - A store that was cut is a view of its old memory until `_compact`, which runs before any state
   grows. So a series of cuts makes one copy, and a cut before the sequence's next step makes none.
 """
@@ -48,7 +47,6 @@ class SequentialBackend:
         self._handles = map(Handle, itertools.count())
         self._views: set[_Store] = set()
         self._capacity = limits.capacity
-        self._used = 0
 
     def create(self) -> Handle:
         return self._add(_Sequence(_Store(), 0))
@@ -78,13 +76,12 @@ class SequentialBackend:
         self._leave(self._sequences.pop(handle))
 
     def free_tokens(self) -> int:
-        return self._capacity - self._used
+        return self._capacity - sum(each.length for each in self._sequences.values())
 
-    def cost(self, handle: Handle, count: int) -> int:
-        sequence = self._sequences[handle]
-        return count + (sequence.length if len(sequence.store.users) > 1 else 0)
+    def tokens_to_append(self, handle: Handle, count: int) -> int:
+        return count
 
-    def demand(self, reservations: Iterable[Reservation]) -> int:
+    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
         return sum(each.length for each in reservations)
 
     def resize(self, growth: int) -> None:
@@ -166,7 +163,6 @@ class SequentialBackend:
     def _set(self, sequence: _Sequence, state: State, length: int) -> None:
         self._leave(sequence)
         sequence.store, sequence.length = _Store(state, length, {sequence}), length
-        self._used += length
 
     def _leave(self, sequence: _Sequence) -> None:
         sequence.store.users.remove(sequence)
@@ -176,7 +172,6 @@ class SequentialBackend:
         """Cuts off the tokens that none of its users holds."""
         needed = max((user.length for user in store.users), default=0)
         if needed < store.tokens:
-            self._used -= store.tokens - needed
             store.state, store.tokens = self._part(store, 0, needed), needed
             self._views.add(store)
         if not needed:
