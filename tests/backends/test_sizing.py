@@ -5,12 +5,12 @@ import resource
 
 import psutil
 import pytest
-from stoker.cli.offers import create_pool
 
 from stoker.backends import load_backend
 from stoker.backends.sizing import size_cache
 from stoker.catalog import find_model
 from stoker.cli.model_settings import read_model_settings, refuse_misplaced
+from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core import memory
 from stoker.core.errors import ModelError, OutOfMemoryError, SettingsError
