@@ -11,6 +11,8 @@ import pytest
 from stoker.backends import sizing
 from stoker.core.backend import BLOCK_TOKENS, Chunk, Reservation
 from stoker.core.models import LoadOptions
+from stoker.engine.logprobs import log_softmax
+from tests.support.pressure import run_under_pressure
 
 MEMORY = 4 * 2**30
 
@@ -40,11 +42,11 @@ def alone(backend, tokens):
 
 
 def mean_kl(reference, logits):
-    def log_softmax(rows):
+    def normalised(rows):
         rows = rows.astype(np.float64) - rows.max(-1, keepdims=True)
         return rows - np.log(np.exp(rows).sum(-1, keepdims=True))
 
-    expected, actual = log_softmax(reference), log_softmax(logits)
+    expected, actual = normalised(reference), normalised(logits)
     return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
 
 
@@ -278,3 +280,19 @@ class BackendContract:
         )
         small.free(restored)
         backend.free(source)
+
+    def test_the_engine_computes_the_same_through_preemption_and_drafts(self, backend):
+        stem = random_tokens(70, seed=9)
+        prompts = [stem + random_tokens(8, seed) for seed in range(4)]
+        replies, outcomes, stats = run_under_pressure(backend, prompts)
+        assert stats.preemptions
+        drafted = sum(each.timings.drafted_tokens for each in outcomes)
+        accepted = sum(each.timings.accepted_tokens for each in outcomes)
+        assert 0 < accepted < drafted or not backend.limits.max_draft_tokens
+        for prompt, pieces in zip(prompts, replies, strict=True):
+            tokens = [piece.token for piece in pieces]
+            rows = alone(backend, prompt + tokens)[len(prompt) - 1 : -1, :256]
+            expected = [log_softmax(row)[token] for row, token in zip(rows, tokens, strict=True)]
+            errors = np.subtract([piece.logprob.logprob for piece in pieces], expected)
+            # For small errors, a KL divergence is half the mean square of those in the logprobs.
+            assert np.mean(errors**2) / 2 <= 2 * self.tolerance

@@ -96,6 +96,7 @@ class _Generator:
         pipe.send(Ready(limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
+        self._step()  # It reports the size of the KV cache.
         while True:
             for command in self._pipe.commands(wait=self._engine.idle):
                 match command:
