@@ -81,11 +81,11 @@ def stories(count):
     ]
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_a_draft_model_saves_time_beyond_ngrams_and_changes_no_token(count):
+@pytest.mark.parametrize(("count", "most_seconds"), [(1, 2.2), (3, 4.5)])
+def test_a_draft_model_saves_time_beyond_ngrams_and_changes_no_token(count, most_seconds):
     (texts, seconds), (expected, plain) = (seconds_for(stories(count), d) for d in (Small(), None))
     assert texts == expected
-    assert seconds < 0.8 * plain
+    assert seconds < most_seconds < 0.85 * plain
 
 
 def test_the_draft_model_runs_its_sequences_in_one_batch():
@@ -102,11 +102,11 @@ def test_a_draft_model_that_is_wrong_or_slow_costs_little(name, value):
     assert seconds_for(stories(1), draft)[1] < 1.1 * seconds_for(stories(1), None)[1]
 
 
-def test_the_draft_model_reads_a_conversation_once_and_not_for_a_short_reply():
+def test_the_draft_model_prefills_a_conversation_once_and_not_for_a_short_reply():
     draft, prompt = Small(), noise(1000, seed=0)
     rig = Rig(Paged(), draft=draft)
     rig.run(EngineRequest(0, prompt, 10))
-    assert not draft.computed
+    assert draft.computed <= 32  # One chunk, to time its prefill.
     rig.run(EngineRequest(1, prompt, 100))
     rig.run(EngineRequest(2, (*prompt, 1, 2), 100))
     assert 1000 < draft.computed < 2000

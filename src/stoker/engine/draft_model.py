@@ -22,8 +22,6 @@ _LEVEL_EDGES = (0.2, 0.4, 0.6, 0.8, 0.95)
 """The probabilities of its own token at which its level of confidence rises."""
 _LONGEST_LAG = 32
 """With more uncomputed tokens than this, a sequence is prefilled before it gets drafts."""
-_PREFILL_PER_TOKEN = 16
-"""A prompt is not prefilled if it has more than so many tokens for each one left to generate."""
 
 
 @dataclass(slots=True)
@@ -31,6 +29,8 @@ class _Context:
     handle: Handle
     tokens: Tokens
     """What the handle holds, which may end in rejected drafts."""
+    missed_seconds: float = 0.0
+    """What drafts would have saved while it was behind."""
 
 
 class DraftModel:
@@ -48,15 +48,23 @@ class DraftModel:
         self._cache = PrefixCache(backend)
         self._contexts: dict[Sequence, _Context] = {}
 
-    def catch_up(self, decodes: list[Scheduled]) -> list[Scheduled]:
-        """Prefills one chunk, and returns those that are ready for `predict`."""
+    def catch_up(self, decodes: list[Scheduled], saving: float) -> list[Scheduled]:
+        """Returns those that are ready for `predict`, which should save each `saving` seconds.
+
+        Nobody knows how long a reply will be. So one that is behind is prefilled, a chunk in each
+        step, only once it has missed as much saving as that will cost.
+        """
         lags = {each: len(self._uncomputed(each)) for each in decodes if self._open(each.sequence)}
-        ready = [each for each, lag in lags.items() if lag <= _LONGEST_LAG]
-        behind = [
-            each
-            for each, lag in lags.items()
-            if _LONGEST_LAG < lag <= _PREFILL_PER_TOKEN * each.sequence.output.remaining
-        ]
+        ready, behind = [], []
+        for decode, lag in lags.items():
+            context = self._contexts[decode.sequence]
+            if lag <= _LONGEST_LAG:
+                context.missed_seconds = 0
+                ready.append(decode)
+            else:
+                context.missed_seconds += saving
+                if context.missed_seconds > self.cost.prefill_seconds(lag):
+                    behind.append(decode)
         if behind:
             decode = min(behind, key=lags.__getitem__)
             count = max(self.cost.prefill_tokens(self._prefill_seconds), _LONGEST_LAG)

@@ -44,6 +44,10 @@ class _Forecast:
     def pays(self, tokens: float, seconds: float) -> bool:
         return self._spare > 0 and tokens * self.seconds > self._tokens * seconds * _MARGIN
 
+    def saving(self, tokens: float, seconds: float) -> float:
+        """The seconds gained by spending these on so many more tokens."""
+        return tokens * self.seconds / self._tokens - seconds
+
     def add_if_it_pays(self, decode: Scheduled, token: int, chance: float) -> bool:
         if not self.pays(chance, self.token_seconds):
             return False
@@ -132,10 +136,9 @@ class Speculator:
         """Each round is one batched step of the draft model, which adds a token to each draft."""
         self._steps_without_model += 1
         chances = dict.fromkeys(decodes, 1.0)
-        is_first_round = True
-        while batch := self._next_round(model, chances, forecast):
-            if is_first_round:
-                batch, is_first_round = model.catch_up(batch), False
+        batch, saving = self._next_round(model, chances, forecast)
+        batch = model.catch_up(batch, saving)
+        while batch:
             self._steps_without_model = 0
             forecast.seconds += model.cost.forward_seconds(len(batch))
             before, chances = chances, {}
@@ -143,20 +146,23 @@ class Speculator:
                 chance = before[decode] * self._rates[decode.sequence].model.propose(token, level)
                 if forecast.add_if_it_pays(decode, token, chance):
                     chances[decode] = chance
+            batch, _ = self._next_round(model, chances, forecast)
 
     def _next_round(
         self, model: DraftModel, chances: dict[Scheduled, float], forecast: _Forecast
-    ) -> list[Scheduled]:
-        """Those whose next draft token is expected to pay for both making and verifying it."""
+    ) -> tuple[list[Scheduled], float]:
+        """Those whose next draft token should pay for its making too, and the saving for each."""
         gains = {
             decode: gain
             for decode, chance in chances.items()
             if self._draft_budget(decode) > 0
             and forecast.pays(gain := chance * self._model_chance(decode), forecast.token_seconds)
         }
+        tokens = sum(gains.values())
         seconds = model.cost.forward_seconds(len(gains)) + forecast.token_seconds * len(gains)
-        is_due = self._steps_without_model > _RETRY_STEPS
-        return list(gains) if is_due or forecast.pays(sum(gains.values()), seconds) else []
+        if forecast.pays(tokens, seconds):
+            return list(gains), forecast.saving(tokens, seconds) / len(gains)
+        return list(gains) if self._steps_without_model > _RETRY_STEPS else [], 0.0
 
     def _model_chance(self, decode: Scheduled) -> float:
         return self._rates[decode.sequence].model.overall

@@ -1,27 +1,32 @@
 """What a step costs on this machine right now, as measured."""
 
+import numpy as np
+
 _SMOOTHING = 0.25
 _OUTLIER = 3.0
+_NOISE = 0.1
+"""By what share two like steps differ."""
+_DRIFT = np.array([0.03, 0.003])
+"""How much the weights' pass and a token may change from step to step, as shares of that pass."""
 
 
 class StepCostModel:
     """A step takes one pass over the weights, and some time for each token beyond the first.
 
     That time differs for a decoded token, which needs logits, and a prefilled one. Sampling comes
-    on top. Each term is learnt from the steps that isolate it.
+    on top.
     """
 
     def __init__(self) -> None:
-        self._weights_pass = _Average()
-        self._decode_token = _Average()
+        self._decode = _Line()
         self._prefill_token = _Average()
         self._sampling = _Average()
 
     @property
     def decode_token_seconds(self) -> float:
         # Uncapped, one high estimate could stop all drafts, and so never be measured again.
-        weights_pass = self._weights_pass.value
-        return min(self._decode_token.value or weights_pass / 4, weights_pass * 0.75)
+        weights_pass = self._decode.intercept
+        return min(max(self._decode.slope, weights_pass / 100), weights_pass * 0.75)
 
     @property
     def sampling_seconds(self) -> float:
@@ -30,7 +35,7 @@ class StepCostModel:
 
     def forward_seconds(self, decode_tokens: int) -> float:
         """For a step with no prefills."""
-        return self._weights_pass.value + self.decode_token_seconds * max(decode_tokens - 1, 0)
+        return self._decode.intercept + self.decode_token_seconds * max(decode_tokens - 1, 0)
 
     def prefill_seconds(self, tokens: int) -> float:
         return self._prefill_token.value * tokens
@@ -44,17 +49,39 @@ class StepCostModel:
         if prefill_tokens:
             extra = max(seconds - self.forward_seconds(decode_tokens), seconds / 10)
             self._prefill_token.add(extra / prefill_tokens)
-        elif decode_tokens == 1:
-            self._weights_pass.add(seconds)
-        elif self._weights_pass.value:
-            extra = max(seconds - self._weights_pass.value, seconds / 100)
-            self._decode_token.add(extra / (decode_tokens - 1))
         else:
-            self._weights_pass.add(seconds / (1 + (decode_tokens - 1) / 4))
+            self._decode.add(decode_tokens - 1, seconds)
 
     def observe_sampling(self, seconds: float, sequences: int) -> None:
         if sequences:
             self._sampling.add(seconds / sequences)
+
+
+class _Line:
+    """Follows `y = intercept + slope * x` with a Kalman filter.
+
+    So both are learnt from any steps that differ in size. With several users, or with a draft
+    model, there may never be a step of one token to show the intercept alone.
+    """
+
+    def __init__(self) -> None:
+        self.intercept = self.slope = 0.0
+        self._covariance = np.zeros((2, 2))
+
+    def add(self, x: int, y: float) -> None:
+        if not self.intercept:
+            # The first guess is that a token costs a quarter of the weights' pass.
+            self.intercept = y / (1 + x / 4)
+            self.slope = self.intercept / 4
+            self._covariance = np.diag([self.intercept**2, self.slope**2])
+        self._covariance += np.diag((_DRIFT * self.intercept) ** 2)
+        expected, row = self.intercept + self.slope * x, np.array([1, x])
+        spread = self._covariance @ row
+        gain = spread / (row @ spread + (_NOISE * expected) ** 2 or 1)
+        self._covariance -= np.outer(gain, spread)
+        to_intercept, to_slope = (gain * (min(y, _OUTLIER * expected) - expected)).tolist()
+        self.intercept = max(self.intercept + to_intercept, self.intercept / 2)
+        self.slope = max(self.slope + to_slope, 0)
 
 
 class _Average:
