@@ -1,14 +1,13 @@
 """--draft, on a real server."""
 
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError
 from tests.support.encoders import write_tiny_encoder
 from tests.support.gguf import write_tiny_gguf
-from tests.support.models import write_tiny_model
+from tests.support.models import write_byte_tokenizer, write_tiny_model
 from tests.support.server import Server, run_stoker
 
 
@@ -30,10 +29,7 @@ def test_drafts_are_accepted_and_change_no_token(tmp_path, tiny, tiny_folder):
 
 def other_tokenizer(folder):
     write_tiny_model(folder, "llama")
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({each: at for at, each in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    write_byte_tokenizer(folder)
     return folder
 
 

@@ -7,7 +7,6 @@ from unittest import mock
 
 import numpy as np
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from stoker.catalog.listing import list_folder
 from stoker.core.backend import Limits
@@ -22,6 +21,7 @@ from stoker.runtime.pool import Pool, PoolOptions
 from stoker.runtime.router import Router
 from stoker.runtime.serving_config import ServingConfig
 from tests.support.encoders import amend_json
+from tests.support.models import write_byte_tokenizer
 
 MEMORY = 2**30
 """What a model takes, unless it is added with other limits."""
@@ -239,7 +239,4 @@ def _write_model(folder, architecture):
         folder / "config.json", architectures=[architecture], model_type=model_type, eos_token_id=0
     )
     save_file({"weight": np.zeros(1, np.float32)}, folder / "model.safetensors")
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({each: at for at, each in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    write_byte_tokenizer(folder)

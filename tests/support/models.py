@@ -3,6 +3,8 @@
 import shutil
 from functools import cache
 
+from tokenizers import Tokenizer, models, pre_tokenizers
+
 from stoker.catalog import find_model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,3 +62,10 @@ def reference_logits(model, tokens):
 
     with torch.no_grad():
         return model(torch.tensor([list(tokens)])).logits[0].float().numpy()
+
+
+def write_byte_tokenizer(folder):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({each: at for at, each in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(folder / "tokenizer.json"))

@@ -65,7 +65,7 @@ def _check_native(source: ModelSource, options: LoadOptions) -> None:
     from stoker.backends.native.library import supported_instruction_sets
 
     _check_decoder(source, options)
-    if (options.device or "cpu").lower() != "cpu":
+    if not options.on_cpu:
         raise UnsupportedModelError(f"The native back end has no device {options.device!r}.")
     supported_instruction_sets()
 

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from stoker.core.backend import BLOCK_TOKENS, Handle, Reservation
+from stoker.core.backend import BLOCK_TOKENS, Handle, Reservation, floor_to_block
 
 
 @dataclass(slots=True)
@@ -132,7 +132,7 @@ def paged_tokens_required(
 
 
 def whole_blocks(start: int, end: int) -> list[range]:
-    ends = range(start - start % BLOCK_TOKENS + BLOCK_TOKENS, end + 1, BLOCK_TOKENS)
+    ends = range(floor_to_block(start) + BLOCK_TOKENS, end + 1, BLOCK_TOKENS)
     return [range(end - BLOCK_TOKENS, end) for end in ends]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from stoker.core.backend import BLOCK_TOKENS
+from stoker.core.backend import BLOCK_TOKENS, floor_to_block
 from stoker.core.errors import ModelError, OutOfMemoryError, gibibytes
 from stoker.core.memory import address_space_is_free
 from stoker.core.models import LoadOptions
@@ -60,7 +60,9 @@ def size_cache(
     memory = fixed_bytes + capacity * token_bytes
     options.claim_memory(memory)
     max_growth = _growth_bytes(options, memory) // token_bytes if token_bytes else 0
-    return CacheSize(min(wanted, capacity), capacity, memory, _whole(max_growth), token_bytes)
+    return CacheSize(
+        min(wanted, capacity), capacity, memory, floor_to_block(max_growth), token_bytes
+    )
 
 
 def vocabulary_bytes(vocabulary: int, logit_rows: int) -> int:
@@ -102,13 +104,12 @@ def _fixed_capacity(cache_bytes: int, needed: int, state_bytes: int, token_bytes
             f"--kv-cache-size is too small for {needed} tokens of context. Raise it to "
             f"{-(-least // 2**20)}MiB or more, or set a lower --context."
         )
-    return _whole(_tokens_in(cache_bytes - state_bytes, token_bytes))
+    return floor_to_block(_tokens_in(cache_bytes - state_bytes, token_bytes))
 
 
 def _growth_bytes(options: LoadOptions, claimed: int) -> int:
     """A GPU's memory is not the server's to grant."""
-    on_cpu = (options.device or "cpu").lower() == "cpu"
-    if options.kv_cache_bytes is not None or not on_cpu or not address_space_is_free():
+    if options.kv_cache_bytes is not None or not options.on_cpu or not address_space_is_free():
         return 0
     physical: int = psutil.virtual_memory().total
     return max(min(options.memory_budget or options.memory, physical) - claimed, 0)
@@ -116,7 +117,3 @@ def _growth_bytes(options: LoadOptions, claimed: int) -> int:
 
 def _tokens_in(size: int, token_bytes: int) -> int:
     return size // token_bytes if token_bytes else sys.maxsize
-
-
-def _whole(tokens: int) -> int:
-    return tokens - tokens % BLOCK_TOKENS

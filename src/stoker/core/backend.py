@@ -17,6 +17,10 @@ BLOCK_TOKENS = 64
 """The unit in which the KV cache is evicted, resized and saved. Every page size divides it."""
 
 
+def floor_to_block(tokens: int) -> int:
+    return tokens - tokens % BLOCK_TOKENS
+
+
 @dataclass(frozen=True, slots=True)
 class Chunk:
     handle: Handle

@@ -89,6 +89,10 @@ class LoadOptions:
     report_progress: Callable[[float], None] = _ignore
     """Told what part of the weights has been converted, from 0 to 1, if any have to be."""
 
+    @property
+    def on_cpu(self) -> bool:
+        return (self.device or "cpu").lower() == "cpu"
+
 
 @dataclass(frozen=True, slots=True)
 class EngineOptions:

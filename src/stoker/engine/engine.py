@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from stoker.core.backend import BLOCK_TOKENS, Backend, Logits
+from stoker.core.backend import Backend, Logits, floor_to_block
 from stoker.core.engine import EngineOutput, EngineRequest, EngineStats, StepResult
 from stoker.core.models import EngineOptions
 from stoker.core.tokenizer import Tokenizer
@@ -89,7 +89,7 @@ class Engine:
         needed = self._kv.used + sum(each.uncomputed for each in upcoming)
         is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
         growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
-        return min(growth - growth % BLOCK_TOKENS, limits.max_growth)
+        return min(floor_to_block(growth), limits.max_growth)
 
     def submit(self, request: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
-from stoker.core.backend import BLOCK_TOKENS, Backend, Handle
+from stoker.core.backend import Backend, Handle, floor_to_block
 from stoker.engine.cache_key import CacheKey
 from stoker.engine.logprobs import PromptLogprobs
 
@@ -107,7 +107,7 @@ class PrefixCache:
 
     def _evict_block(self, entry: Entry) -> None:
         """It goes back to the resume point at or before the start of its last block."""
-        last_block = (len(entry.key) - 1) // BLOCK_TOKENS * BLOCK_TOKENS
+        last_block = floor_to_block(len(entry.key) - 1)
         if not (length := self._backend.resume_point(entry.handle, last_block)):
             self._remove(entry)
             return

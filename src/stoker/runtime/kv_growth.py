@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from stoker.core.backend import BLOCK_TOKENS, Limits
+from stoker.core.backend import BLOCK_TOKENS, Limits, floor_to_block
 from stoker.runtime.worker import Worker
 
 _LEFT_TO_OTHER_PROGRAMS = 0.2
@@ -24,7 +24,7 @@ def lend(worker: Worker, wanted: int, free_bytes: int) -> None:
     affordable = min(free_bytes, available - unused * limits.token_bytes) // limits.token_bytes
     missing = wanted - worker.kv_growth
     if affordable >= min(missing, _SMALLEST_LOAN):
-        worker.grow(min(missing, affordable - affordable % BLOCK_TOKENS))
+        worker.grow(min(missing, floor_to_block(affordable)))
 
 
 async def reclaim(workers: Iterable[Worker], needed_bytes: int) -> None:

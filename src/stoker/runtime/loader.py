@@ -178,7 +178,7 @@ class Loader:
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
         options = model.config.options
-        if (options.device or "cpu").lower() == "cpu":
+        if options.on_cpu:
             weight = _GENERATION_WEIGHT if model.source.task == "generation" else 1
             self._time_slicer.join(worker, threads=options.threads, weight=weight)
             worker.router.on_activity = self._time_slicer.reconsider

@@ -4,7 +4,7 @@ Slots share nothing. llama.cpp reuses a cell behind the window only if one seque
 shared cells would clog the window's small cache.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from stoker.backends.llamacpp.context import State
 from stoker.backends.llamacpp.swapping import LlamaSequence, SwappingBackend
 from stoker.backends.pages import one_segment
-from stoker.core.backend import Chunk, Handle, Reservation
+from stoker.backends.unpaged import UnpagedCapacity
+from stoker.core.backend import Chunk, Handle
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,9 @@ class _Snapshotted(LlamaSequence):
     """From the start of its last chunk, if that had drafts."""
 
 
-class SnapshotBackend(SwappingBackend[_Snapshotted]):
+class SnapshotBackend(SwappingBackend[_Snapshotted], UnpagedCapacity):
+    _sequences: dict[Handle, _Snapshotted]
+
     def create(self) -> Handle:
         return self._register(_Snapshotted())
 
@@ -65,19 +68,6 @@ class SnapshotBackend(SwappingBackend[_Snapshotted]):
     def free(self, handle: Handle) -> None:
         if (slot := self._slots.pop(self._sequences.pop(handle), None)) is not None:
             self._context.remove(slot)
-
-    def free_tokens(self) -> int:
-        return (
-            self.limits.capacity
-            + self._growth
-            - sum(each.length for each in self._sequences.values())
-        )
-
-    def tokens_to_append(self, handle: Handle, count: int) -> int:
-        return count
-
-    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
-        return sum(each.length for each in reservations)
 
     def segments(self, handle: Handle, saved: int) -> list[range]:
         return one_segment(saved, self._sequences[handle].length)

@@ -8,7 +8,7 @@ import io
 import itertools
 import math
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from stoker.backends.pages import one_segment
 from stoker.backends.sizing import CacheSize
-from stoker.core.backend import Chunk, Handle, Limits, Logits, Reservation
+from stoker.backends.unpaged import UnpagedCapacity
+from stoker.core.backend import Chunk, Handle, Limits, Logits
 from stoker.core.memory import release_free_memory
 
 _SEQUENCES = 64
@@ -47,7 +48,7 @@ class _PlainSequence:
         self.length = length
 
 
-class PlainBackend:
+class PlainBackend(UnpagedCapacity):
     def __init__(
         self, compiled: ov.CompiledModel, size: CacheSize, batch_tokens: int, fingerprint: str
     ) -> None:
@@ -68,7 +69,6 @@ class PlainBackend:
         self._inputs = {port.any_name for port in compiled.inputs}
         self._sequences: dict[Handle, _PlainSequence] = {}
         self._handles = map(Handle, itertools.count())
-        self._capacity = size.capacity
 
     def create(self) -> Handle:
         handle = next(self._handles)
@@ -90,17 +90,8 @@ class PlainBackend:
     def free(self, handle: Handle) -> None:
         del self._sequences[handle]
 
-    def free_tokens(self) -> int:
-        return self._capacity - sum(each.length for each in self._sequences.values())
-
-    def tokens_to_append(self, handle: Handle, count: int) -> int:
-        return count
-
-    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
-        return sum(each.length for each in reservations)
-
     def resize(self, growth: int) -> None:
-        self._capacity = self.limits.capacity + growth
+        self._growth = growth
         release_free_memory()
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:

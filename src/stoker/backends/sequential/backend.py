@@ -2,13 +2,12 @@
 
 Invariants:
 - A store holds as many tokens as the longest sequence that uses it.
-- Each sequence counts in full against the capacity, since a shared store is copied when written.
 - A store that was cut is a view of its old memory until `_compact`, which runs before any state
   grows. So a series of cuts makes one copy, and a cut before the sequence's next step makes none.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +15,8 @@ import numpy as np
 from stoker.backends.pages import one_segment, whole_blocks
 from stoker.backends.sequential.runner import Feed, ModelRunner, last_rows
 from stoker.backends.sequential.state import Archive, State, clone
-from stoker.core.backend import Chunk, Handle, Limits, Logits, Reservation
+from stoker.backends.unpaged import UnpagedCapacity
+from stoker.core.backend import Chunk, Handle, Limits, Logits
 from stoker.core.memory import release_free_memory
 
 
@@ -35,7 +35,7 @@ class _Sequence:
     """For state that cannot be cut, a copy from the start of its last chunk, if that had drafts."""
 
 
-class SequentialBackend:
+class SequentialBackend(UnpagedCapacity):
     def __init__(
         self, runner: ModelRunner, limits: Limits, archive: Archive | None, fingerprint: str | None
     ) -> None:
@@ -46,7 +46,6 @@ class SequentialBackend:
         self._sequences: dict[Handle, _Sequence] = {}
         self._handles = map(Handle, itertools.count())
         self._views: set[_Store] = set()
-        self._capacity = limits.capacity
 
     def create(self) -> Handle:
         return self._add(_Sequence(_Store(), 0))
@@ -75,17 +74,8 @@ class SequentialBackend:
     def free(self, handle: Handle) -> None:
         self._leave(self._sequences.pop(handle))
 
-    def free_tokens(self) -> int:
-        return self._capacity - sum(each.length for each in self._sequences.values())
-
-    def tokens_to_append(self, handle: Handle, count: int) -> int:
-        return count
-
-    def tokens_required(self, reservations: Iterable[Reservation]) -> int:
-        return sum(each.length for each in reservations)
-
     def resize(self, growth: int) -> None:
-        self._capacity = self.limits.capacity + growth
+        self._growth = growth
         self._compact()
         release_free_memory()
 
