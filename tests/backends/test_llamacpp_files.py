@@ -160,7 +160,7 @@ def test_gpus_take_the_layers_that_fit_or_that_are_asked_for(
     ]
     monkeypatch.setattr(devices, "list_gpus", lambda: gpus)
     metadata = {"general.architecture": "llama", "llama.block_count": 32}
-    placement = devices.place(Gguf((path,), metadata, frozenset(), 5 * GIB), device)
+    placement = devices.place(Gguf((path,), metadata, {}, 5 * GIB), device)
     assert ([gpu.name for gpu in placement.gpus], placement.layers) == (names, layers)
 
 

@@ -41,7 +41,7 @@ def _accessory(file: Gguf) -> str | None:
 def _task(file: Gguf) -> Task:
     pooling = file.setting("pooling_type")
     encoder = file.setting("attention.causal") is False or file.architecture == "t5encoder"
-    if pooling == _RANKED or (encoder and file.tensors & _CLASSIFIERS):
+    if pooling == _RANKED or (encoder and file.tensors.keys() & _CLASSIFIERS):
         return "rerank"
     if pooling in _POOLED or (encoder and file.architecture not in _DIFFUSION):
         return "embedding"

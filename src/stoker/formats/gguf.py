@@ -4,13 +4,14 @@ import math
 import mmap
 import re
 import struct
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stoker.core.errors import ModelError
 from stoker.formats.files import require_file
+from stoker.formats.ggml_types import GGML_TYPES, type_name
 
 MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -20,13 +21,27 @@ _MOST_DIMENSIONS = 4
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _LENGTH = struct.Struct("<Q")
-# fmt: off
-_BITS_PER_WEIGHT = {
-    0: 32, 1: 16, 2: 4.5, 3: 5, 6: 5.5, 7: 6, 8: 8.5, 10: 2.625, 11: 3.4375, 12: 4.5, 13: 5.5,
-    14: 6.5625, 20: 4.5, 23: 4.25, 30: 16, 39: 4.25,
-}
-# fmt: on
-"""By ggml's number for the common types. Any other takes at least one bit."""
+_MOST_TYPES = 1024
+"""ggml has about 40, and its forks number theirs in the hundreds."""
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, slots=True)
+class GgufTensor:
+    file: Path
+    offset: int
+    """From the start of that file."""
+    shape: tuple[int, ...]
+    """In NumPy's order, so a row's length is last."""
+    type: str
+    """ggml's name, such as Q4_K. One that `GGML_TYPES` lacks is named by its number."""
+
+    @property
+    def size(self) -> int:
+        """In bytes. For an unknown type it is a lower bound, of one bit a weight."""
+        weights, kind = math.prod(self.shape), GGML_TYPES.get(self.type)
+        return weights // kind.block_weights * kind.block_bytes if kind else weights // 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +50,7 @@ class Gguf:
     """In order. Most models have one."""
     metadata: Mapping[str, Any]
     """Lists of numbers are memory views. Lists of strings are left out unless asked for."""
-    tensors: frozenset[str]
+    tensors: Mapping[str, GgufTensor]
     size: int
 
     @property
@@ -61,8 +76,34 @@ def read_gguf(path: Path, *, lists: Container[str] = ()) -> Gguf:
     named = _read_part(path, lists)
     paths = _parts(path, named.metadata.get("split.count"))
     parts = [named if each == path else _read_part(each, lists) for each in paths]
-    tensors = frozenset().union(*(part.tensors for part in parts))
+    tensors = _unique(path, (each for part in parts for each in part.tensors.items()))
+    if len(parts) > 1:
+        _check_split(parts, len(tensors))
     return Gguf(paths, parts[0].metadata, tensors, sum(part.size for part in parts))
+
+
+def _damaged(path: Path, cause: str) -> ModelError:
+    return ModelError(f"{path} is damaged: {cause}. Download it again.")
+
+
+def _unique(path: Path, entries: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    found: dict[str, _Value] = {}
+    for name, value in entries:
+        if name in found:
+            raise _damaged(path, f"it holds {name!r} twice")
+        found[name] = value
+    return found
+
+
+def _check_split(parts: list[Gguf], tensors: int) -> None:
+    for index, part in enumerate(parts):
+        truth = {"split.no": index, "split.count": len(parts), "split.tensors.count": tensors}
+        for key, value in truth.items():
+            if (stated := part.metadata.get(key, value)) != value:
+                raise ModelError(
+                    f"{part.parts[0]} does not fit the model's other parts: its {key} is "
+                    f"{stated!r}, not {value}. Download all the parts again, from one place."
+                )
 
 
 def _parts(path: Path, count: object) -> tuple[Path, ...]:
@@ -97,23 +138,54 @@ def _parse(path: Path, reader: "_Reader", lists: Container[str]) -> Gguf:
     version, tensor_count, value_count = reader.numbers("IQQ")
     if version not in _VERSIONS:
         raise ModelError(
-            f"{path} has GGUF version {version}, and llama.cpp reads versions 2 and 3 in "
-            "little-endian order. Download a current conversion of the model."
+            f"{path} has GGUF version {version}, and only versions 2 and 3 in little-endian "
+            "order are read. Download a current conversion of the model."
         )
     reader.expect(tensor_count + value_count)
-    values = [reader.entry(lists) for _ in range(value_count)]
-    metadata = {key: value for key, value in values if value is not None}
-    ends = dict(reader.tensor() for _ in range(tensor_count))
+    values = _unique(path, (reader.entry(lists) for _ in range(value_count)))
+    metadata = {key: value for key, value in values.items() if value is not None}
+    listed = _unique(path, (reader.tensor(path) for _ in range(tensor_count)))
     alignment = metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
-    if not isinstance(alignment, int) or alignment < 1:
-        raise ValueError(alignment)
-    needed = reader.position + -reader.position % alignment + max(ends.values()) if ends else 0
-    if reader.size < needed:
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() > 1:
+        raise _damaged(path, f"its alignment is {alignment!r}, and should be a power of two")
+    for name, tensor in listed.items():
+        _check_shape(name, tensor)
+    start = reader.position + -reader.position % alignment
+    needed = start + _data_size(listed, alignment)
+    if listed and reader.size < needed:
         raise ModelError(
             f"{path} is cut short: it has {reader.size:,} of at least {needed:,} bytes. "
             "Download it again."
         )
-    return Gguf((path,), metadata, frozenset(ends), reader.size)
+    tensors = {name: replace(each, offset=start + each.offset) for name, each in listed.items()}
+    return Gguf((path,), metadata, tensors, reader.size)
+
+
+def _check_shape(name: str, tensor: GgufTensor) -> None:
+    shape, kind = list(tensor.shape), GGML_TYPES.get(tensor.type)
+    if not 0 < math.prod(shape) < 2**63:
+        raise _damaged(tensor.file, f"the tensor {name!r} has the impossible shape {shape}")
+    if kind and math.prod(shape[-1:]) % kind.block_weights:
+        raise _damaged(
+            tensor.file,
+            f"the tensor {name!r} has the shape {shape}, but a row of {tensor.type} is made of "
+            f"blocks of {kind.block_weights}",
+        )
+
+
+def _data_size(tensors: Mapping[str, GgufTensor], alignment: int) -> int:
+    """Tensors lie end to end, so a false offset, shape or type shows as an overlap or a gap."""
+    end, end_is_known, before = 0, True, "the header"
+    for name, tensor in sorted(tensors.items(), key=lambda each: each[1].offset):
+        about = f"the tensor {name!r}"
+        if tensor.offset % alignment:
+            raise _damaged(tensor.file, f"the offset of {about} is no multiple of {alignment}")
+        if tensor.offset < end:
+            raise _damaged(tensor.file, f"{about} overlaps {before}")
+        if end_is_known and (gap := tensor.offset - end) >= alignment:
+            raise _damaged(tensor.file, f"there is a gap of {gap:,} bytes from {before} to {about}")
+        end, end_is_known, before = tensor.offset + tensor.size, tensor.type in GGML_TYPES, about
+    return end
 
 
 class _Reader:
@@ -149,13 +221,15 @@ class _Reader:
         layout: Any = _NUMBERS[kind]
         return memoryview(self._take(count * struct.calcsize(layout))).cast(layout)
 
-    def tensor(self) -> tuple[str, int]:
-        """Its name, and how far into the data it reaches at least."""
+    def tensor(self, path: Path) -> tuple[str, GgufTensor]:
+        """Its offset is as stored, from the start of the data."""
         name, [dimensions] = self.string(), self.numbers("I")
         if dimensions > _MOST_DIMENSIONS:
-            raise ValueError(dimensions)
+            raise _damaged(path, f"the tensor {name[:64]!r} has {dimensions:,} dimensions")
         *shape, kind, offset = self.numbers(f"{dimensions}QIQ")
-        return name, offset + int(math.prod(shape) * _BITS_PER_WEIGHT.get(kind, 1)) // 8
+        if kind >= _MOST_TYPES:
+            raise _damaged(path, f"the tensor {name[:64]!r} has the impossible type {kind}")
+        return name, GgufTensor(path, offset, tuple(reversed(shape)), type_name(kind))
 
     def _take(self, count: int) -> bytes:
         self.expect(count)

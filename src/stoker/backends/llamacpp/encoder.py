@@ -62,7 +62,7 @@ class GgufEncoder:
 
 
 def _require_true_scores(file: Gguf) -> None:
-    if not file.tensors & {"cls.weight", "cls.output.weight"}:
+    if not file.tensors.keys() & {"cls.weight", "cls.output.weight"}:
         raise UnsupportedModelError(
             f"{file.parts[0]} has lost the layer that gives the score. Take another conversion."
         )

@@ -1,0 +1,38 @@
+"""The values of a GGUF file's tensors. They are read, so that none of the file stays mapped."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import ModelError
+from stoker.formats.gguf import GgufTensor
+
+FLOAT_TYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+
+
+def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8]:
+    """[rows, bytes a row], as stored. Each item of a vector of floats counts as a row."""
+    start, stop, _ = rows.indices(tensor.shape[0])
+    row_bytes = tensor.size // tensor.shape[0]
+    data = np.empty((stop - start, row_bytes), np.uint8)
+    try:
+        with tensor.file.open("rb") as file:
+            file.seek(tensor.offset + start * row_bytes)
+            count = file.readinto(data.data)
+    except OSError as error:
+        raise ModelError(f"{tensor.file} cannot be read: {error.strerror}.") from None
+    if count < data.size:
+        raise ModelError(f"{tensor.file} was cut short while it was being read. Load it again.")
+    return data
+
+
+def dequantise(rows: NDArray[np.uint8], kind: str) -> NDArray[np.floating[Any]]:
+    """Floats keep their type, and blocks become float32."""
+    if kind in FLOAT_TYPES:
+        return rows.view(FLOAT_TYPES[kind])
+    import gguf
+
+    floats: NDArray[np.float32] = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
+    return floats
