@@ -23,7 +23,7 @@ _UNIMPLEMENTED = (
     "quantization_config",
     "use_bidirectional_attention",
 )
-_SLIDING, _FULL = "sliding_attention", "full_attention"
+SLIDING, FULL = "sliding_attention", "full_attention"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +84,9 @@ def _decoder(
     if not head_size:
         raise ModelError("config.json: num_attention_heads is larger than hidden_size.")
     kinds = config.layer_types or [
-        _SLIDING if window and slides(index) else _FULL for index in range(config.num_hidden_layers)
+        SLIDING if window and slides(index) else FULL for index in range(config.num_hidden_layers)
     ]
-    if unknown := set(kinds) - {_SLIDING, _FULL}:
+    if unknown := set(kinds) - {SLIDING, FULL}:
         raise UnsupportedModelError(f"The layer type {unknown.pop()!r} is not implemented.")
     activation = config.hidden_activation or config.hidden_act
     if activation not in _ACTIVATIONS:
@@ -95,13 +95,13 @@ def _decoder(
         rotaries = {
             kind: describe_rotary(config.rope(kind), head_size, context) for kind in set(kinds)
         }
-        trained_context = _trained_context(config.rope(_FULL), context)
+        trained_context = _trained_context(config.rope(FULL), context)
     except KeyError as error:
         raise ModelError(f"config.json: the rope scaling lacks {error}. Add it.") from None
     except (ArithmeticError, ValueError) as error:
         raise ModelError(f"config.json: the rope scaling does not work out ({error}).") from None
     return Architecture(
-        layers=tuple(Layer(rotaries[kind], window if kind == _SLIDING else None) for kind in kinds),
+        layers=tuple(Layer(rotaries[kind], window if kind == SLIDING else None) for kind in kinds),
         vocabulary=config.vocab_size,
         width=config.hidden_size,
         mlp_width=config.intermediate_size,
@@ -188,8 +188,8 @@ def _gemma3(stored: Json, context: int | None) -> Architecture:
     )
     if not config.rope_parameters:
         config.rope_parameters = {
-            _FULL: config.rope_scaling,
-            _SLIDING: {"rope_theta": config.rope_local_base_freq},
+            FULL: config.rope_scaling,
+            SLIDING: {"rope_theta": config.rope_local_base_freq},
         }
     period = config.sliding_window_pattern
     return replace(

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -28,62 +29,54 @@ _COMPUTED = "rotary_emb.inv_freq"
 """Old checkpoints store this, though it follows from the config."""
 
 
-class DecoderTensors:
-    """A checkpoint that is known to hold just what its config implies, under Llama's names.
+class DecoderTensors(ABC):
+    """Weights that are known to be just what their architecture implies, under Llama's names.
 
-    Projections that a family stores fused are offered one by one.
+    Projections that are stored fused are offered one by one.
     """
 
-    def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
+    fingerprint: str
+    """Differs whenever the files do, or the tensors that the architecture takes from them."""
+
+    def __init__(self, architecture: Architecture, described_by: str, cure: str) -> None:
+        """The last two are for errors, where the weights do not fit the architecture."""
         self.shapes: dict[str, Shape] = {}
-        self.checkpoint = checkpoint
         self._homes: dict[str, tuple[str, slice]] = {}
-        expected = dict(_expected(architecture))
-        for stored, shape in checkpoint.shapes.items():
-            if stored.endswith(_COMPUTED):
-                continue
-            _require_floats(checkpoint, stored)
-            parts = _parts_of(_full_name(stored))
-            if not all(part in expected for part in parts):
-                raise UnsupportedModelError(f"The weights hold {stored}, which is not implemented.")
-            self._add(stored, shape, {part: expected[part] for part in parts})
-        self._spare_head: str | None = None
-        if architecture.tied_head:
-            self._tie(expected)
-        for name in expected:
-            if name not in self.shapes and not self._may_lack(name):
-                raise ModelError(
-                    f"The weights in {checkpoint.folder} lack {name}, which config.json implies. "
-                    "Use the config that belongs to these weights, or save the whole model again."
-                )
-        identity = repr((checkpoint.fingerprint, self.shapes)).encode()
-        self.fingerprint = xxhash.xxh3_128_hexdigest(identity)
-        """Differs whenever the files do, or the tensors that the config takes from them."""
+        self._expected = dict(_expected(architecture))
+        self._described_by, self._cure = described_by, cure
 
     @property
     def parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
+    @abstractmethod
     def read(self, name: str) -> NDArray[np.floating[Any]]:
-        """In the type it is stored in."""
-        stored, rows = self._homes[name]
-        return self.checkpoint.read(stored)[rows]
+        """Floats come in the type that they are stored in."""
 
-    def hides_a_head(self) -> bool:
-        """Whether a head is stored that differs from the embedding to which the config ties it."""
-        embedding, _ = self._homes[_TIED[0]]
-        return bool(self._spare_head and not self.checkpoint.are_equal(embedding, self._spare_head))
+    def _add(self, stored: str, name: str, shape: Shape) -> None:
+        """`name` is what transformers calls the tensor that is stored."""
+        parts = _parts_of(name)
+        if not all(part in self._expected for part in parts):
+            raise UnsupportedModelError(f"The weights hold {stored!r}, which is not implemented.")
+        start = 0
+        for part in parts:
+            if part in self._homes:
+                raise ModelError(
+                    f"The weights hold {part} twice, in {self._homes[part][0]} and in {stored}. "
+                    "Save the model again with one of them."
+                )
+            rows, *rest = self.shapes[part] = self._expected[part]
+            self._homes[part] = stored, slice(start, start + rows)
+            start += rows
+        if list(shape) != (implied := [start, *rest]):
+            raise ModelError(
+                f"The tensor {stored} has the shape {list(shape)}, but {self._described_by} "
+                f"implies {implied}. {self._cure}."
+            )
 
-    def _tie(self, expected: dict[str, Shape]) -> None:
-        """The one matrix may be stored under either of its names, or under both."""
-        embedding, head = _TIED
-        del expected[head]
-        if head in self.shapes:
-            shape, home = self.shapes.pop(head), self._homes.pop(head)
-            if embedding in self.shapes:
-                self._spare_head, _ = home
-            else:
-                self.shapes[embedding], self._homes[embedding] = shape, home
+    def _missing(self) -> str | None:
+        absent = (name for name in self._expected if name not in self.shapes)
+        return next((name for name in absent if not self._may_lack(name)), None)
 
     def _may_lack(self, name: str) -> bool:
         """Biases are optional, but projections that can be fused have all of theirs or none."""
@@ -93,26 +86,55 @@ class DecoderTensors:
                 fused = fused.replace(f".{part}.", f".{whole}.")
         return name.endswith(".bias") and self.shapes.keys().isdisjoint(_parts_of(fused))
 
-    def _add(self, stored: str, shape: Shape, parts: dict[str, Shape]) -> None:
-        start = 0
-        for name, part in parts.items():
-            self.shapes[name] = part
-            self._homes[name] = stored, slice(start, start + part[0])
-            start += part[0]
-        if shape != (implied := (start, *part[1:])):
+
+class CheckpointTensors(DecoderTensors):
+    def __init__(self, checkpoint: Checkpoint, architecture: Architecture) -> None:
+        cure = "Use the config that belongs to these weights"
+        super().__init__(architecture, "config.json", cure)
+        self.checkpoint = checkpoint
+        for stored, shape in checkpoint.shapes.items():
+            if not stored.endswith(_COMPUTED):
+                _require_floats(checkpoint, stored)
+                self._add(stored, _full_name(stored), shape)
+        self._spare_head: str | None = None
+        if architecture.tied_head:
+            self._tie()
+        if name := self._missing():
             raise ModelError(
-                f"The tensor {stored} has the shape {list(shape)}, but config.json implies "
-                f"{list(implied)}. Use the config that belongs to these weights."
+                f"The weights in {checkpoint.folder} lack {name}, which config.json implies. "
+                f"{cure}, or save the whole model again."
             )
+        identity = repr((checkpoint.fingerprint, self.shapes)).encode()
+        self.fingerprint = xxhash.xxh3_128_hexdigest(identity)
+
+    def read(self, name: str) -> NDArray[np.floating[Any]]:
+        stored, rows = self._homes[name]
+        return self.checkpoint.read(stored)[rows]
+
+    def hides_a_head(self) -> bool:
+        """Whether a head is stored that differs from the embedding to which the config ties it."""
+        embedding, _ = self._homes[_TIED[0]]
+        return bool(self._spare_head and not self.checkpoint.are_equal(embedding, self._spare_head))
+
+    def _tie(self) -> None:
+        """The one matrix may be stored under either of its names, or under both."""
+        embedding, head = _TIED
+        del self._expected[head]
+        if head in self.shapes:
+            shape, home = self.shapes.pop(head), self._homes.pop(head)
+            if embedding in self.shapes:
+                self._spare_head, _ = home
+            else:
+                self.shapes[embedding], self._homes[embedding] = shape, home
 
 
-def open_decoder(folder: Path, context: int | None) -> tuple[Architecture, DecoderTensors]:
+def open_decoder(folder: Path, context: int | None) -> tuple[Architecture, CheckpointTensors]:
     """Reads the config and the tensors' headers, and no weights."""
     architecture = describe(read_json(folder / "config.json"), context)
-    return architecture, DecoderTensors(Checkpoint(folder), architecture)
+    return architecture, CheckpointTensors(Checkpoint(folder), architecture)
 
 
-def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, DecoderTensors]:
+def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, CheckpointTensors]:
     """As `open_decoder`, for a back end that will run it. It may read the head and embedding."""
     architecture, tensors = open_decoder(folder, context)
     mention_unused_files(folder, tensors.checkpoint.files)
@@ -124,7 +146,7 @@ def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, Decod
         _TIED[1],
     )
     untied = replace(architecture, tied_head=False)
-    return untied, DecoderTensors(tensors.checkpoint, untied)
+    return untied, CheckpointTensors(tensors.checkpoint, untied)
 
 
 def _require_floats(checkpoint: Checkpoint, name: str) -> None:

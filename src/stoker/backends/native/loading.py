@@ -1,4 +1,4 @@
-"""From a folder of safetensors to a running back end."""
+"""From a folder of safetensors, or a GGUF file, to a running back end."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,6 +21,7 @@ from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
+from stoker.models.gguf_tensors import load_gguf_decoder
 from stoker.models.tensors import DecoderTensors, load_decoder
 
 _STATE_VERSION = 1
@@ -29,7 +30,18 @@ _SEQUENCES = 4096
 
 
 def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
-    model, source = load_decoder(folder, options.context)
+    return _load(folder, *load_decoder(folder, options.context), options)
+
+
+def load_gguf(path: Path, options: LoadOptions) -> NativeBackend:
+    model, source = load_gguf_decoder(path, options.context)
+    return _load(source.file.parts[0], model, source, options)
+
+
+def _load(
+    origin: Path, model: Architecture, source: DecoderTensors, options: LoadOptions
+) -> NativeBackend:
+    """`origin` is the model's own path: what was cached from other weights there is dropped."""
     runner = KernelRunner(options.threads)
     quantised = options.precision == "int8"
     shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
@@ -45,7 +57,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
     # The context changes nothing that is stored, unless through the rotary angles.
     described = repr((source.fingerprint, replace(model, context=0)))
     identity = xxhash.xxh3_128_hexdigest(described.encode())
-    tensors = _tensors(folder, model, source, f"{identity}.native", runner, options)
+    tensors = _tensors(origin, model, source, f"{identity}.native", runner, options)
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)
@@ -66,7 +78,7 @@ def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
 
 
 def _tensors(
-    folder: Path,
+    origin: Path,
     model: Architecture,
     source: DecoderTensors,
     kind: str,
@@ -82,5 +94,5 @@ def _tensors(
 
     if not quantised:
         return dict(convert())
-    file = cached_weights(options, folder, source.fingerprint, kind, convert, resident=True)
+    file = cached_weights(options, origin, source.fingerprint, kind, convert, resident=True)
     return file.tensors if file else dict(convert())

@@ -1,0 +1,108 @@
+"""What a GGUF file says of a decoder, under the architecture's name: its config.json, in effect."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from stoker.core.errors import UnsupportedModelError
+from stoker.core.requests import Json
+from stoker.formats.documents import JsonDocument
+from stoker.formats.gguf import Gguf
+from stoker.formats.model_config import Count, Size
+
+_Base = Annotated[float, Field(gt=1)]
+_Length = Annotated[int, Field(gt=1, lt=2**31)]
+_PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
+_NEUTRAL = {"attention.causal": True, "rope.scaling.yarn_ext_factor": 1}
+"""The value at which a key that is not implemented changes nothing. For any other it is zero."""
+_IRRELEVANT = (
+    # llama.cpp reads none of these for a decoder with RMS norms.
+    "attention.layer_norm_epsilon",
+    "tensor_data_layout",
+    "use_parallel_residual",
+    # The embedding's shape tells it.
+    "vocab_size",
+    # They matter only to images.
+    "deepstack_mapping",
+    "image_token_index",
+    "mm.",
+    "spatial_merge_size",
+    "vision.",
+)
+
+
+class GgufConfig(JsonDocument):
+    """With llama.cpp's defaults. An architecture that has more keys has a subclass."""
+
+    block_count: Count
+    context_length: _Length
+    embedding_length: Annotated[int, Field(gt=0, le=2**20)]
+    feed_forward_length: Size
+    heads: Count = Field(alias="attention.head_count")
+    kv_heads: Count | None = Field(None, alias="attention.head_count_kv")
+    key_length: Count | None = Field(None, alias="attention.key_length")
+    value_length: Count | None = Field(None, alias="attention.value_length")
+    epsilon: NonNegativeFloat = Field(alias="attention.layer_norm_rms_epsilon")
+
+    rope_channels: Count | None = Field(None, alias="rope.dimension_count")
+    rope_base: _Base = Field(10_000, alias="rope.freq_base")
+    rope_type: str = Field("linear", alias="rope.scaling.type")
+    rope_factor: NonNegativeFloat | None = Field(None, alias="rope.scaling.factor")
+    old_rope_factor: NonNegativeFloat | None = Field(None, alias="rope.scale_linear")
+    rope_amplitude: PositiveFloat = Field(1, alias="rope.scaling.attn_factor")
+    rope_finetuned: bool = Field(True, alias="rope.scaling.finetuned")
+    original_context: _Length | None = Field(None, alias="rope.scaling.original_context_length")
+    beta_fast: PositiveFloat | None = Field(None, alias="rope.scaling.yarn_beta_fast")
+    beta_slow: PositiveFloat | None = Field(None, alias="rope.scaling.yarn_beta_slow")
+
+    @classmethod
+    def of(cls, file: Gguf) -> Self:
+        """Refuses by name any key that may change the result, and is not declared."""
+        settings = _settings(file)
+        declared = {field.alias or name for name, field in cls.model_fields.items()}
+        for key, value in settings.items():
+            if key in _PER_LAYER and isinstance(value, list):
+                settings[key] = _same_for_all_layers(key, value)
+            elif not (key in declared or key.startswith(_IRRELEVANT) or _is_neutral(key, value)):
+                name = f"{file.architecture}.{key}"
+                raise UnsupportedModelError(f"The file sets {name!r}, which is not implemented.")
+        return cls.parse(settings, file.parts[0])
+
+
+class WindowedConfig(GgufConfig):
+    window: NonNegativeInt = Field(0, alias="attention.sliding_window", lt=2**31)
+
+
+class Gemma3Config(WindowedConfig):
+    window_pattern: list[bool] | Size = Field(6, alias="attention.sliding_window_pattern")
+    """Whether each layer slides, or the period of those that do not."""
+    window_rope_base: _Base = Field(10_000, alias="rope.freq_base_swa")
+
+
+class GraniteConfig(GgufConfig):
+    """Zero stands for no scaling."""
+
+    attention_scale: float = Field(0, alias="attention.scale")
+    embedding_scale: float = 0
+    residual_scale: float = 0
+    logit_scale: PositiveFloat
+    """Despite the name, logits are divided by it."""
+
+
+def _settings(file: Gguf) -> Json:
+    prefix = f"{file.architecture}."
+    return {
+        key.removeprefix(prefix): value.tolist() if isinstance(value, memoryview) else value
+        for key, value in file.metadata.items()
+        if key.startswith(prefix) and value != ""
+    }
+
+
+def _is_neutral(key: str, value: object) -> bool:
+    return value == _NEUTRAL.get(key, 0)
+
+
+def _same_for_all_layers(key: str, values: list[Any]) -> Any:
+    if len(set(values)) != 1:
+        raise UnsupportedModelError(f"The layers differ in {key!r}, which is not implemented.")
+    return values[0]

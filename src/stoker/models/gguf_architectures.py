@@ -1,0 +1,177 @@
+"""A GGUF file's architecture. Its keys are put in config.json's words, and described from there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import Gemma3Config, GgufConfig, GraniteConfig, WindowedConfig
+from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
+from stoker.models.architectures import FULL, SLIDING, Architecture, Layer, describe
+from stoker.models.rotary import Rotary
+
+ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
+"""Tensors that belong to the description. Each divides the rotary frequencies."""
+_LLAMA3, _SHORT, _LONG = ROPE_FACTORS
+_GEMMA3_27B_LAYERS = 62
+_LARGEST_HEAD = 2**14
+
+
+def _phi3(config: WindowedConfig, common: Json) -> Json:
+    return {"sliding_window": config.window}
+
+
+def _granite(config: GraniteConfig, common: Json) -> Json:
+    if not config.rope_finetuned:
+        raise UnsupportedModelError(
+            "The file turns rope off with 'granite.rope.scaling.finetuned', which is not "
+            "implemented."
+        )
+    return {
+        "attention_multiplier": config.attention_scale or common["head_dim"] ** -0.5,
+        "embedding_multiplier": config.embedding_scale or 1,
+        "residual_multiplier": config.residual_scale or 1,
+        "logits_scaling": config.logit_scale,
+    }
+
+
+def _gemma3(config: Gemma3Config, common: Json) -> Json:
+    pattern, rope = config.window_pattern, common["rope_parameters"]
+    if isinstance(pattern, int):
+        pattern = [(index + 1) % pattern != 0 for index in range(config.block_count)]
+    if len(pattern) != config.block_count:
+        raise UnsupportedModelError("'attention.sliding_window_pattern' does not list each layer.")
+    local = {"rope_theta": config.window_rope_base}
+    # No key holds the scale of queries, so llama.cpp too knows the one odd size by its depth.
+    is_27b = config.block_count == _GEMMA3_27B_LAYERS
+    scalar = config.embedding_length / config.heads if is_27b else common["head_dim"]
+    return {
+        "sliding_window": config.window,
+        "layer_types": [SLIDING if slides and config.window else FULL for slides in pattern],
+        "rope_parameters": {FULL: rope, SLIDING: local},
+        "query_pre_attn_scalar": scalar,
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    model_type: str
+    config: type[GgufConfig] = GgufConfig
+    own_keys: Callable[[Any, Json], Json] = lambda config, common: {}
+    interleaved: bool = False
+    """The converter reorders queries and keys, so that the channels that turn together adjoin."""
+
+
+FAMILIES = {
+    "llama": Family("llama", interleaved=True),
+    "mistral3": Family("llama", interleaved=True),
+    "qwen2": Family("qwen2"),
+    "qwen3": Family("qwen3"),
+    "gemma3": Family("gemma3_text", Gemma3Config, _gemma3),
+    "phi3": Family("phi3", WindowedConfig, _phi3),
+    "granite": Family("granite", GraniteConfig, _granite, interleaved=True),
+    "smollm3": Family("smollm3", interleaved=True),
+}
+
+
+def describe_gguf(file: Gguf, context: int | None) -> Architecture:
+    """Refuses by name what is not implemented."""
+    if not (family := FAMILIES.get(file.architecture)):
+        raise UnsupportedModelError(
+            f"The architecture {file.architecture!r} is not one that Stoker implements "
+            f"({', '.join(FAMILIES)})."
+        )
+    config = family.config.of(file)
+    head_size, channels = _head_sizes(file, config, family)
+    common = {
+        "model_type": family.model_type,
+        "vocab_size": _vocabulary(file),
+        "hidden_size": config.embedding_length,
+        "intermediate_size": config.feed_forward_length,
+        "num_hidden_layers": config.block_count,
+        "num_attention_heads": config.heads,
+        "num_key_value_heads": config.kv_heads or config.heads,
+        "head_dim": head_size,
+        "max_position_embeddings": config.context_length,
+        "rms_norm_eps": config.epsilon,
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        # The half keeps rounding from losing a channel.
+        "partial_rotary_factor": min((channels + 0.5) / head_size, 1),
+        "rope_parameters": _rope(config),
+    }
+    model = describe(common | family.own_keys(config, common), context)
+    factors = _rope_factors(file, config, channels // 2, context)
+    layers = tuple(_rescaled(layer, factors, config.rope_amplitude) for layer in model.layers)
+    return replace(model, layers=layers, norm_offset=0.0)  # The converter has added it.
+
+
+def _head_sizes(file: Gguf, config: GgufConfig, family: Family) -> tuple[int, int]:
+    """A head's channels, and how many of them turn."""
+    usual = config.embedding_length // config.heads
+    size = config.key_length or usual
+    channels = config.rope_channels or size
+    if config.heads % (config.kv_heads or 1):
+        raise _inconsistent(file, f"{config.heads} heads cannot share {config.kv_heads} KV heads")
+    if not 0 < channels <= size <= _LARGEST_HEAD or channels % 2:
+        raise _inconsistent(file, f"rope cannot turn {channels} of a head's {size} channels")
+    if (config.value_length or usual) != size:
+        raise UnsupportedModelError(
+            "'attention.value_length' differs from the keys' length, which is not implemented."
+        )
+    if family.interleaved and channels < size:
+        raise UnsupportedModelError(
+            f"'rope.dimension_count' is part of a head, which is not implemented for "
+            f"{file.architecture}."
+        )
+    return size, channels
+
+
+def _vocabulary(file: Gguf) -> int:
+    """The tokenizer may have more tokens, such as one that stands for an image."""
+    embedding = file.tensors.get("token_embd.weight")
+    if not embedding or len(embedding.shape) != 2 or embedding.shape[0] >= 2**31:
+        raise _inconsistent(file, "it lacks the matrix token_embd.weight")
+    return embedding.shape[0]
+
+
+def _rope(config: GgufConfig) -> Json:
+    """LongRoPE is linear here, since its factors and its amplitude are stored ready to use."""
+    kind, factor = config.rope_type, config.rope_factor or config.old_rope_factor or 1
+    return {
+        "rope_type": {"none": "default", "longrope": "linear"}.get(kind, kind),
+        "rope_theta": config.rope_base,
+        "factor": factor,
+        "original_max_position_embeddings": config.original_context or config.context_length,
+        "beta_fast": config.beta_fast,
+        "beta_slow": config.beta_slow,
+    }
+
+
+def _rope_factors(file: Gguf, config: GgufConfig, pairs: int, context: int | None) -> list[float]:
+    """As in llama.cpp, the context chooses between LongRoPE's two sets."""
+    is_long = (context or config.context_length) > (config.original_context or 2**31)
+    name = _LLAMA3 if _LLAMA3 in file.tensors else _LONG if is_long else _SHORT
+    if not (tensor := file.tensors.get(name)):
+        if config.rope_type == "longrope" or file.tensors.keys() & ROPE_FACTORS:
+            raise UnsupportedModelError(f"LongRoPE without {name} is not implemented.")
+        return [1.0] * pairs
+    if tensor.shape == (pairs,) and tensor.type in FLOAT_TYPES:
+        factors: list[float] = dequantise(read_rows(tensor), tensor.type).ravel().tolist()
+        if all(0 < factor < np.inf for factor in factors):
+            return factors
+    raise _inconsistent(file, f"{name} should hold {pairs} positive floats")
+
+
+def _rescaled(layer: Layer, factors: list[float], amplitude: float) -> Layer:
+    if not layer.rotary:
+        return layer
+    frequencies = np.divide(layer.rotary.frequencies, factors).tolist()
+    return replace(layer, rotary=Rotary(tuple(frequencies), layer.rotary.amplitude * amplitude))
+
+
+def _inconsistent(file: Gguf, cause: str) -> ModelError:
+    return ModelError(f"{file.parts[0]} is damaged: {cause}. Take another conversion of it.")

@@ -1,0 +1,118 @@
+"""A GGUF file's tensors, under transformers' names and with their rows in transformers' order."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.formats.files import fingerprint_files
+from stoker.formats.ggml_types import GGML_TYPES
+from stoker.formats.gguf import Gguf, GgufTensor, read_gguf
+from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
+from stoker.formats.ollama_gguf import holds_vision, standardised
+from stoker.models.architectures import Architecture
+from stoker.models.gguf_architectures import FAMILIES, ROPE_FACTORS, describe_gguf
+from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD, DecoderTensors
+
+log = logging.getLogger(__name__)
+
+_OUTER = {"token_embd": EMBEDDING, "output_norm": FINAL_NORM, "output": HEAD}
+_IN_A_LAYER = {
+    "attn_norm": "input_layernorm",
+    "attn_q": "self_attn.q_proj",
+    "attn_k": "self_attn.k_proj",
+    "attn_v": "self_attn.v_proj",
+    "attn_qkv": "self_attn.qkv_proj",
+    "attn_q_norm": "self_attn.q_norm",
+    "attn_k_norm": "self_attn.k_norm",
+    "attn_output": "self_attn.o_proj",
+    "ffn_norm": "post_attention_layernorm",
+    "ffn_gate": "mlp.gate_proj",
+    "ffn_up": "mlp.up_proj",
+    "ffn_down": "mlp.down_proj",
+}
+_OWN_NAMES = {
+    "gemma3": {
+        "post_attention_norm": "post_attention_layernorm",
+        "ffn_norm": "pre_feedforward_layernorm",
+        "post_ffw_norm": "post_feedforward_layernorm",
+    },
+    "phi3": {"ffn_up": "mlp.gate_up_proj"},
+}
+_TURNED = re.compile(r".*\.[qk]_proj\.\w+")
+
+
+class GgufTensors(DecoderTensors):
+    def __init__(self, file: Gguf, architecture: Architecture) -> None:
+        cure = "Take another conversion of the model"
+        super().__init__(architecture, f"the header of {file.parts[0]}", cure)
+        self.file = file
+        self._head_size = architecture.head_size
+        modules = _modules(file.architecture, len(architecture.layers))
+        for stored, tensor in file.tensors.items():
+            if stored not in ROPE_FACTORS:
+                module, _, kind = stored.rpartition(".")
+                self._add(stored, f"{modules.get(module, '')}.{kind}", tensor.shape)
+                _require_known_type(stored, tensor)
+        if architecture.tied_head:
+            del self._expected[f"{HEAD}.weight"]
+        if name := self._missing():
+            # llama.cpp takes each bias as optional, where we take fused ones together.
+            error = UnsupportedModelError if name.endswith(".bias") else ModelError
+            raise error(f"{file.parts[0]} lacks {name}, which its header implies. {cure}.")
+        self.types = {name: file.tensors[stored].type for name, (stored, _) in self._homes.items()}
+        """By ggml's names, such as Q4_K."""
+        self.fingerprint = fingerprint_files(file.parts)
+
+    def read(self, name: str) -> NDArray[np.floating[Any]]:
+        return dequantise(self.read_raw(name), self.types[name]).reshape(self.shapes[name])
+
+    def read_raw(self, name: str) -> NDArray[np.uint8]:
+        """[rows, bytes a row], in the file's own blocks."""
+        stored, rows = self._homes[name]
+        data = read_rows(self.file.tensors[stored], rows)
+        if FAMILIES[self.file.architecture].interleaved and _TURNED.fullmatch(name):
+            pairs = data.reshape(-1, self._head_size // 2, 2, data.shape[1])
+            return pairs.swapaxes(1, 2).reshape(data.shape)
+        return data
+
+
+def open_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
+    """Takes any part of a split model. It reads no weights."""
+    return _open(read_gguf(path), context)
+
+
+def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
+    """As `open_gguf_decoder`, for a back end that will run it."""
+    file = read_gguf(path)
+    opened = _open(file, context)
+    if holds_vision(file):
+        log.info("%s also holds a vision encoder, which is skipped: it serves text only.", path)
+    return opened
+
+
+def _open(file: Gguf, context: int | None) -> tuple[Architecture, GgufTensors]:
+    text = standardised(file)
+    architecture = describe_gguf(text, context)
+    return architecture, GgufTensors(text, architecture)
+
+
+def _modules(architecture: str, layers: int) -> dict[str, str]:
+    """transformers' name for each of llama.cpp's."""
+    names = _IN_A_LAYER | _OWN_NAMES.get(architecture, {})
+    return _OUTER | {
+        f"blk.{index}.{stored}": f"model.layers.{index}.{name}"
+        for index in range(layers)
+        for stored, name in names.items()
+    }
+
+
+def _require_known_type(stored: str, tensor: GgufTensor) -> None:
+    if tensor.type not in (GGML_TYPES if len(tensor.shape) > 1 else FLOAT_TYPES):
+        raise UnsupportedModelError(
+            f"The tensor {stored} is stored as {tensor.type}, which is not implemented."
+        )

@@ -1,0 +1,102 @@
+"""Each architecture's GGUF file, from llama.cpp's own converter, gives transformers' logits."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stoker.backends.native import load_gguf
+from tests.backends.test_architectures import CASES as SAFETENSORS_CASES
+from tests.backends.test_architectures import YARN
+from tests.support.contract import alone, load_options, mean_kl, random_tokens
+from tests.support.llama_cpp_sources import llama_cpp_sources
+from tests.support.models import TINY, reference_logits, write_tiny_model
+
+CONVERTER = Path(__file__).parents[1] / "support" / "convert_to_gguf.py"
+
+
+def like(case, **changes):
+    model_type, config = SAFETENSORS_CASES[case]
+    return model_type, config | changes
+
+
+# The converter stores no window but Gemma's and Phi's, and no pattern of layers. Nor does it store
+# the scale of Gemma's queries, which follows from the sizes.
+GEMMA = {"layer_types": None, "num_hidden_layers": 7, "query_pre_attn_scalar": 32}
+CASES = {
+    "llama": like("llama"),
+    "llama3": like("llama3"),
+    "llama-linear": like("llama", rope_parameters={"rope_type": "linear", "factor": 4.0}),
+    "mistral": like("mistral", sliding_window=None),
+    "qwen2": ("qwen2", {"rope_parameters": YARN | {"beta_fast": 4.0, "beta_slow": 2.0}}),
+    "qwen3": like("qwen3", tie_word_embeddings=True),
+    "gemma3": like("gemma3", **GEMMA),
+    "gemma3-27b": like("gemma3", **GEMMA | {"num_hidden_layers": 62, "query_pre_attn_scalar": 16}),
+    "phi3": like("phi3", original_max_position_embeddings=2048),
+    "phi4-mini": like("phi4-mini", original_max_position_embeddings=128),
+    "granite": like("granite", attention_bias=True),
+    "smollm3": ("smollm3", {"num_hidden_layers": 5}),
+}
+VARIANTS = {
+    "fused": ["--outtype", "f32", "--fuse-qkv"],
+    "split": ["--outtype", "f32", "--split-max-tensors", "9", "--no-tensor-first-split"],
+    **{kind: ["--outtype", kind] for kind in ("f16", "bf16", "q8_0")},
+}
+TOKENS = random_tokens(150, seed=1)
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """The folder of the files, and each case's model in transformers."""
+    sources, folder = llama_cpp_sources(), tmp_path_factory.mktemp("converted")
+    models = {}
+    for case, (model_type, config) in CASES.items():
+        models[case] = write_tiny_model(folder / case, model_type, **config)
+        # The converter cuts Gemma's embedding to the length of this.
+        vocabulary = {"model": {"vocab": [""] * TINY["vocab_size"]}, "added_tokens": []}
+        (folder / case / "tokenizer.json").write_text(json.dumps(vocabulary))
+    commands = [[case, "--outfile", f"{case}.gguf", "--outtype", "f32"] for case in CASES]
+    commands += [["llama", "--outfile", f"{name}.gguf", *more] for name, more in VARIANTS.items()]
+    command = [sys.executable, CONVERTER, sources, json.dumps(commands)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder, models
+
+
+def logits(path, tokens=TOKENS, precision="full", **options):
+    options = load_options(path.parent / "cache", threads=1, precision=precision, **options)
+    return alone(load_gguf(path, options), tokens)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logits_match_transformers(converted, case):
+    folder, models = converted
+    expected = reference_logits(models[case], TOKENS)
+    np.testing.assert_allclose(logits(folder / f"{case}.gguf"), expected, atol=2e-4)
+
+
+def test_a_short_context_takes_longropes_short_factors(converted):
+    folder, models = converted
+    expected = reference_logits(models["phi4-mini"], TOKENS[:100])
+    found = logits(folder / "phi4-mini.gguf", TOKENS[:100], context=128)
+    np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("pattern", ["fused.gguf", "split-00001-*", "split-00003-*"])
+def test_fusing_and_splitting_change_nothing(converted, pattern):
+    folder, _ = converted
+    [path] = folder.glob(pattern)
+    np.testing.assert_array_equal(logits(path), logits(folder / "llama.gguf"))
+
+
+@pytest.mark.parametrize("precision", ["full", "int8"])
+@pytest.mark.parametrize("kind", ["f16", "bf16", "q8_0"])
+def test_narrower_types_stay_close_to_transformers(converted, kind, precision):
+    folder, models = converted
+    expected = reference_logits(models["llama"], TOKENS)
+    found = logits(folder / f"{kind}.gguf", precision=precision)
+    assert mean_kl(expected, found) < 2e-3
+    assert np.linalg.norm(found - expected) < 0.08 * np.linalg.norm(expected)
