@@ -7,6 +7,7 @@ from tests.support.torch_models import write_tiny_gpt2
 
 WRITERS = {
     "tiny.gguf": write_tiny_gguf,
+    "llamacpp.gguf": write_tiny_gguf,
     "exported": write_tiny_exported,
     "gpt2": write_tiny_gpt2,
 }
@@ -20,5 +21,6 @@ def each_backend(request, tmp_path_factory):
         return
     folder = tmp_path_factory.mktemp("backend")
     WRITERS[request.param](folder / request.param)
-    with Server(folder, folder / request.param, "--precision", "full") as server:
+    backend = ["--backend", "llamacpp"] if request.param == "llamacpp.gguf" else []
+    with Server(folder, folder / request.param, "--precision", "full", *backend) as server:
         yield server

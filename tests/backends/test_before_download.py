@@ -88,8 +88,6 @@ def assert_verdict(found, expected, extras):
         ({"model_type": "mpnet", "architectures": ["MPNetModel"]}, 1, {}, "Use an ONNX"),
         ({"model_type": "mpnet", "architectures": ["MPNetModel"]}, 1, {"kind": "onnx"}, "runs"),
         ({"stoker_plugin": "mine"}, 99, {"kind": "plugin"}, "runs"),
-        ({}, 5, {"kind": "gguf", "backend": "openvino"}, "[gguf]"),
-        ({}, 20, {"kind": "gguf"}, "--memory"),
     ],
 )
 def test_an_extra_is_suggested_only_where_it_helps(
@@ -97,6 +95,29 @@ def test_an_extra_is_suggested_only_where_it_helps(
 ):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert_verdict(verdict(tmp_path, size * GB, **options), expected, extras)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options", "expected"),
+    [
+        ("m-Q4_K_M.gguf", 15, {}, "runs"),
+        ("m-Q4_K_M.gguf", 5, {"backend": "openvino"}, "runs"),
+        ("m-Q4_K_M.gguf", 5, {"backend": "llamacpp"}, "[gguf]"),
+        ("m-Q4_K_M.gguf", 5, {"device": "gpu"}, "[gguf]"),
+        ("m-Q4_K_M.gguf", 20, {}, "--memory"),
+        ("m-f16.iq4_xs.gguf", 20, {}, "--memory"),
+        ("m-BF16-00001-of-00002.gguf", 30, {}, "runs"),
+        ("m-BF16.gguf", 30, {"backend": "llamacpp"}, "--memory"),
+        ("m-BF16.gguf", 30, {"precision": "full"}, "--memory"),
+        ("m-F16.gguf", 40, {}, "--memory"),
+        ("m.gguf", 60, {}, "runs"),
+        ("m.gguf", 70, {}, "--memory"),
+    ],
+)
+def test_a_gguf_file_is_judged_by_its_name_and_size(
+    tmp_path, extras, name, size, options, expected
+):
+    assert_verdict(verdict(tmp_path / name, size * GB, "gguf", **options), expected, extras)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_without_the_extra_the_command_that_installs_it_is_given(path, monkeypat
     with pytest.raises(ModelError, match=r"pip install .*\[gguf\]"):
         load_tokenizer(source)
     with pytest.raises(ModelError, match=r"pip install .*\[gguf\]"):
-        load_backend(source, load_options(path.parent))
+        load_backend(source, load_options(path.parent, backend="llamacpp"))
 
 
 def test_another_version_or_a_build_that_does_not_start_is_named(path, monkeypatch):
@@ -226,7 +226,16 @@ def test_a_server_answers_alike_together_alone_and_after_a_restart(tmp_path):
         return tokenizer.decode([token for token in added if token not in tokenizer.controls])
 
     tokenizer, _ = load_tokenizer(find_model(str(models / "llama.gguf")))
-    arguments = "--models-dir", models, "--precision", "full", "--threads", 1
+    arguments = (
+        "--models-dir",
+        models,
+        "--precision",
+        "full",
+        "--threads",
+        1,
+        "--backend",
+        "llamacpp",
+    )
     with Server(tmp_path, *arguments) as server, ThreadPoolExecutor(6) as clients:
         asked = [(model, f"Is {number} odd?") for model in references for number in range(3)]
         cached = list(clients.map(lambda each: ask(server, *each), asked))

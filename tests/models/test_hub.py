@@ -33,7 +33,7 @@ def test_a_quantisation_is_pulled_alone_listed_and_served_with_no_request(hub, t
     hub.requests.clear()
     [row] = stoker(hub, tmp_path, "list").stdout.splitlines()[1:]
     assert row.split()[:3] == ["owner/repo:Q4_K_M", "generation", "gguf"]
-    assert row.split()[-3:] == ["llamacpp", "hub", "cache"]
+    assert row.split()[-3:] == ["native", "hub", "cache"]
     with Server(tmp_path, "owner/repo:Q4_K_M", "--threads", 1, **hub.environment) as server:
         assert (
             server.ask("/v1/completions", prompt="a", max_tokens=1)["model"] == "owner/repo:Q4_K_M"

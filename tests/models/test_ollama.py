@@ -95,5 +95,5 @@ def test_list_shows_each_source_under_names_that_serve_takes(store, tmp_path, ti
         "ollama:team/small:v2",
     ]
     assert rows["models/mine"] == ["generation", "safetensors", "25.5", "MB", "native", "folder"]
-    assert rows["ollama:go:1b"][-2:] == ["llamacpp", "Ollama"]
+    assert rows["ollama:go:1b"][-2:] == ["native", "Ollama"]
     assert sum("Cannot serve" in line for line in lines) == 4

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import numpy as np
@@ -47,6 +48,13 @@ _SETTINGS = {
     | {"attention.head_count": 0, "attention.head_count_kv": 0, "feed_forward_length": 0},
     "jamba": _MAMBA_SETTINGS | {"attention.head_count_kv": [0, 2]},
 }
+
+
+class Blocks(NamedTuple):
+    """A matrix as a GGUF file stores it: [rows, bytes a row], and ggml's name for its type."""
+
+    rows: np.ndarray
+    type: str
 
 
 def write_tiny_gguf(
@@ -128,7 +136,9 @@ def write_gguf(path, metadata, tensors=None, *, quantised=False, tensors_per_par
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
         writer.add_key_value(key, value, kind or gguf.GGUFValueType.get_type(value))
     for name, weights in (tensors or {}).items():
-        if quantised and weights.ndim == 2 and weights.shape[1] % 32 == 0:
+        if isinstance(weights, Blocks):
+            writer.add_tensor(name, weights.rows, raw_dtype=gguf.GGMLQuantizationType[weights.type])
+        elif quantised and weights.ndim == 2 and weights.shape[1] % 32 == 0:
             kind = gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
         else:
@@ -137,6 +147,14 @@ def write_gguf(path, metadata, tensors=None, *, quantised=False, tensors_per_par
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def read_back(path):
+    """What `write_gguf` needs to write a file of floats again, as the gguf package reads it."""
+    reader = gguf.GGUFReader(path)
+    fields = {key: field for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    metadata = {key: field.contents() for key, field in fields.items()}
+    return metadata, {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
 
 
 def prefixed(architecture, settings):

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from stoker.backends.estimates import fit_decoder, fit_file, fit_transformers
+from stoker.backends.estimates import fit_decoder, fit_file, fit_transformers, fits_only_as_stored
+from stoker.backends.llamacpp_gpu import llama_cpp_has_gpu
 from stoker.backends.transformers_reach import check_transformers
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
@@ -51,14 +52,22 @@ def require_openvino() -> None:
 def _check_decoder(source: ModelSource, options: LoadOptions) -> None:
     from stoker.models.architectures import describe
 
-    describe(read_json(source.path / "config.json"), options.context)
+    if source.format == "safetensors":
+        describe(read_json(source.path / "config.json"), options.context)
 
 
 def _check_decoder_tensors(source: ModelSource, options: LoadOptions) -> None:
+    from stoker.models.gguf_tensors import open_gguf_decoder
     from stoker.models.tensors import open_decoder
 
     if source.format == "safetensors":
         open_decoder(source.path, options.context)
+    elif source.format == "gguf":
+        _, tensors = open_gguf_decoder(source.path, options.context)
+        if fits_only_as_stored(tensors.file, options):
+            raise UnsupportedModelError(
+                "Stoker's kernels would widen its weights, and they would not fit in --memory."
+            )
 
 
 def _check_native(source: ModelSource, options: LoadOptions) -> None:
@@ -67,12 +76,13 @@ def _check_native(source: ModelSource, options: LoadOptions) -> None:
     _check_decoder(source, options)
     if not options.on_cpu:
         raise UnsupportedModelError(f"The native back end has no device {options.device!r}.")
+    if source.format == "gguf" and not (options.device or options.backend) and llama_cpp_has_gpu():
+        raise UnsupportedModelError("Stoker's kernels would leave the GPU idle.")
     supported_instruction_sets()
 
 
 def _check_openvino(source: ModelSource, options: LoadOptions) -> None:
-    if source.format == "safetensors":
-        _check_decoder(source, options)
+    _check_decoder(source, options)
     require_openvino()
 
 
@@ -84,7 +94,7 @@ CANDIDATES = (
     Candidate(
         "native",
         "Stoker's kernels",
-        {"safetensors": "load_safetensors"},
+        {"safetensors": "load_safetensors", "gguf": "load_gguf"},
         _check_native,
         fit_decoder,
         _check_decoder_tensors,
@@ -97,7 +107,9 @@ CANDIDATES = (
         fit_decoder,
         _check_decoder_tensors,
     ),
-    Candidate("llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp, fit_file),
+    Candidate(
+        "llamacpp", "llama.cpp", {"gguf": "load_gguf"}, _check_llamacpp, fit_file, extra="gguf"
+    ),
     Candidate(
         "torch",
         "PyTorch",
