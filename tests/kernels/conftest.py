@@ -15,7 +15,7 @@ from tests.kernels.machines import replayer, run_everywhere
 HERE = Path(__file__).parent
 SOURCES = [*build.SOURCES, HERE / "replay.c"]
 SANITIZERS = ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-SIMULATION = ["-mavx2", "-mfma", "-Wno-psabi", "-include", str(HERE / "simulated.h")]
+SIMULATION = ["-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-include", str(HERE / "simulated.h")]
 
 
 def is_here(found, what):

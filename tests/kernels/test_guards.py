@@ -7,8 +7,9 @@ from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Batch, Extent
 from stoker.backends.native.kv_cache import KvCache, KvShape
+from stoker.backends.native.operands import Matrix
 from stoker.backends.native.packing import pack_floats
-from stoker.backends.native.program import KvLayer, Matrix, Program
+from stoker.backends.native.program import KvLayer, Program
 
 
 @pytest.fixture

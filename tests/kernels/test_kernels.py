@@ -14,8 +14,9 @@ from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Batch, Extent
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.operands import Matrix
 from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
-from stoker.backends.native.program import KvLayer, Matrix, Program
+from stoker.backends.native.program import KvLayer, Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
 from tests.kernels.machines import run_on_each

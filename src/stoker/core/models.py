@@ -10,7 +10,7 @@ from stoker.core.sampling import Sampling
 Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx", "plugin"]
 BackendName: TypeAlias = Literal["native", "openvino", "llamacpp", "torch"]
 Task: TypeAlias = Literal["generation", "embedding", "rerank"]
-Precision: TypeAlias = Literal["int8", "full"]
+Precision: TypeAlias = Literal["int8", "int4", "full"]
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
 
 WEIGHTS_FOLDER = "weights"

@@ -30,9 +30,21 @@ def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8
 
 def dequantise(rows: NDArray[np.uint8], kind: str) -> NDArray[np.floating[Any]]:
     """Floats keep their type, and blocks become float32."""
+    floats: NDArray[np.floating[Any]]
     if kind in FLOAT_TYPES:
-        return rows.view(FLOAT_TYPES[kind])
+        floats = rows.view(FLOAT_TYPES[kind])
+    else:
+        import gguf
+
+        floats = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
+    return floats
+
+
+def as_q8_0(floats: NDArray[np.floating[Any]]) -> NDArray[np.uint8]:
     import gguf
 
-    floats: NDArray[np.float32] = gguf.dequantize(rows, gguf.GGMLQuantizationType[kind])
-    return floats
+    with np.errstate(all="ignore"):  # What is not finite shows in the scales.
+        rows: NDArray[np.uint8] = gguf.quantize(
+            floats.astype(np.float32), gguf.GGMLQuantizationType.Q8_0
+        )
+    return rows

@@ -59,3 +59,8 @@ def pad_groups(array: NDArray[Any], group: int, size: int, axis: int = 0) -> NDA
 
 def pad(array: NDArray[Any], axis: int = 0) -> NDArray[Any]:
     return pad_groups(array, array.shape[axis], padded(array.shape[axis]), axis)
+
+
+def times(values: Floats, factor: float) -> Floats:
+    """It makes no copy for a factor of 1."""
+    return values if factor == 1 else values * np.float32(factor)

@@ -1,5 +1,6 @@
 """The decoder's forward pass, as a program. Tokens of all sequences lie along one axis."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native import ops
-from stoker.backends.native.arrays import Floats, activations, padded, zeros
+from stoker.backends.native.arrays import Floats, activations, padded, times, zeros
 from stoker.backends.native.batch import Batch
 from stoker.backends.native.kv_cache import KvCache
+from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix, stored_matrix
 from stoker.backends.native.positions import Angles, key_centres
-from stoker.backends.native.program import KvLayer, Matrix, Program
+from stoker.backends.native.program import KvLayer, Program
 from stoker.backends.native.rotation import head_block, rotate, unrotate
 from stoker.models.architectures import Architecture
 from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD
@@ -32,6 +34,7 @@ class Decoder:
         self._tensors = tensors
         self._cache = cache
         self._buffers: dict[tuple[str, int], NDArray[Any]] = {}
+        self._block_rows = functools.cache(lambda width: BlockRows(batch_tokens, width))
         rotaries = {layer.rotary for layer in model.layers if layer.rotary}
         self.angles = {rotary: Angles(rotary, cache.context) for rotary in rotaries}
         self.tokens = Batch(batch_tokens, model.vocabulary, cache, threads)
@@ -49,11 +52,11 @@ class Decoder:
         return logits[:, : model.vocabulary]
 
     def _embed(self) -> Floats:
-        table = self._matrix(EMBEDDING, self._model.embedding_scale)
+        [(_, table)] = self._matrices(EMBEDDING, self._model.embedding_scale)
         x = self._buffer("residual", table.inputs)
         self.program.embed(table, x)
-        if table.quantised:
-            unrotate(self.program, x, 1 / self._tensors[f"{EMBEDDING}.smoothing"])
+        if (smoothing := self._tensors.get(f"{EMBEDDING}.smoothing")) is not None:
+            unrotate(self.program, x, 1 / smoothing)
         return x
 
     def _layer(self, x: Floats, index: int) -> Floats:
@@ -64,6 +67,9 @@ class Decoder:
             self.program.batch = self.wanted
             x, queries = self._gather(x, "wanted residual"), self._gather(queries, "wanted queries")
         attended = self._attend(queries, layer)
+        [(_, projection)] = self._matrices(f"{at}.self_attn.o_proj")
+        if isinstance(projection, BlockMatrix) and model.head_size < self._cache.shape.head_size:
+            attended = self._unpad_heads(attended[:, : queries.shape[1]])
         if model.output_norms:
             self._add(x, attended, f"{at}.self_attn.o_proj", f"{at}.post_attention_layernorm")
             gated = self._gate(self._norm(x, f"{at}.pre_feedforward_layernorm"), f"{at}.mlp")
@@ -114,6 +120,13 @@ class Decoder:
         self.program.scale(attended, np.full(padded(width), 1 / block, np.float32), copy)
         return copy
 
+    def _unpad_heads(self, x: Floats) -> Floats:
+        """Blocks have no room for padding between their inputs."""
+        model = self._model
+        y = self._buffer("unpadded", padded(model.heads * model.head_size))
+        self.program.unpad(x, y, group=self._cache.shape.head_size, unpadded=model.head_size)
+        return y
+
     def _gate(self, x: Floats, at: str) -> Floats:
         gate, up = np.split(self._linear(x, f"{at}.gate_up_proj"), 2, axis=1)
         self.program.gate(gate, up, self._model.activation)
@@ -129,7 +142,7 @@ class Decoder:
 
     def _norm(self, x: Floats, name: str, factor: float = 1.0) -> Floats:
         model, width = self._model, x.shape[1]
-        y, gains = self._buffer("normed", width), _times(self._tensors[f"{name}.gains"], factor)
+        y, gains = self._buffer("normed", width), times(self._tensors[f"{name}.gains"], factor)
         self.program.rms_norm(x, y, gains, group=width, unpadded=model.width, epsilon=model.epsilon)
         return y
 
@@ -137,26 +150,49 @@ class Decoder:
         self, x: Floats, name: str, *, factor: float = 1.0, onto: Floats | None = None
     ) -> Floats:
         """Overwrites `x`."""
-        matrix = self._matrix(name, factor)
+        if (smoothing := self._tensors.get(f"{name}.smoothing")) is not None:
+            rotate(self.program, x, 1 / smoothing)
+        parts = self._matrices(name, factor)
+        width = max(start + matrix.outputs for start, matrix in parts)
+        y = self._buffer(name.rpartition(".")[2], width) if onto is None else onto
+        biases = self._tensors.get(f"{name}.bias")
+        # In order, since each part overwrites the padding of the one before.
+        for start, matrix in parts:
+            outputs = slice(start, start + matrix.outputs)
+            bias = None if biases is None else times(biases[outputs], factor)
+            self._multiply(x, matrix, y[:, outputs], bias, accumulate=onto is not None)
+        return y
+
+    def _multiply(
+        self,
+        x: Floats,
+        matrix: Matrix | BlockMatrix,
+        y: Floats,
+        bias: Floats | None,
+        *,
+        accumulate: bool,
+    ) -> None:
+        if isinstance(matrix, BlockMatrix):
+            scratch = self._block_rows(matrix.inputs)
+            self.program.block_matmul(x, scratch, matrix, y, bias=bias, accumulate=accumulate)
+            return
         inputs: NDArray[Any] = x
         if matrix.quantised:
             inputs = self._quantised_buffer(matrix.inputs)
-            rotate(self.program, x, 1 / self._tensors[f"{name}.smoothing"])
             self.program.quantise(x, inputs)
-        y = self._buffer(name.rpartition(".")[2], matrix.outputs) if onto is None else onto
-        if (bias := self._tensors.get(f"{name}.bias")) is not None:
-            bias = _times(bias, factor)
-        self.program.matmul(inputs, matrix, y, bias=bias, accumulate=onto is not None)
-        return y
+        self.program.matmul(inputs, matrix, y, bias=bias, accumulate=accumulate)
 
     def _gather(self, x: Floats, purpose: str) -> Floats:
         y = self._buffer(purpose, x.shape[1])
         self.program.gather(x, y)
         return y
 
-    def _matrix(self, name: str, factor: float) -> Matrix:
-        panels, scales = self._tensors[f"{name}.panels"], self._tensors[f"{name}.scales"]
-        return Matrix(panels, _times(scales, factor))
+    def _matrices(self, name: str, factor: float = 1.0) -> list[tuple[int, Matrix | BlockMatrix]]:
+        """A projection's parts, each with its first output."""
+        tensors = self._tensors
+        if (starts := tensors.get(f"{name}.starts")) is None:
+            return [(0, stored_matrix(tensors, name, factor))]
+        return [(at, stored_matrix(tensors, f"{name}.{at}", factor)) for at in starts.tolist()]
 
     def _buffer(self, purpose: str, width: int) -> Floats:
         """All layers share it."""
@@ -169,7 +205,3 @@ class Decoder:
             rows = zeros((self.tokens.capacity,), ops.quantised_row(width))
             self._buffers["quantised", width] = rows
         return self._buffers["quantised", width]
-
-
-def _times(values: Floats, factor: float) -> Floats:
-    return values if factor == 1 else values * np.float32(factor)

@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 from stoker.backends.native.arrays import padded
 from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.decoder import Decoder
+from stoker.backends.native.float_weights import FloatConverter
+from stoker.backends.native.gguf_weights import GgufConverter, is_quantised
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.ops import PAGE_TOKENS
 from stoker.backends.native.weights import Converter, padded_head
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache, vocabulary_bytes
-from stoker.backends.weight_cache import FORMAT_VERSION, NamedTensors, cached_weights
+from stoker.backends.weight_cache import FORMAT_VERSION, cached_weights
 from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
-from stoker.models.gguf_tensors import load_gguf_decoder
+from stoker.models.gguf_tensors import GgufTensors, load_gguf_decoder
 from stoker.models.tensors import DecoderTensors, load_decoder
 
 _STATE_VERSION = 1
@@ -43,7 +45,8 @@ def _load(
 ) -> NativeBackend:
     """`origin` is the model's own path: what was cached from other weights there is dropped."""
     runner = KernelRunner(options.threads)
-    quantised = options.precision == "int8"
+    converter = _converter(model, source, runner, options)
+    quantised = options.precision != "full"
     shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
     batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
     activation_bytes = 4 * batch_tokens * (3 * model.mlp_width + 12 * model.width)
@@ -51,13 +54,13 @@ def _load(
     size = size_cache(
         options,
         model_context=model.context,
-        weight_bytes=source.parameters * (1 if quantised else 4) + step_bytes,
+        weight_bytes=converter.weight_bytes() + step_bytes,
         token_bytes=shape.token_bytes,
     )
     # The context changes nothing that is stored, unless through the rotary angles.
     described = repr((source.fingerprint, replace(model, context=0)))
     identity = xxhash.xxh3_128_hexdigest(described.encode())
-    tensors = _tensors(origin, model, source, f"{identity}.native", runner, options)
+    tensors = _tensors(origin, source.fingerprint, identity, converter, options)
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)
@@ -77,22 +80,21 @@ def _load(
     return NativeBackend(decoder, cache, runner, limits, fingerprint)
 
 
+def _converter(
+    model: Architecture, source: DecoderTensors, runner: KernelRunner, options: LoadOptions
+) -> Converter:
+    if isinstance(source, GgufTensors) and is_quantised(source):
+        return GgufConverter(model, source, options)
+    return FloatConverter(model, source, options, runner)
+
+
 def _tensors(
-    origin: Path,
-    model: Architecture,
-    source: DecoderTensors,
-    kind: str,
-    runner: KernelRunner,
-    options: LoadOptions,
+    origin: Path, fingerprint: str, identity: str, converter: Converter, options: LoadOptions
 ) -> Mapping[str, NDArray[Any]]:
-    quantised = options.precision == "int8"
-
-    def convert() -> NamedTensors:
-        return Converter(
-            model, source, runner if quantised else None, options.report_progress
-        ).convert()
-
-    if not quantised:
-        return dict(convert())
-    file = cached_weights(options, origin, source.fingerprint, kind, convert, resident=True)
-    return file.tensors if file else dict(convert())
+    if converter.kind:
+        kind = f"{identity}.{converter.kind}"
+        if file := cached_weights(
+            options, origin, fingerprint, kind, converter.convert, resident=True
+        ):
+            return file.tensors
+    return dict(converter.convert())

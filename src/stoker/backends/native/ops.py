@@ -3,7 +3,7 @@
 A struct that is not an operation has its C name with `Struct` added.
 """
 
-from ctypes import Structure, c_float, c_int32, c_int64, c_void_p
+from ctypes import Structure, c_float, c_int8, c_int16, c_int32, c_int64, c_uint8, c_void_p
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ HEAD_ALIGNMENT = 32
 WEIGHT_ZERO = 128
 PANEL = 16
 RUN = 64
+BLOCK = 32
+SUPER_BLOCK = 256
 PAGE_TOKENS = 32
 SPAN_TOKENS = 256
 TILE_QUERIES = 6
 PARTIAL_HEADER = 16
+HALVES, MULTIPLES, EXPONENTS = range(3)
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 
@@ -46,6 +49,36 @@ class MatrixStruct(Structure):
     _fields_ = (*_fields(c_void_p, "panels scales"), *_fields(c_int32, "inputs outputs quantised"))
 
 
+class LayoutStruct(Structure):
+    _fields_ = (
+        *_fields(c_int32, "bits sub_block zero largest scaling has_minimums has_table"),
+        ("table", c_uint8 * 16),
+    )
+
+
+class BlockMatrixStruct(Structure):
+    _fields_ = (
+        *_fields(c_void_p, "panels scales"),
+        *_fields(c_int32, "inputs outputs"),
+        ("layout", LayoutStruct),
+    )
+
+
+class SuperBlockStruct(Structure):
+    _fields_ = (
+        ("values", c_int8 * SUPER_BLOCK),
+        ("starts", c_int16 * 2 * 16),
+        ("sums", c_int16 * 16),
+        ("multiples", c_int16 * 2 * 8),
+        ("float_multiples", c_float * 8),
+        ("padding", c_uint8 * 32),
+    )
+
+
+class BlockRowsStruct(Structure):
+    _fields_ = (*_fields(c_void_p, "super_blocks scales"), ("capacity", c_int32))
+
+
 class KvCacheStruct(Structure):
     _fields_ = (
         ("data", c_void_p),
@@ -59,12 +92,20 @@ class Embed(Structure):
     _fields_ = (("y", RowsStruct), ("table", MatrixStruct))
 
 
+class EmbedBlocks(Structure):
+    _fields_ = (("y", RowsStruct), ("table", BlockMatrixStruct))
+
+
 class Gather(Structure):
     _fields_ = _fields(RowsStruct, "x y")
 
 
 class Add(Structure):
     _fields_ = _fields(RowsStruct, "x y")
+
+
+class Unpad(Structure):
+    _fields_ = (*_fields(RowsStruct, "x y"), *_fields(c_int32, "group unpadded"))
 
 
 class Scale(Structure):
@@ -90,6 +131,10 @@ class Hadamard(Structure):
 
 class Quantise(Structure):
     _fields_ = (("x", RowsStruct), ("y", c_void_p), ("as_weights", c_int32))
+
+
+class QuantiseBlocks(Structure):
+    _fields_ = (("x", RowsStruct), ("y", BlockRowsStruct), ("layout", LayoutStruct))
 
 
 class Rope(Structure):
@@ -119,24 +164,37 @@ class Matmul(Structure):
     )
 
 
+class BlockMatmul(Structure):
+    _fields_ = (
+        ("x", BlockRowsStruct),
+        ("y", RowsStruct),
+        ("matrix", BlockMatrixStruct),
+        ("bias", c_void_p),
+        ("accumulate", c_int32),
+    )
+
+
 class Op(Structure):
     _fields_ = (*_fields(c_int32, "kind stage_length"), *_fields(c_void_p, "batch arguments"))
 
 
 ROW_WISE: tuple[type[Structure], ...] = (
     Embed,
+    EmbedBlocks,
     Gather,
     Add,
+    Unpad,
     Scale,
     RmsNorm,
     Gate,
     Hadamard,
     Quantise,
+    QuantiseBlocks,
     Rope,
     StoreKv,
     MergeAttention,
 )
-KINDS: tuple[type[Structure], ...] = (*ROW_WISE, Attention, Matmul)
+KINDS: tuple[type[Structure], ...] = (*ROW_WISE, Attention, Matmul, BlockMatmul)
 
 
 def quantised_row(width: int) -> np.dtype[np.void]:

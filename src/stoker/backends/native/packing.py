@@ -1,5 +1,6 @@
 """From a matrix of weights to the panels that the kernels read."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from stoker.backends.native import ops
 from stoker.backends.native.arrays import Floats, activations, zeros
 from stoker.backends.native.batch import Batch
 from stoker.backends.native.library import KernelRunner
-from stoker.backends.native.program import Matrix, Program
+from stoker.backends.native.operands import Matrix
+from stoker.backends.native.program import Program
 from stoker.backends.native.rotation import rotate
 
 _ROWS_AT_ONCE = 256
@@ -34,15 +36,33 @@ def pack_bytes(weights: NDArray[Any], factors: Floats, runner: KernelRunner) -> 
 
     panels = zeros((outputs // ops.PANEL, inputs // 4, ops.PANEL), np.uint32)
     scales = zeros((outputs,))
-    for start in range(0, outputs, _ROWS_AT_ONCE):
-        count = min(outputs - start, _ROWS_AT_ONCE)
-        x[:count] = weights[start : start + count]
-        program.batch.fill(range(count))
-        program.run(runner)
+    for start, count in _run_over(weights, program, x, runner):
         values = quantised["runs"]["values"][:count].reshape(count, inputs)
         panels[start // ops.PANEL : (start + count) // ops.PANEL] = to_panels(values)
         scales[start : start + count] = quantised["scale"][:count]
     return Matrix(panels, scales)
+
+
+def rotated_rows(
+    weights: NDArray[Any], factors: Floats, runner: KernelRunner
+) -> Iterator[tuple[int, Floats]]:
+    """Some rows at a time, after the index of the first. Each lot overwrites the one before."""
+    program = Program(Batch(_ROWS_AT_ONCE, _ROWS_AT_ONCE))
+    x = activations(_ROWS_AT_ONCE, weights.shape[1])
+    rotate(program, x, factors)
+    for start, count in _run_over(weights, program, x, runner):
+        yield start, x[:count]
+
+
+def _run_over(
+    weights: NDArray[Any], program: Program, x: Floats, runner: KernelRunner
+) -> Iterator[tuple[int, int]]:
+    for start in range(0, len(weights), len(x)):
+        count = min(len(weights) - start, len(x))
+        x[:count] = weights[start : start + count]
+        program.batch.fill(range(count))
+        program.run(runner)
+        yield start, count
 
 
 def to_panels(values: NDArray[np.int8]) -> NDArray[np.uint32]:

@@ -16,28 +16,10 @@ from stoker.backends.native.arrays import Floats, require
 from stoker.backends.native.batch import Batch
 from stoker.backends.native.kv_cache import KvCache
 from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.operands import SUPER_BLOCK_TYPE, BlockMatrix, BlockRows, Matrix
 
 _WIDEST = 2**21
 """Beyond this, a matmul's 32-bit sums could overflow."""
-
-
-@dataclass(frozen=True, slots=True)
-class Matrix:
-    panels: NDArray[Any]
-    """`[panel][word][output]`: 32-bit words of four bytes each, or floats."""
-    scales: Floats
-
-    @property
-    def quantised(self) -> bool:
-        return bool(self.panels.dtype == np.uint32)
-
-    @property
-    def inputs(self) -> int:
-        return int(self.panels.shape[1] * (4 if self.quantised else 1))
-
-    @property
-    def outputs(self) -> int:
-        return len(self.panels) * ops.PANEL
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +47,13 @@ class Program:
     def run(self, runner: KernelRunner) -> None:
         runner.run(self.listed)
 
-    def embed(self, table: Matrix, y: Floats) -> None:
+    def embed(self, table: Matrix | BlockMatrix, y: Floats) -> None:
         require(self.batch.index_limit <= table.outputs, "the table has too few rows")
-        self._list(ops.Embed(self._rows(y, table.inputs), self._matrix(table)))
+        rows = self._rows(y, table.inputs)
+        if isinstance(table, BlockMatrix):
+            self._list(ops.EmbedBlocks(rows, self._block_matrix(table)))
+        else:
+            self._list(ops.Embed(rows, self._matrix(table)))
 
     def gather(self, x: Floats, y: Floats) -> None:
         require(self.batch.index_limit <= len(x), "the source has too few rows")
@@ -76,6 +62,13 @@ class Program:
 
     def add(self, x: Floats, y: Floats) -> None:
         self._list(ops.Add(self._rows(x), self._rows(y, x.shape[1])))
+
+    def unpad(self, x: Floats, y: Floats, *, group: int, unpadded: int) -> None:
+        """Puts the first `unpadded` values of each group side by side, and zeros after them."""
+        require(0 < unpadded <= group and _divides(group, x.shape[1]), "groups do not fit the row")
+        require(x.shape[1] // group * unpadded <= y.shape[1], "the values do not fit the target")
+        require(not np.may_share_memory(x, y), "rows cannot be unpadded in place")
+        self._list(ops.Unpad(self._rows(x), self._rows(y), group, unpadded))
 
     def scale(self, x: Floats, factors: Floats, y: Floats | None = None) -> None:
         rows = self._rows(x), self._rows(x if y is None else y, x.shape[1])
@@ -139,6 +132,27 @@ class Program:
             ops.Matmul(inputs, x.strides[0], outputs, self._matrix(matrix), biases, accumulate)
         )
 
+    def block_matmul(
+        self,
+        x: Floats,
+        scratch: BlockRows,
+        matrix: BlockMatrix,
+        y: Floats,
+        *,
+        bias: Floats | None = None,
+        accumulate: bool = False,
+    ) -> None:
+        """It first quantises `x` into `scratch`, as the matrix's layout needs."""
+        rows, count = self.batch.capacity, -(-matrix.inputs // ops.SUPER_BLOCK)
+        blocks = self._address(scratch.super_blocks, (count, rows), SUPER_BLOCK_TYPE)
+        quantised = ops.BlockRowsStruct(blocks, self._address(scratch.scales, (rows,)), rows)
+        outputs, weights = self._rows(y, matrix.outputs), self._block_matrix(matrix)
+        biases = None if bias is None else self._address(bias, (matrix.outputs,))
+        self._list(
+            ops.QuantiseBlocks(self._rows(x, matrix.inputs), quantised, weights.layout),
+            ops.BlockMatmul(quantised, outputs, weights, biases, accumulate),
+        )
+
     def _list(self, *arguments: ctypes.Structure) -> None:
         self.steps += [(each, self.batch) for each in arguments]
         self._listed = None
@@ -168,14 +182,19 @@ class Program:
         return self._address(rows, (self.batch.capacity,), ops.quantised_row(width))
 
     def _matrix(self, matrix: Matrix) -> ops.MatrixStruct:
-        sizes = matrix.inputs, matrix.outputs
-        require(all(size and size % ops.ALIGNMENT == 0 for size in sizes), "a matrix is not padded")
-        require(matrix.inputs <= _WIDEST, "a matrix is too wide")
+        sizes = _sizes(matrix)
         kind = np.uint32 if matrix.quantised else np.float32
         panels = self._address(matrix.panels, (*matrix.panels.shape[:2], ops.PANEL), kind)
         return ops.MatrixStruct(
             panels, self._address(matrix.scales, sizes[1:]), *sizes, matrix.quantised
         )
+
+    def _block_matrix(self, matrix: BlockMatrix) -> ops.BlockMatrixStruct:
+        inputs, outputs = _sizes(matrix)
+        shape = outputs // ops.PANEL, ops.PANEL * matrix.layout.row_bytes(inputs)
+        panels = self._address(matrix.panels, shape, np.uint8)
+        scales = self._address(matrix.scales, (outputs,))
+        return ops.BlockMatrixStruct(panels, scales, inputs, outputs, matrix.layout.struct)
 
     def _cache(self) -> KvCache:
         if self.batch.cache is None:
@@ -194,6 +213,13 @@ class Program:
         heads = shape.heads, shape.kv_heads, shape.head_size
         memory = self._keep(pages), *pages.strides[:2]
         return ops.KvCacheStruct(*memory, centres, *heads, shape.quantised, window)
+
+
+def _sizes(matrix: Matrix | BlockMatrix) -> tuple[int, int]:
+    sizes = matrix.inputs, matrix.outputs
+    require(all(size and size % ops.ALIGNMENT == 0 for size in sizes), "a matrix is not padded")
+    require(matrix.inputs <= _WIDEST, "a matrix is too wide")
+    return sizes
 
 
 def _divides(part: int, whole: int) -> bool:

@@ -1,22 +1,28 @@
-"""A decoder's tensors as the kernels want them: padded, fused, packed, and at int8 quantised.
+"""A decoder's tensors as the kernels want them: padded, fused and packed.
 
-A matrix `x` becomes `x.panels` and `x.scales`, with `x.bias` if it has one, and at int8
-`x.smoothing`, which its inputs are to be divided by. A norm `x` becomes `x.gains`.
+A norm `x` becomes `x.gains`. A matrix `x` becomes `x.panels` and `x.scales`, with
+
+    x.bias        if it has one
+    x.layout      if it is stored in blocks
+    x.smoothing   if its inputs are to be divided by that, and rotated
+
+One that is fused from several layouts has `x.starts`, the first output of each part. The part that
+starts at 64 is then the matrix `x.64`.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
-from stoker.backends.native.library import KernelRunner
-from stoker.backends.native.ops import HEAD_ALIGNMENT
-from stoker.backends.native.packing import pack_bytes, pack_floats
+from stoker.backends.native.ops import ALIGNMENT, HEAD_ALIGNMENT
 from stoker.backends.native.positions import steadiness
-from stoker.backends.native.smoothing import column_sizes, output_sizes, relative, smoothing_factors
+from stoker.backends.native.smoothing import output_sizes, smoothing_factors
 from stoker.backends.weight_cache import NamedTensors
+from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
 from stoker.models.rotary import Rotary
 from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD, DecoderTensors
@@ -26,73 +32,78 @@ def padded_head(model: Architecture) -> int:
     return padded(model.head_size, HEAD_ALIGNMENT)
 
 
-class Converter:
-    """Without a runner to quantise them, weights stay in float32."""
+class Converter(ABC):
+    """It goes through the layers, and leaves their matrices to a subclass."""
 
-    def __init__(
-        self,
-        model: Architecture,
-        source: DecoderTensors,
-        runner: KernelRunner | None,
-        report_progress: Callable[[float], None],
-    ) -> None:
+    def __init__(self, model: Architecture, source: DecoderTensors, options: LoadOptions) -> None:
         self._model = model
         self._source = source
-        self._runner = runner
-        self._report_progress = report_progress
-        self._parameters_read = 0
-        # The typical squares of the residual stream's channels, whose outliers the MLPs write.
-        self._residual = np.full(model.width, 1e-20, np.float32)
+        self._precision = options.precision
+        self._report_progress = options.report_progress
+
+    @property
+    @abstractmethod
+    def kind(self) -> str | None:
+        """What names the result in the cache, or None if it is not worth keeping."""
+
+    @abstractmethod
+    def weight_bytes(self) -> int:
+        """What the result will take, but for padding."""
 
     def convert(self) -> NamedTensors:
         """In the order in which a step reads them."""
-        for index, layer in enumerate(self._model.layers):
+        model = self._model
+        in_tables = model.vocabulary * model.width * (1 if model.tied_head else 2)
+        layers_share = 1 - in_tables / self._source.parameters
+        for index, layer in enumerate(model.layers):
             at = f"model.layers.{index}"
             yield from self._attention(at, layer.rotary)
-            yield from self._mlp(at)
+            yield from self._feed_forward(at)
+            self._report_progress(layers_share * (index + 1) / len(model.layers))
         gains = self._gains(FINAL_NORM)
         yield f"{FINAL_NORM}.gains", pad(gains)
-        head = EMBEDDING if self._model.tied_head else HEAD
-        yield from self._matrix(head, self._read(f"{head}.weight"), None, self._normed(gains))
-        if head != EMBEDDING:
-            yield from self._matrix(EMBEDDING, self._read(f"{EMBEDDING}.weight"))
+        yield from self._table(EMBEDDING if model.tied_head else HEAD, gains)
+        if not model.tied_head:
+            yield from self._table(EMBEDDING, None)
         self._report_progress(1.0)
+
+    @abstractmethod
+    def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
+        """`balance` has a factor for each output of the queries, keys and values."""
+
+    @abstractmethod
+    def _mlp_matrices(self, at: str, gains: Floats, output_gains: Floats | None) -> NamedTensors:
+        """The gains are those of the norms before and after."""
+
+    @abstractmethod
+    def _table(self, name: str, gains: Floats | None) -> NamedTensors:
+        """A matrix with a row for each token. As the head, it comes after a norm with `gains`."""
 
     def _attention(self, layer: str, rotary: Rotary | None) -> NamedTensors:
         model, at = self._model, f"{layer}.self_attn"
         gains = self._gains(f"{layer}.input_layernorm")
         yield f"{layer}.input_layernorm.gains", pad(gains)
-        names = [f"{at}.{part}_proj" for part in "qkv"]
-        fused = np.concatenate([self._read(f"{name}.weight") for name in names], dtype=np.float32)
-        biases = [bias for name in names if (bias := self._bias(name)) is not None]
-        bias = np.concatenate(biases) if biases else np.zeros(len(fused), np.float32)
-        sizes = output_sizes(fused, gains)
-
         turning = (model.heads + model.kv_heads) * model.head_size
+        balance = np.ones(turning + model.kv_heads * model.head_size, np.float32)
+        biases = self._biases(f"{at}.{part}_proj" for part in "qkv")
+        bias = np.concatenate(biases) if biases else np.zeros_like(balance)
         if model.head_norms:
             query, key = self._gains(f"{at}.q_norm"), self._gains(f"{at}.k_norm")
             heads = np.concatenate([np.tile(query, model.heads), np.tile(key, model.kv_heads)])
-            heads *= self._balance(np.abs(heads), np.zeros_like(heads), rotary)
+            if self._precision != "full":
+                heads *= self._balance(np.abs(heads), np.zeros_like(heads), rotary)
             yield f"{at}.qk_norm.gains", self._pad_heads(heads)
-        else:
-            balance = self._balance(sizes[:turning], bias[:turning], rotary)
-            fused[:turning] *= balance[:, None]
-            bias[:turning] *= balance
-        yield from self._matrix(
-            f"{at}.qkv_proj",
-            self._pad_heads(fused),
-            self._pad_heads(bias) if biases else None,
-            self._normed(gains),
-        )
-
-        output = self._pad_heads(self._read(f"{at}.o_proj.weight"), axis=1)
-        yield from self._matrix(f"{at}.o_proj", output, self._bias(f"{at}.o_proj"))
+        elif self._precision != "full":
+            sizes = [output_sizes(self._weights(f"{at}.{part}_proj"), gains) for part in "qk"]
+            balance[:turning] = self._balance(np.concatenate(sizes), bias[:turning], rotary)
+        yield from self._attention_matrices(at, gains, balance)
+        if biases:
+            yield f"{at}.qkv_proj.bias", _with_room(self._pad_heads(bias * balance))
+        yield from self._fused_bias(f"{at}.o_proj", f"{at}.o_proj")
 
     def _balance(self, sizes: Floats, bias: Floats, rotary: Rotary | None) -> Floats:
         """Factors for queries' and keys' channels that keep their products, and suit 8-bit keys."""
         model = self._model
-        if not self._runner:
-            return np.ones_like(sizes)
         group, pairs = model.heads // model.kv_heads, len(rotary.frequencies) if rotary else 0
         squares, bias_squares = (np.square(x).reshape(-1, model.head_size) for x in (sizes, bias))
         # Centring takes a bias off the keys, but for the part that turns within a span.
@@ -106,67 +117,34 @@ class Converter:
         factors = smoothing_factors(np.sqrt(queries), np.sqrt(squares[model.heads :]))
         return np.concatenate([np.repeat(1 / factors, group, 0), factors]).ravel()
 
-    def _mlp(self, layer: str) -> NamedTensors:
-        norms = ["post_attention_layernorm"]
+    def _feed_forward(self, layer: str) -> NamedTensors:
+        at, norms = f"{layer}.mlp", ["post_attention_layernorm"]
         if self._model.output_norms:
             norms += ["post_feedforward_layernorm", "pre_feedforward_layernorm"]
-        all_gains = {norm: self._gains(f"{layer}.{norm}") for norm in norms}
-        yield from ((f"{layer}.{norm}.gains", pad(gains)) for norm, gains in all_gains.items())
+        gains = {norm: self._gains(f"{layer}.{norm}") for norm in norms}
+        yield from ((f"{layer}.{norm}.gains", pad(each)) for norm, each in gains.items())
+        yield from self._mlp_matrices(at, gains[norms[-1]], gains.get("post_feedforward_layernorm"))
+        yield from self._fused_bias(f"{at}.gate_up_proj", f"{at}.gate_proj", f"{at}.up_proj")
+        yield from self._fused_bias(f"{at}.down_proj", f"{at}.down_proj")
 
-        at, gains = f"{layer}.mlp", all_gains[norms[-1]]
-        names = f"{at}.gate_proj", f"{at}.up_proj"
-        fused = np.concatenate([pad(self._read(f"{name}.weight")) for name in names])
-        biases = [pad(bias) for name in names if (bias := self._bias(name)) is not None]
-        bias = np.concatenate(biases) if biases else None
-        yield from self._matrix(f"{at}.gate_up_proj", fused, bias, self._normed(gains))
-
-        gated = output_sizes(fused, gains).reshape(2, -1).prod(0)[: self._model.mlp_width]
-        down = self._read(f"{at}.down_proj.weight")
-        yield from self._matrix(f"{at}.down_proj", down, self._bias(f"{at}.down_proj"), gated)
-        added = output_sizes(down, gated)
-        if self._model.output_norms:
-            added = relative(added) * all_gains["post_feedforward_layernorm"]
-        self._residual += np.square(added)
-
-    def _normed(self, gains: Floats) -> Floats:
-        """The typical sizes of the residual stream's channels, once through a norm."""
-        sizes: Floats = np.abs(gains) * np.sqrt(self._residual)
-        return sizes
-
-    def _matrix(
-        self,
-        name: str,
-        weights: NDArray[Any],
-        bias: Floats | None = None,
-        input_sizes: Floats | None = None,
-    ) -> NamedTensors:
-        """It is smoothed if the typical sizes of its inputs are given."""
-        weights = pad(pad(weights), axis=1)
-        if self._runner:
-            factors = np.ones(weights.shape[1], np.float32)
-            if input_sizes is not None:
-                factors = smoothing_factors(pad(input_sizes), column_sizes(weights))
-            matrix = pack_bytes(weights, factors, self._runner)
-            yield f"{name}.smoothing", factors
-        else:
-            matrix = pack_floats(weights)
-        yield f"{name}.panels", matrix.panels
-        yield f"{name}.scales", matrix.scales
-        if bias is not None:
-            yield f"{name}.bias", pad(bias)
+    def _fused_bias(self, name: str, *projections: str) -> NamedTensors:
+        if biases := self._biases(projections):
+            yield f"{name}.bias", np.concatenate([pad(bias) for bias in biases])
 
     def _pad_heads(self, array: NDArray[Any], axis: int = 0) -> NDArray[Any]:
         return pad_groups(array, self._model.head_size, padded_head(self._model), axis)
 
+    def _weights(self, name: str) -> NDArray[Any]:
+        return self._source.read(f"{name}.weight")
+
     def _gains(self, norm: str) -> Floats:
-        return self._read(f"{norm}.weight").astype(np.float32) + np.float32(self._model.norm_offset)
+        return self._weights(norm).astype(np.float32) + np.float32(self._model.norm_offset)
 
-    def _bias(self, projection: str) -> Floats | None:
-        name = f"{projection}.bias"
-        return self._read(name).astype(np.float32) if name in self._source.shapes else None
+    def _biases(self, projections: Iterable[str]) -> list[Floats]:
+        source, names = self._source, (f"{projection}.bias" for projection in projections)
+        return [source.read(name).astype(np.float32) for name in names if name in source.shapes]
 
-    def _read(self, name: str) -> NDArray[Any]:
-        self._report_progress(self._parameters_read / self._source.parameters)
-        tensor = self._source.read(name)
-        self._parameters_read += tensor.size
-        return tensor
+
+def _with_room(bias: Floats) -> Floats:
+    """For the padding of its last part, wherever that starts."""
+    return np.pad(bias, (0, ALIGNMENT))

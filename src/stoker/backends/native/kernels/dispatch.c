@@ -31,8 +31,9 @@ static bool system_saves(unsigned register_sets) {
 
 static const Kernels *specialised(const char *name) {
   enum { YMM = 0x06, ZMM = 0xE6 };
-  bool fma = has_bit(cpuid(1, 0).c, 12), avx2 = has_bit(cpuid(7, 0).b, 5);
-  if (!(fma && avx2 && system_saves(YMM))) return NULL;
+  bool fma = has_bit(cpuid(1, 0).c, 12), f16c = has_bit(cpuid(1, 0).c, 29);
+  bool avx2 = has_bit(cpuid(7, 0).b, 5);
+  if (!(fma && f16c && avx2 && system_saves(YMM))) return NULL;
 #ifdef SIMULATED
   bool avx_vnni = true, avx512_vnni = true;
 #else

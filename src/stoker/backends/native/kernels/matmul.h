@@ -7,8 +7,8 @@ enum {
   BAND_BYTES = 256 * 1024,  // Of activations, which stay in the L2 cache while the weights pass.
   PREFETCH_BYTES = 1024,
   TILE_PANELS = TILE_COLUMNS / PANEL,
-  BLOCK_WORDS = RUN / 4,
-  BLOCK_BYTES = BLOCK_WORDS * PANEL * 4,
+  RUN_WORDS = RUN / 4,
+  RUN_BYTES = RUN_WORDS * PANEL * 4,
 };
 
 INLINE ptrdiff_t panel_bytes(const Matrix *matrix) {
@@ -22,21 +22,16 @@ INLINE const QuantisedRow *quantised_row(const Matmul *op, int row) {
 // Weights are asked for ahead of their use, at an even pace, so that reading overlaps computing.
 typedef struct {
   ptrdiff_t offset;  // From the start of each panel.
-  int pace;          // In bytes for each block of words.
+  int pace;          // In bytes for each run.
 } Prefetcher;
 
 // The only tile of a band fetches just ahead of itself. Several share the next task's weights.
 INLINE Prefetcher plan_prefetch(const Matrix *matrix, int tile, int tiles) {
-  if (tiles == 1) return (Prefetcher){PREFETCH_BYTES, BLOCK_BYTES};
+  if (tiles == 1) return (Prefetcher){PREFETCH_BYTES, RUN_BYTES};
   const ptrdiff_t panel = panel_bytes(matrix);
-  const int pace = round_up(divide_up(BLOCK_BYTES, tiles), CACHE_LINE);
-  const ptrdiff_t start = tile * (panel / BLOCK_BYTES) * pace;
+  const int pace = round_up(divide_up(RUN_BYTES, tiles), CACHE_LINE);
+  const ptrdiff_t start = tile * (panel / RUN_BYTES) * pace;
   return (Prefetcher){TILE_PANELS * panel + start, start < panel ? pace : 0};
-}
-
-// The short sums of a large tile need all the registers.
-INLINE void leave_in_memory(Shape shape, Sums sums) {
-  if (shape.rows > 2) __asm__ volatile("" : "+m"(*(Sums *)sums) : : "memory");
 }
 
 // Where the processor has no instruction that sums bytes' products in 32 bits, summing a whole run
@@ -45,19 +40,26 @@ INLINE void multiply_run(Shape shape, Sums sums, Operands at) {
   const uint8_t *starts = at.rows + offsetof(Run, start);
   at.rows += offsetof(Run, values);
   if (!SHORT_SUMS) {
-    multiply_tile(shape, sums, at, BLOCK_WORDS);
+    multiply_tile(shape, sums, at, RUN_WORDS);
     return;
   }
   Sums shorts;
   UNROLLED (r, shape.rows)
     UNROLLED (v, shape.vectors) shorts[r][v] = splat_word(starts + r * at.row_stride);
   leave_in_memory(shape, sums);
-  multiply_tile(shape, shorts, at, BLOCK_WORDS);
+  multiply_tile(shape, shorts, at, RUN_WORDS);
   leave_in_memory(shape, sums);
   UNROLLED (r, shape.rows)
     UNROLLED (v, shape.vectors)
       sums[r][v] = dot_shorts(sums[r][v], shorts[r][v], 0x00010001 + (Words){0});
   leave_in_memory(shape, sums);
+}
+
+INLINE void put(float *y, int output, Floats value, const float *scales, const float *bias,
+                bool accumulate) {
+  value *= load(scales + output);
+  if (bias) value += load(bias + output);
+  store(y + output, accumulate ? value + load(y + output) : value);
 }
 
 INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int column,
@@ -75,15 +77,15 @@ INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int 
         UNROLLED (v, TILE_VECTORS)
           sums[r][v] -= WEIGHT_ZERO * (uint32_t)quantised_row(op, row + r)->sum;
   }
-  for (; at.panels < panels + stride; at.panels += BLOCK_BYTES) {
+  for (; at.panels < panels + stride; at.panels += RUN_BYTES) {
     UNROLLED (p, TILE_PANELS) prefetch(panels, p * stride + prefetcher.offset, prefetcher.pace);
     prefetcher.offset += prefetcher.pace;
     if (format == FOUR_BYTES) {
       multiply_run(shape, sums, at);
       at.rows += sizeof(Run);
     } else {
-      multiply_tile(shape, sums, at, BLOCK_WORDS);
-      at.rows += BLOCK_WORDS * sizeof(float);
+      multiply_tile(shape, sums, at, RUN_WORDS);
+      at.rows += RUN_WORDS * sizeof(float);
     }
   }
 
@@ -92,13 +94,9 @@ INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int 
   const bool accumulate = op->accumulate;
   UNROLLED (r, rows)
     UNROLLED (v, TILE_VECTORS) {
-      int output = column + v * LANES;
-      float *target = row_of(y, row + r) + output;
       Floats value = (Floats)sums[r][v];
       if (format == FOUR_BYTES) value = to_floats(sums[r][v]) * quantised_row(op, row + r)->scale;
-      value *= load(scales + output);
-      if (bias) value += load(bias + output);
-      store(target, accumulate ? value + load(target) : value);
+      put(row_of(y, row + r), column + v * LANES, value, scales, bias, accumulate);
     }
 }
 

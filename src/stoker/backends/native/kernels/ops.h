@@ -14,6 +14,9 @@ enum {
   WEIGHT_ZERO = 128,  // Weights are stored unsigned, and this byte stands for zero.
   PANEL = 16,         // Outputs whose weights are interleaved.
   RUN = 64,           // Inputs whose products are summed in 16 bits before they are widened.
+  BLOCK = 32,         // Inputs that are stored together in a BlockMatrix.
+  SUPER_BLOCK = 256,  // Inputs that are unpacked together. A row's last may be short.
+  MOST_SUB_BLOCKS = 16,
   PAGE_TOKENS = 32,   // Of the KV cache.
   SPAN_TOKENS = 256,  // Attention takes a softmax over each span, and then merges the spans.
   TILE_QUERIES = 6,   // Queries that share one pass over a KV head.
@@ -65,6 +68,50 @@ typedef struct {
   int32_t inputs, outputs, quantised;
 } Matrix;
 
+// How a sub-block's scale is stored, and its minimum.
+typedef enum {
+  HALVES,     // As a 16-bit float.
+  MULTIPLES,  // As a signed byte, which multiplies a 16-bit float at the head of the super-block.
+  EXPONENTS,  // As the exponent byte of a 32-bit float.
+} Scaling;
+
+// A weight is (code - zero) * scale + minimum, with a scale and a minimum for each sub-block.
+typedef struct {
+  int32_t bits;       // Of a code: 4, 5, 6 or 8.
+  int32_t sub_block;  // 16 or 32 inputs.
+  int32_t zero;
+  int32_t largest;  // The most that a code can differ from the zero.
+  int32_t scaling, has_minimums;
+  int32_t has_table;  // Whether a stored code of 4 bits stands for the code in the table.
+  uint8_t table[16];
+} Layout;
+
+// Weights with a scale for every few inputs, as in GGUF files. unpack.h says how panels are stored.
+typedef struct {
+  const uint8_t *panels;
+  const float *scales;  // One more for each output.
+  int32_t inputs, outputs;
+  Layout layout;
+} BlockMatrix;
+
+// Some activations at 8 bits, for a BlockMatrix. Each block's scale is a whole multiple of the
+// row's.
+typedef struct {
+  int8_t values[SUPER_BLOCK];
+  int16_t starts[MOST_SUB_BLOCKS][2];  // For each stretch, as in a Run, with the layout's zero.
+  int16_t sums[MOST_SUB_BLOCKS];       // For each stretch, to meet the minimums.
+  int16_t multiples[SUPER_BLOCK / BLOCK][2];  // Each twice.
+  float float_multiples[SUPER_BLOCK / BLOCK];
+  uint8_t padding[32];  // To whole cache lines.
+} SuperBlock;
+
+typedef struct {
+  SuperBlock
+      *super_blocks;  // [super-block][capacity], since a product takes all rows through each.
+  float *scales;      // One for each row.
+  int32_t capacity;
+} BlockRows;
+
 // One layer's part of every page. kv_cache.h has the layout.
 typedef struct {
   uint8_t *data;
@@ -80,8 +127,19 @@ typedef struct {
 } Embed;
 
 typedef struct {
+  Rows y;
+  BlockMatrix table;
+} EmbedBlocks;
+
+typedef struct {
   Rows x, y;
 } Gather, Add;
+
+typedef struct {
+  Rows x, y;
+  int32_t group,
+      unpadded;  // The first `unpadded` values of each group go side by side, then zeros.
+} Unpad;
 
 typedef struct {
   Rows x, y;
@@ -116,6 +174,12 @@ typedef struct {
 
 typedef struct {
   Rows x;
+  BlockRows y;
+  Layout layout;  // Of the weights that they will meet.
+} QuantiseBlocks;
+
+typedef struct {
+  Rows x;
   const float *angles;  // [position][cosine or sine][pairs]
   int32_t head_size, pairs;
 } Rope;
@@ -145,22 +209,34 @@ typedef struct {
   int32_t accumulate;
 } Matmul;
 
+typedef struct {
+  BlockRows x;
+  Rows y;
+  BlockMatrix matrix;
+  const float *bias;  // May be null.
+  int32_t accumulate;
+} BlockMatmul;
+
 typedef enum {
   // These work on one row at a time.
   EMBED,
+  EMBED_BLOCKS,
   GATHER,
   ADD,
+  UNPAD,
   SCALE,
   RMS_NORM,
   GATE,
   HADAMARD,
   QUANTISE,
+  QUANTISE_BLOCKS,
   ROPE,
   STORE_KV,
   MERGE_ATTENTION,
   // These have tasks of their own.
   ATTENTION,
   MATMUL,
+  BLOCK_MATMUL,
 } Kind;
 
 // A stage is one operation, or several that take each row through them all while it is in cache.

@@ -44,6 +44,15 @@ INLINE float row_scale(const float *x, int width, bool as_weights) {
   return by_peak > by_length ? by_peak : by_length;
 }
 
+// From the lanes' sums of some values, it writes what takes the weights' `zero` off each of the two
+// 16-bit sums of products. Returns the sum of all the values.
+INLINE int write_starts(int16_t starts[2], Words sums, int zero) {
+  UNROLLED (i, __builtin_ctz(LANES))
+    if (i != 1) sums += (Words)swap_lanes((Floats)sums, 1 << i);
+  UNROLLED (half, 2) starts[half] = (int16_t)(-zero * (int16_t)sums[2 * half]);
+  return (int16_t)sums[0] + (int16_t)sums[2];
+}
+
 static void quantise(const Quantise *op, int row) {
   const int width = op->x.width;
   const float *x = row_of(op->x, row);
@@ -59,13 +68,7 @@ static void quantise(const Quantise *op, int row) {
       store_bytes(run->values + i * LANES, rounded);
       sums += (Words)rounded;
     }
-    UNROLLED (i, __builtin_ctz(LANES))
-      if (i != 1) sums += (Words)swap_lanes((Floats)sums, 1 << i);
-    UNROLLED (half, 2) {
-      int16_t lane_sum = (int16_t)sums[2 * half];
-      run->start[half] = (int16_t)(-WEIGHT_ZERO * lane_sum);
-      sum += lane_sum;
-    }
+    sum += write_starts(run->start, sums, WEIGHT_ZERO);
   }
   y->sum = sum;
 }

@@ -15,6 +15,14 @@ static void add(const Add *op, int row) {
     store(y + i, load(y + i) + load(x + i));
 }
 
+static void unpad(const Unpad *op, int row) {
+  const float *x = row_of(op->x, row);
+  float *y = row_of(op->y, row);
+  for (int i = 0; i < op->x.width; i += op->group, y += op->unpadded)
+    memcpy(y, x + i, (size_t)op->unpadded * sizeof(float));
+  while (y < row_of(op->y, row) + op->y.width) *y++ = 0;
+}
+
 static void scale(const Scale *op, int row) {
   float *x = row_of(op->x, row), *y = row_of(op->y, row);
   const float *factors = op->factors;

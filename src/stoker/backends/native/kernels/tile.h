@@ -57,6 +57,11 @@ INLINE void clear_tile(Shape shape, Sums sums) {
     UNROLLED (v, shape.vectors) sums[r][v] = (Words){0};
 }
 
+// The short sums of a large tile need all the registers.
+INLINE void leave_in_memory(Shape shape, Sums sums) {
+  if (shape.rows > 2) __asm__ volatile("" : "+m"(*(Sums *)sums) : : "memory");
+}
+
 INLINE Words multiply_word(Format format, Words sums, Words columns, Words word) {
   if (format == FOUR_BYTES) return dot_bytes(sums, columns, word);
   if (format == TWO_SHORTS) return dot_shorts(sums, columns, word);

@@ -42,6 +42,8 @@ INLINE Words splat_word(const void *source) {
 
 INLINE Floats to_floats(Words v) { return __builtin_convertvector((Ints)v, Floats); }
 
+INLINE Words add_shorts(Words a, Words b) { return (Words)((Halves)a + (Halves)b); }
+
 // Only the low 16 bits of each lane are meaningful.
 INLINE Ints round_scaled(Floats v, float factor) {
   return (Ints)multiply_add(v, splat(factor), splat(ROUNDER));

@@ -34,6 +34,20 @@ INLINE Words load_byte_pairs(const uint8_t *source) {
   return (Words)vmovl_s8(vld1_s8((const int8_t *)source));
 }
 
+INLINE Ints load_bytes(const uint8_t *source) {
+  uint32_t word;
+  memcpy(&word, source, sizeof word);
+  return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));
+}
+
+INLINE Floats load_halves(const uint8_t *source) {
+  return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(source)));
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  return (Words)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+}
+
 // A tile uses each operand several times, and the compiler splits it into halves only once.
 INLINE Words dot_shorts(Words sums, Words a, Words b) {
   int32x4_t low = vmlal_s16((int32x4_t)sums, vmovn_s32((Ints)a), vmovn_s32((Ints)b));

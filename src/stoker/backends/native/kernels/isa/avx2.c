@@ -5,26 +5,36 @@
 #include "target.h"
 
 #define LANES 8
+#define BARE_PRODUCTS
 enum { TILE_ROWS = 6, TILE_COLUMNS = 16, UNROLL = 4, SHORT_SUMS = 1, SIGNED_WEIGHTS = 0 };
 
-BEGIN_TARGET("avx2,fma")
+BEGIN_TARGET("avx2,fma,f16c")
 #include "ymm.h"
 
 // A tile takes all 16 registers. Given intrinsics, compilers reorder them until sums spill.
+#define IN_ORDER(instruction, a, b)                                            \
+  Words result;                                                                \
+  __asm__ volatile(instruction " %2, %1, %0" : "=x"(result) : "x"(a), "x"(b)); \
+  return result
+
 #define MULTIPLY_ADD(multiply, add, sums, a, b)               \
   Words products;                                             \
   __asm__ volatile(multiply " %3, %2, %1\n" add " %1, %0, %0" \
                    : "+x"(sums), "=&x"(products)              \
-                   : "x"(a), "x"(b))
+                   : "x"(a), "x"(b));                         \
+  return sums
+
+INLINE Words multiply_shorts(Words a, Words b) { IN_ORDER("vpmaddwd", a, b); }
+INLINE Words multiply_bytes(Words weights, Words inputs) {
+  IN_ORDER("vpmaddubsw", weights, inputs);
+}
 
 INLINE Words dot_shorts(Words sums, Words a, Words b) {
   MULTIPLY_ADD("vpmaddwd", "vpaddd", sums, a, b);
-  return sums;
 }
 
 INLINE Words dot_bytes(Words sums, Words weights, Words inputs) {
   MULTIPLY_ADD("vpmaddubsw", "vpaddw", sums, weights, inputs);
-  return sums;
 }
 
 #include "../kernels.h"

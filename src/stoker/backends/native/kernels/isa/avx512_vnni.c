@@ -7,7 +7,7 @@
 #define LANES 16
 enum { TILE_ROWS = 6, TILE_COLUMNS = 64, UNROLL = 4, SHORT_SUMS = 0, SIGNED_WEIGHTS = 0 };
 
-BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512vnni")
+BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vnni")
 #include "layer.h"
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -33,6 +33,19 @@ INLINE void store_shorts(int16_t *target, Ints v) {
 
 INLINE Words load_byte_pairs(const uint8_t *source) {
   return (Words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)source));
+}
+
+INLINE Ints load_bytes(const uint8_t *source) {
+  return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)source));
+}
+
+INLINE Floats load_halves(const uint8_t *source) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)source));
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  __m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+  return (Words)_mm512_shuffle_epi8(all, (__m512i)indices);
 }
 
 INLINE Words dot_shorts(Words sums, Words a, Words b) {

@@ -7,7 +7,7 @@
 #define LANES 8
 enum { TILE_ROWS = 6, TILE_COLUMNS = 16, UNROLL = 4, SHORT_SUMS = 0, SIGNED_WEIGHTS = 0 };
 
-BEGIN_TARGET("avx2,fma,avxvnni")
+BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 #include "ymm.h"
 
 INLINE Words dot_shorts(Words sums, Words a, Words b) {

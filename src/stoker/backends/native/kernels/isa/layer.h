@@ -7,6 +7,7 @@
 //   UNROLL           words that one turn of the inner loop takes: 1, 2, 4 or 8
 //   SHORT_SUMS       whether `dot_bytes` sums in 16 bits
 //   SIGNED_WEIGHTS   whether `dot_bytes` takes WEIGHT_ZERO off each weight itself
+//   BARE_PRODUCTS    only if multiplying is quicker without adding
 // After this file, it defines the functions below. Each has exactly one right result.
 #pragma once
 
@@ -25,6 +26,7 @@
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));  // Arithmetic on these wraps.
+typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
 
 // a * b + c, rounded once.
 INLINE Floats multiply_add(Floats a, Floats b, Floats c);
@@ -43,9 +45,27 @@ INLINE void store_shorts(int16_t *target, Ints v);
 // Two signed bytes for each lane, widened to two 16-bit halves.
 INLINE Words load_byte_pairs(const uint8_t *source);
 
+// One signed byte for each lane, or one 16-bit float, which is finite.
+INLINE Ints load_bytes(const uint8_t *source);
+INLINE Floats load_halves(const uint8_t *source);
+
+// Each byte, which is less than 16, becomes the table's entry at that index.
+INLINE Words look_up(const uint8_t table[16], Words indices);
+
 // Adds to each lane the products of its two signed 16-bit halves of `a` and `b`.
 INLINE Words dot_shorts(Words sums, Words a, Words b);
 
 // Adds to each lane the products of its four unsigned `weights` and signed `inputs`. With
 // SHORT_SUMS, each 16-bit half of a lane takes the two products that lie in it.
 INLINE Words dot_bytes(Words sums, Words weights, Words inputs);
+
+// The same, with nothing to add to.
+#ifdef BARE_PRODUCTS
+INLINE Words multiply_shorts(Words a, Words b);
+INLINE Words multiply_bytes(Words weights, Words inputs);
+#else
+INLINE Words multiply_shorts(Words a, Words b) { return dot_shorts((Words){0}, a, b); }
+INLINE Words multiply_bytes(Words weights, Words inputs) {
+  return dot_bytes((Words){0}, weights, inputs);
+}
+#endif

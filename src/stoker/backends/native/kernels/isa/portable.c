@@ -7,7 +7,6 @@ enum { TILE_ROWS = 2, TILE_COLUMNS = 16, UNROLL = 1, SHORT_SUMS = 1, SIGNED_WEIG
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bytes are addressed within words");
 
 typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
-typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
 
 #if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -57,6 +56,29 @@ INLINE Words load_byte_pairs(const uint8_t *source) {
   int8_t __attribute__((vector_size(2 * LANES))) bytes;
   memcpy(&bytes, source, sizeof bytes);
   return (Words) __builtin_convertvector(bytes, Shorts);
+}
+
+INLINE Ints load_bytes(const uint8_t *source) {
+  const int8_t *bytes = (const int8_t *)source;
+  return (Ints){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE Floats load_halves(const uint8_t *source) {
+  uint16_t __attribute__((vector_size(2 * LANES))) halves;
+  memcpy(&halves, source, sizeof halves);
+  const Ints bits = __builtin_convertvector(halves, Ints), size = bits & 0x7FFF;
+  const Floats subnormal = __builtin_convertvector(size, Floats) * 0x1p-24f;
+  const Ints normal = (size << 13) + ((127 - 15) << 23);
+  return (Floats)((Words)choose(size < 0x400, (Ints)subnormal, normal) | (Words)(bits ^ size)
+                                                                             << 16);
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  uint8_t bytes[sizeof indices];
+  memcpy(bytes, &indices, sizeof bytes);
+  UNROLLED (i, 4 * LANES) bytes[i] = table[bytes[i]];
+  memcpy(&indices, bytes, sizeof bytes);
+  return indices;
 }
 
 INLINE Words dot_shorts(Words sums, Words a, Words b) {

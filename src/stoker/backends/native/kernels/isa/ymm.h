@@ -30,6 +30,19 @@ INLINE Words load_byte_pairs(const uint8_t *source) {
   return (Words)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)source));
 }
 
+INLINE Ints load_bytes(const uint8_t *source) {
+  return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)source));
+}
+
+INLINE Floats load_halves(const uint8_t *source) {
+  return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)source));
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+  return (Words)_mm256_shuffle_epi8(both, (__m256i)indices);
+}
+
 // Left alone, a compiler regroups a chain of integer sums until they no longer fit the registers.
 INLINE Words in_register(__m256i v) {
   __asm__("" : "+x"(v));

@@ -1,0 +1,118 @@
+"""Matrices from a quantised GGUF file, whose own numbers are reordered into panels."""
+
+import logging
+from collections.abc import Callable
+from itertools import groupby
+
+import numpy as np
+
+from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
+from stoker.backends.native.ggml_blocks import BLOCK_TYPES, Bytes
+from stoker.backends.native.layouts import pack_blocks
+from stoker.backends.native.operands import BlockMatrix
+from stoker.backends.native.ops import PANEL
+from stoker.backends.native.weights import Converter
+from stoker.backends.weight_cache import NamedTensors
+from stoker.core.errors import ModelError
+from stoker.formats.ggml_types import GGML_TYPES
+from stoker.formats.gguf_data import FLOAT_TYPES, as_q8_0, dequantise
+from stoker.models.gguf_tensors import GgufTensors
+
+log = logging.getLogger(__name__)
+
+_WIDE = "Q8_0"
+"""What a type with no layout becomes."""
+_WEIGHTS_AT_ONCE = 2**19
+
+
+def is_quantised(source: GgufTensors) -> bool:
+    return not FLOAT_TYPES.keys() >= set(source.types.values())
+
+
+def packed_bytes(source: GgufTensors) -> int:
+    return sum(
+        shape[0] * BLOCK_TYPES[_kept_as(source.types[name])].layout.row_bytes(padded(shape[1]))
+        if len(shape) == 2
+        else 4 * shape[0]
+        for name, shape in source.shapes.items()
+    )
+
+
+def pack_ggml(rows: Bytes, kind: str) -> BlockMatrix | None:
+    """From a matrix as ggml stores it. None if a scale is not a number."""
+    ggml, (layout, split, scale) = GGML_TYPES[kind], BLOCK_TYPES[kind]
+    inputs = padded(rows.shape[1] // ggml.block_bytes * ggml.block_weights)
+    # In every type, a block of zero bytes has weights of zero.
+    rows = pad(pad_groups(rows, rows.shape[1], inputs // ggml.block_weights * ggml.block_bytes, 1))
+    panels = np.empty((len(rows) // PANEL, PANEL * layout.row_bytes(inputs)), np.uint8)
+    step = max(_WEIGHTS_AT_ONCE // inputs // PANEL, 1)
+    for start in range(0, len(panels), step):
+        some = rows[start * PANEL : (start + step) * PANEL]
+        if not (blocks := split(some.reshape(-1, ggml.block_bytes))).finite:
+            return None
+        panels[start : start + step] = pack_blocks(layout, blocks, len(some))
+    return BlockMatrix(panels, np.full(len(rows), scale, np.float32), layout)
+
+
+class GgufConverter(Converter):
+    _source: GgufTensors
+
+    @property
+    def kind(self) -> str:
+        return "blocks-full" if self._precision == "full" else "blocks"
+
+    def weight_bytes(self) -> int:
+        return packed_bytes(self._source)
+
+    def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
+        names = [f"{at}.{part}_proj" for part in "qkv"]
+        yield from self._fused(f"{at}.qkv_proj", names, self._pad_heads, self._pad_heads(balance))
+        yield from self._table(f"{at}.o_proj", None)
+
+    def _mlp_matrices(self, at: str, gains: Floats, output_gains: Floats | None) -> NamedTensors:
+        yield from self._fused(f"{at}.gate_up_proj", [f"{at}.gate_proj", f"{at}.up_proj"], pad)
+        yield from self._table(f"{at}.down_proj", None)
+
+    def _table(self, name: str, gains: Floats | None) -> NamedTensors:
+        return self._pack(name, self._rows(name), self._kind(name)).stored_as(name)
+
+    def _fused(
+        self,
+        name: str,
+        parts: list[str],
+        pad_part: Callable[[Bytes], Bytes],
+        factors: Floats | None = None,
+    ) -> NamedTensors:
+        """Neighbours of one type become one matrix. `factors` multiply the outputs."""
+        starts = [0]
+        for kind, alike in groupby(parts, self._kind):
+            start, rows = starts[-1], np.concatenate([pad_part(self._rows(each)) for each in alike])
+            matrix = self._pack(name, rows, kind)
+            if factors is not None:
+                matrix.scales[: len(rows)] *= factors[start : start + len(rows)]
+            yield from matrix.stored_as(f"{name}.{start}")
+            starts.append(start + len(rows))
+        yield f"{name}.starts", np.array(starts[:-1])
+
+    def _pack(self, name: str, rows: Bytes, kind: str) -> BlockMatrix:
+        if matrix := pack_ggml(rows, kind):
+            return matrix
+        raise ModelError(
+            f"{self._source.file.parts[0]} is damaged: {name} has a scale that is infinite or not "
+            "a number. Download it again."
+        )
+
+    def _kind(self, name: str) -> str:
+        return _kept_as(self._source.types[f"{name}.weight"])
+
+    def _rows(self, name: str) -> Bytes:
+        rows, kind = self._source.read_raw(f"{name}.weight"), self._source.types[f"{name}.weight"]
+        if kind in BLOCK_TYPES:
+            return rows
+        step = max(_WEIGHTS_AT_ONCE // self._source.shapes[f"{name}.weight"][1], 1)
+        parts = (rows[start : start + step] for start in range(0, len(rows), step))
+        return np.concatenate([as_q8_0(pad(dequantise(part, kind), axis=1)) for part in parts])
+
+
+def _kept_as(kind: str) -> str:
+    return kind if kind in BLOCK_TYPES else _WIDE
