@@ -96,6 +96,7 @@ def test_what_is_not_implemented_is_refused_by_name(write, keys, tensors, named)
         ({"feed_forward_length": 64}, {}, r"\[128, 64\], but the header .* implies \[64, 64\]"),
         ({"attention.head_count_kv": 3}, {}, "4 heads cannot share 3"),
         ({"rope.dimension_count": 18}, {}, "18 of a head's 16"),
+        ({"rope.scaling.factor": 1e-45}, {}, "rope.scaling.factor is 1.4"),
         ({}, {"token_embd.weight": None}, "token_embd"),
         ({}, {"rope_freqs.weight": np.zeros(8, np.float32)}, "8 positive floats"),
         ({}, {"blk.0.attn_qkv.weight": np.ones((128, 64), np.float32)}, "q_proj.weight twice"),
@@ -191,6 +192,7 @@ def test_llama_cpp_stays_the_default_where_it_has_a_gpu(write, monkeypatch):
     assert chosen(path := write()) == "llamacpp"
     assert chosen(path, device="cpu") == "native"
     assert "native" in load(path, backend="native").fingerprint
+    assert chosen(write({}, VISION)) == "native"
 
 
 @pytest.mark.usefixtures("gpu_build")
@@ -269,5 +271,12 @@ def test_ollamas_mistral3_runs_unless_it_scales_attention_by_position(write, lla
     found = alone(load(write(keys, VISION, architecture="mistral3")), TOKENS)
     np.testing.assert_allclose(found, reference_logits(llama[2], TOKENS), atol=2e-4)
     path = write(keys | {"rope.scaling_beta": 0.1}, VISION, architecture="mistral3")
-    with pytest.raises(UnsupportedModelError, match=r"mistral3\.rope\.scaling_beta"):
-        load(path, backend="native")
+    with pytest.raises(ModelError, match=r"mistral3\.rope\.scaling_beta.* Ollama's own layout"):
+        load(path)
+
+
+@pytest.mark.parametrize(("architecture", "vision"), [("gptoss", {}), ("qwen35", VISION)])
+def test_no_extra_is_suggested_for_what_only_ollama_reads(write, monkeypatch, architecture, vision):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    with pytest.raises(ModelError, match=f"'{architecture}'.* from Hugging Face.$"):
+        load(write({}, vision, architecture=architecture))

@@ -14,6 +14,8 @@ from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedM
 from stoker.core.extras import has_module, install_command, require_extra
 from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
 from stoker.formats.files import read_json
+from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.ollama_gguf import has_ollamas_layout
 
 log = logging.getLogger(__name__)
 
@@ -57,17 +59,27 @@ def _check_decoder(source: ModelSource, options: LoadOptions) -> None:
 
 
 def _check_decoder_tensors(source: ModelSource, options: LoadOptions) -> None:
-    from stoker.models.gguf_tensors import open_gguf_decoder
     from stoker.models.tensors import open_decoder
 
     if source.format == "safetensors":
         open_decoder(source.path, options.context)
     elif source.format == "gguf":
-        _, tensors = open_gguf_decoder(source.path, options.context)
-        if fits_only_as_stored(tensors.file, options):
-            raise UnsupportedModelError(
-                "Stoker's kernels would widen its weights, and they would not fit in --memory."
-            )
+        _check_gguf(read_gguf(source.path), options)
+
+
+def _check_gguf(file: Gguf, options: LoadOptions) -> None:
+    """Raises also if the kernels could run it, but llama.cpp would serve it better."""
+    from stoker.models.gguf_tensors import decoder_in
+
+    decoder_in(file, options.context)
+    if has_ollamas_layout(file):
+        return
+    if fits_only_as_stored(file, options):
+        raise UnsupportedModelError(
+            "Stoker's kernels would widen its weights, and they would not fit in --memory."
+        )
+    if not options.device and llama_cpp_has_gpu():
+        raise UnsupportedModelError("Stoker's kernels would leave the GPU idle.")
 
 
 def _check_native(source: ModelSource, options: LoadOptions) -> None:
@@ -76,8 +88,6 @@ def _check_native(source: ModelSource, options: LoadOptions) -> None:
     _check_decoder(source, options)
     if not options.on_cpu:
         raise UnsupportedModelError(f"The native back end has no device {options.device!r}.")
-    if source.format == "gguf" and not (options.device or options.backend) and llama_cpp_has_gpu():
-        raise UnsupportedModelError("Stoker's kernels would leave the GPU idle.")
     supported_instruction_sets()
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
@@ -10,6 +10,11 @@ from stoker.formats.documents import JsonDocument
 from stoker.formats.gguf import Gguf
 from stoker.formats.model_config import Count, Size
 
+LEAST_DIVISOR = 1e-6
+"""Far below any model's. To divide by much less would overflow float32."""
+
+_Divisor = Annotated[float, Field(ge=LEAST_DIVISOR)]
+_Factor = Annotated[_Divisor, BeforeValidator(lambda value: value or 1)]
 _Base = Annotated[float, Field(gt=1)]
 _Length = Annotated[int, Field(gt=1, lt=2**31)]
 _PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
@@ -47,8 +52,8 @@ class GgufConfig(JsonDocument):
     rope_channels: Count | None = Field(None, alias="rope.dimension_count")
     rope_base: _Base = Field(10_000, alias="rope.freq_base")
     rope_type: str = Field("linear", alias="rope.scaling.type")
-    rope_factor: NonNegativeFloat | None = Field(None, alias="rope.scaling.factor")
-    old_rope_factor: NonNegativeFloat | None = Field(None, alias="rope.scale_linear")
+    rope_factor: _Factor | None = Field(None, alias="rope.scaling.factor")
+    old_rope_factor: _Factor | None = Field(None, alias="rope.scale_linear")
     rope_amplitude: PositiveFloat = Field(1, alias="rope.scaling.attn_factor")
     rope_finetuned: bool = Field(True, alias="rope.scaling.finetuned")
     original_context: _Length | None = Field(None, alias="rope.scaling.original_context_length")
@@ -85,7 +90,7 @@ class GraniteConfig(GgufConfig):
     attention_scale: float = Field(0, alias="attention.scale")
     embedding_scale: float = 0
     residual_scale: float = 0
-    logit_scale: PositiveFloat
+    logit_scale: _Divisor
     """Despite the name, logits are divided by it."""
 
 

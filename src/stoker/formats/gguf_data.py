@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from stoker.core.errors import ModelError
 from stoker.formats.gguf import GgufTensor
 
-FLOAT_TYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+FLOAT_TYPES: dict[str, type[np.floating[Any]]] = {
+    "F32": np.float32,
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+}
 
 
 def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8]:

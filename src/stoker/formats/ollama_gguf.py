@@ -6,17 +6,21 @@ from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 
 _VISION = ("v.", "mm.")
+_OWN_ARCHITECTURES = (
+    "deepseekocr",
+    "glm4moelite",
+    "glmocr",
+    "gptoss",
+    "nemotron_h_omni",
+    "olmo3",
+    "qwen25vl",
+)
+"""llama.cpp has other names for these."""
 _GEMMA3_RENAMED = {
     "gemma3.rope.global.freq_base": "gemma3.rope.freq_base",
     "gemma3.rope.local.freq_base": "gemma3.rope.freq_base_swa",
 }
 _GEMMA3_EPSILON = "gemma3.attention.layer_norm_rms_epsilon"
-_GEMMA3_MARKS = {
-    *_GEMMA3_RENAMED,
-    "gemma3.mm.tokens_per_image",
-    "tokenizer.ggml.add_padding_token",
-    "tokenizer.ggml.add_unknown_token",
-}
 _GEMMA3_1B_LAYERS = 26
 _GEMMA3_LARGER_LAYERS = (34, 48, 62)
 
@@ -26,17 +30,20 @@ def holds_vision(file: Gguf) -> bool:
     return any(name.startswith(_VISION) for name in file.tensors)
 
 
+def has_ollamas_layout(file: Gguf) -> bool:
+    """llama.cpp refuses such a file, or misreads it."""
+    keys = file.metadata.keys()
+    if file.architecture == "gemma3" and (keys & _GEMMA3_RENAMED or _GEMMA3_EPSILON not in keys):
+        return True
+    return file.architecture in _OWN_ARCHITECTURES or holds_vision(file)
+
+
 def standardised(file: Gguf) -> Gguf:
     """The language model alone. A file from llama.cpp's converter comes back as it was."""
     tensors = {name: each for name, each in file.tensors.items() if not name.startswith(_VISION)}
-    metadata = _gemma3_metadata(file) if _is_ollamas_gemma3(file) else file.metadata
+    is_gemma3 = file.architecture == "gemma3" and has_ollamas_layout(file)
+    metadata = _gemma3_metadata(file) if is_gemma3 else file.metadata
     return replace(file, metadata=metadata, tensors=tensors)
-
-
-def _is_ollamas_gemma3(file: Gguf) -> bool:
-    keys = file.metadata.keys()
-    marked = bool(keys & _GEMMA3_MARKS) or _GEMMA3_EPSILON not in keys or holds_vision(file)
-    return file.architecture == "gemma3" and marked
 
 
 def _gemma3_metadata(file: Gguf) -> Json:

@@ -9,7 +9,13 @@ import numpy as np
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
-from stoker.formats.gguf_config import Gemma3Config, GgufConfig, GraniteConfig, WindowedConfig
+from stoker.formats.gguf_config import (
+    LEAST_DIVISOR,
+    Gemma3Config,
+    GgufConfig,
+    GraniteConfig,
+    WindowedConfig,
+)
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
 from stoker.models.architectures import FULL, SLIDING, Architecture, Layer, describe
 from stoker.models.rotary import Rotary
@@ -161,7 +167,7 @@ def _rope_factors(file: Gguf, config: GgufConfig, pairs: int, context: int | Non
         return [1.0] * pairs
     if tensor.shape == (pairs,) and tensor.type in FLOAT_TYPES:
         factors: list[float] = dequantise(read_rows(tensor), tensor.type).ravel().tolist()
-        if all(0 < factor < np.inf for factor in factors):
+        if all(LEAST_DIVISOR <= factor < np.inf for factor in factors):
             return factors
     raise _inconsistent(file, f"{name} should hold {pairs} positive floats")
 

@@ -13,7 +13,7 @@ from stoker.formats.files import fingerprint_files
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf, GgufTensor, read_gguf
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
-from stoker.formats.ollama_gguf import holds_vision, standardised
+from stoker.formats.ollama_gguf import has_ollamas_layout, holds_vision, standardised
 from stoker.models.architectures import Architecture
 from stoker.models.gguf_architectures import FAMILIES, ROPE_FACTORS, describe_gguf
 from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD, DecoderTensors
@@ -83,22 +83,30 @@ class GgufTensors(DecoderTensors):
 
 def open_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
     """Takes any part of a split model. It reads no weights."""
-    return _open(read_gguf(path), context)
+    return decoder_in(read_gguf(path), context)
 
 
 def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
     """As `open_gguf_decoder`, for a back end that will run it."""
     file = read_gguf(path)
-    opened = _open(file, context)
+    opened = decoder_in(file, context)
     if holds_vision(file):
         log.info("%s also holds a vision encoder, which is skipped: it serves text only.", path)
     return opened
 
 
-def _open(file: Gguf, context: int | None) -> tuple[Architecture, GgufTensors]:
+def decoder_in(file: Gguf, context: int | None) -> tuple[Architecture, GgufTensors]:
     text = standardised(file)
-    architecture = describe_gguf(text, context)
-    return architecture, GgufTensors(text, architecture)
+    try:
+        architecture = describe_gguf(text, context)
+        return architecture, GgufTensors(text, architecture)
+    except UnsupportedModelError as error:
+        if not has_ollamas_layout(file):
+            raise
+        raise ModelError(
+            f"{error} llama.cpp cannot read it either, since it is in Ollama's own layout. Take "
+            "a GGUF of the same model from Hugging Face."
+        ) from None
 
 
 def _modules(architecture: str, layers: int) -> dict[str, str]:
