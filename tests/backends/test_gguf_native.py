@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from stoker.backends import describe_backend, llamacpp_gpu, load_backend
-from stoker.backends.sizing import WORKER_BYTES
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.models.gguf_tensors import open_gguf_decoder
@@ -166,14 +165,6 @@ def test_the_rest_goes_to_llama_cpp_or_says_how_to_install_it(write, caplog, mon
     with pytest.raises(ModelError, match=r"sliding_window.* may run it: .*pip install .*\[gguf\]"):
         load(path)
     assert "native" in load(write()).fingerprint
-
-
-def test_weights_that_would_not_fit_once_widened_go_to_llama_cpp(write):
-    path = write(quantised=True)
-    memory = WORKER_BYTES + 2 * path.stat().st_size
-    assert chosen(path, memory=memory, precision="int8") == "native"
-    assert chosen(path, memory=memory, precision="full") == "llamacpp"
-    assert chosen(path, memory=2 * memory, precision="full") == "native"
 
 
 @pytest.fixture

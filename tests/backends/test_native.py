@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 
 from stoker.backends import describe_backend, load_backend
 from stoker.backends.native import library, load_safetensors
+from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.catalog import find_model
 from stoker.core.backend import BLOCK_TOKENS, Chunk
 from stoker.core.errors import ModelError
+from tests.support.blocks import write_block_model
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
 from tests.support.models import reference_logits, write_tiny_model
 from tests.support.server import wait_until
@@ -92,10 +94,15 @@ class Sequences:
             self.texts[handle] = text[:length]
 
 
-@pytest.mark.parametrize("precision", ["int8", "full"])
-def test_logits_have_the_same_bits_however_they_are_reached(folder, precision):
-    reference = load(folder, precision=precision, threads=1)
-    backends = [load(folder, precision=precision, threads=threads) for threads in (2, 7)]
+@pytest.mark.parametrize("weights", ["int8", "full", "blocks"])
+def test_logits_have_the_same_bits_however_they_are_reached(folder, tmp_path, weights):
+    path, precision = folder, weights
+    if weights == "blocks":
+        path, precision = write_block_model(tmp_path / "m.gguf", list(BLOCK_TYPES)), "int8"
+    options = partial(load_options, tmp_path, precision=precision)
+    reference, *backends = (
+        load_backend(find_model(str(path)), options(threads=threads)) for threads in (1, 2, 7)
+    )
     calls = st.sampled_from(["forward", "forward", "fork", "truncate", "restore"])
 
     @settings(max_examples=25)

@@ -7,7 +7,8 @@ from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Batch, Extent
 from stoker.backends.native.kv_cache import KvCache, KvShape
-from stoker.backends.native.operands import Matrix
+from stoker.backends.native.layouts import Layout
+from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix
 from stoker.backends.native.packing import pack_floats
 from stoker.backends.native.program import KvLayer, Program
 
@@ -49,6 +50,11 @@ def matrix(outputs=64, inputs=64):
     return pack_floats(np.zeros((outputs, inputs), np.float32))
 
 
+def blocks(super_blocks=1):
+    panels = zeros((4, int(2368 * super_blocks)), np.uint8)
+    return BlockMatrix(panels, zeros((64,)), Layout(4, ops.MULTIPLES, has_minimums=True))
+
+
 BAD_OPERATIONS = {
     "too few rows": lambda p: p.add(rows(count=3), rows()),
     "128 wide, not 64": lambda p: p.add(rows(), rows(128)),
@@ -74,6 +80,12 @@ BAD_OPERATIONS = {
     "matrix is not padded": lambda p: p.matmul(rows(), matrix(32), rows(32)),
     r"shape \(16,\)": lambda p: p.matmul(rows(), Matrix(matrix().panels, zeros((16,))), rows()),
     "overwrite its input": lambda p: p.matmul(x := rows(), matrix(), x),
+    "values do not fit": lambda p: p.unpad(rows(128), rows(), group=32, unpadded=17),
+    "unpadded in place": lambda p: p.unpad(x := rows(), x, group=32, unpadded=16),
+    "64 wide, not 256": lambda p: p.block_matmul(rows(), BlockRows(4, 256), blocks(), rows()),
+    r"not \(2, 4\)": lambda p: p.block_matmul(rows(512), BlockRows(4, 256), blocks(2), rows()),
+    r"not \(1, 4\)": lambda p: p.block_matmul(rows(256), BlockRows(3, 256), blocks(), rows()),
+    r"not \(4, 2368\)": lambda p: p.block_matmul(rows(256), BlockRows(4, 256), blocks(1.5), rows()),
 }
 
 
@@ -89,3 +101,22 @@ def test_a_bad_operation_is_not_listed(batch, message):
 def test_heads_that_the_kernels_cannot_take_are_refused(heads):
     with pytest.raises(ValueError, match="head"):
         KvShape(1, *heads, quantised=True)
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        ({"bits": 7}, "no such layout"),
+        ({"sub_block": 64}, "no such layout"),
+        ({"scaling": 3}, "no such scaling"),
+        ({"table": bytes(15)}, "table is unfit"),
+        ({"bits": 5, "table": bytes(16)}, "table is unfit"),
+        ({"zero": 128, "has_minimums": True}, "cannot have minimums"),
+        ({"bits": 6}, "could overflow"),
+        ({"zero": -1}, "could overflow"),
+        ({"table": bytes(16)}, "could overflow"),
+    ],
+)
+def test_a_layout_that_the_kernels_cannot_take_is_refused(layout, message):
+    with pytest.raises(ValueError, match=message):
+        Layout(**{"bits": 4, "scaling": ops.HALVES} | layout)

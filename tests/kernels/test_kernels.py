@@ -19,6 +19,7 @@ from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
 from stoker.backends.native.program import KvLayer, Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
+from tests.kernels.inputs import extreme_rows, filled, normal, start
 from tests.kernels.machines import run_on_each
 from tests.support.contract import load_options, random_tokens
 from tests.support.models import write_tiny_model
@@ -27,42 +28,6 @@ few = settings(max_examples=20)
 RANDOMS = st.integers(0, 2**32).map(np.random.default_rng)
 ROWS = st.integers(1, 20)
 WIDTHS = st.integers(1, 9).map(lambda runs: runs * ops.RUN)
-
-
-def start(rows, index_limit=None):
-    program = Program(Batch(rows, index_limit or rows))
-    program.batch.fill(range(rows) if index_limit is None else [0] * rows)
-    return program
-
-
-def filled(values):
-    x = activations(*values.shape)
-    x[...] = values
-    return x
-
-
-def normal(random, *shape):
-    return random.standard_normal(shape, np.float32)
-
-
-def extreme_rows(random, width):
-    """Each row is the worst case for one of the limits, when it meets itself or its negative."""
-    index = np.arange(width)
-    patterns = [
-        np.ones(width),
-        np.where(index % 2, -1, 1),
-        index % 4 < 2,
-        index % ops.RUN < 2,
-        index % ops.RUN == 0,
-        np.where(index % 2, -1, 1) * (index % ops.RUN < 2),
-        index % ops.RUN < random.integers(3, 9),
-        np.zeros(width),
-        random.choice([-1, 1], width) * (random.random(width) < random.random()),
-        random.standard_cauchy(width),
-        *normal(random, 6, width),
-    ]
-    rows = np.array(patterns, np.float32) * 10.0 ** random.uniform(-12, 12, (len(patterns), 1))
-    return np.concatenate([rows, -rows]).astype(np.float32)
 
 
 def quantised(run, values, *, as_weights):

@@ -1,5 +1,6 @@
 """Tokens in, logits out: one package for each back end, imported only when a model needs it."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.encoder_card import BERT_TYPES
 from stoker.formats.files import read_json
 from stoker.formats.sentence_transformers import read_encoder_card
+
+log = logging.getLogger(__name__)
 
 
 def preferred_backend(source: ModelSource) -> str:
@@ -54,12 +57,16 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
         backend = load_plugin(source.path, options)
     else:
-        backend = choose_backend(source, options).load(source, options)
+        chosen = choose_backend(source, options)
+        backend = chosen.load(
+            source, options if chosen.name == "native" else _without_int4(options)
+        )
     release_free_memory()  # What reading the tokenizer and converting the weights left behind.
     return backend
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
+    options = _without_int4(options)
     if _require_encoder_backend(source, options) == "llamacpp":
         from stoker.backends.llamacpp.encoder import load_gguf_encoder
 
@@ -67,6 +74,13 @@ def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     from stoker.backends.openvino.encoder import load_openvino_encoder
 
     return load_openvino_encoder(source, options)
+
+
+def _without_int4(options: LoadOptions) -> LoadOptions:
+    if options.precision != "int4":
+        return options
+    log.warning("Only the native back end has --precision int4, so this model keeps the default.")
+    return replace(options, precision="int8")
 
 
 def _require_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from stoker.backends.estimates import fit_decoder, fit_file, fit_transformers, fits_only_as_stored
+from stoker.backends.estimates import fit_file, fit_native, fit_openvino, fit_transformers
 from stoker.backends.llamacpp_gpu import llama_cpp_has_gpu
+from stoker.backends.sizing import room_for_weights
 from stoker.backends.transformers_reach import check_transformers
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
@@ -69,12 +70,13 @@ def _check_decoder_tensors(source: ModelSource, options: LoadOptions) -> None:
 
 def _check_gguf(file: Gguf, options: LoadOptions) -> None:
     """Raises also if the kernels could run it, but llama.cpp would serve it better."""
+    from stoker.backends.native.footprint import weight_bytes
     from stoker.models.gguf_tensors import decoder_in
 
-    decoder_in(file, options.context)
+    widened = weight_bytes(*decoder_in(file, options.context), options.precision)
     if has_ollamas_layout(file):
         return
-    if fits_only_as_stored(file, options):
+    if file.size <= room_for_weights(options) < widened:
         raise UnsupportedModelError(
             "Stoker's kernels would widen its weights, and they would not fit in --memory."
         )
@@ -106,7 +108,7 @@ CANDIDATES = (
         "Stoker's kernels",
         {"safetensors": "load_safetensors", "gguf": "load_gguf"},
         _check_native,
-        fit_decoder,
+        fit_native,
         _check_decoder_tensors,
     ),
     Candidate(
@@ -114,7 +116,7 @@ CANDIDATES = (
         "OpenVINO",
         {"safetensors": "load_safetensors", "openvino": "load_exported"},
         _check_openvino,
-        fit_decoder,
+        fit_openvino,
         _check_decoder_tensors,
     ),
     Candidate(

@@ -71,11 +71,20 @@ def vocabulary_bytes(vocabulary: int, logit_rows: int) -> int:
     return 4 * logit_rows * vocabulary + unusual * _TOKENIZER_BYTES_PER_TOKEN
 
 
+def room_for_weights(options: LoadOptions) -> int:
+    """At the most: a KV cache that is not fixed would get nothing."""
+    return options.memory - WORKER_BYTES - (options.kv_cache_bytes or 0)
+
+
 def require_memory(options: LoadOptions, model_bytes: int) -> None:
     """Refuses a model of which only a lower bound is known yet. It claims nothing."""
-    cache_bytes = options.kv_cache_bytes or 0
-    if (needed := model_bytes + WORKER_BYTES + cache_bytes) > options.memory:
-        cure = "a lower --kv-cache-size" if cache_bytes else "a smaller model or quantisation"
+    if (lacking := model_bytes - room_for_weights(options)) > 0:
+        needed = options.memory + lacking
+        cure = (
+            "a lower --kv-cache-size"
+            if options.kv_cache_bytes
+            else "a smaller model or quantisation"
+        )
         raise OutOfMemoryError(
             f"It needs at least {gibibytes(needed)} of memory, and {gibibytes(options.memory)} is "
             f"available. Choose {cure}, or a higher --memory."

@@ -60,7 +60,7 @@ def cached_weights(
             file = _UsedFile(path, resident=resident)
     except OSError as error:
         log.warning(
-            "The weights cannot be cached in %s (%s), so each start quantises them again. "
+            "The weights cannot be cached in %s (%s), so each start converts them again. "
             "Free some space or choose another --cache-dir.",
             cache,
             error.strerror,
@@ -96,7 +96,7 @@ def _first_sound(paths: Iterable[Path], *, resident: bool) -> TensorFile | None:
 
 
 def _write(path: Path, quantise: Callable[[], NamedTensors]) -> None:
-    log.info("Quantising the weights to int8. Later starts reuse them.")
+    log.info("Converting the weights. Later starts reuse them.")
     for version in range(1, FORMAT_VERSION):
         shutil.rmtree(path.parent.with_name(f"v{version}"), ignore_errors=True)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -170,7 +170,7 @@ class Settings(CacheSettings, FolderSettings):
         "free memory.",
     )
     precision: Annotated[Precision, AnyCase] = Field(
-        "int8", description="int8, or full to quantise nothing."
+        "int8", description="int8, int4 to save memory, or full to quantise nothing."
     )
     backend: Annotated[BackendName, AnyCase] | None = Field(
         None,

@@ -149,6 +149,20 @@ def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, Check
     return untied, CheckpointTensors(tensors.checkpoint, untied)
 
 
+def matrix_shapes(model: Architecture) -> dict[str, Shape]:
+    """The outputs and inputs of each kind, with all layers stacked."""
+    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+    layers, width = len(model.layers), model.width
+    return {
+        "qkv_proj": (layers * (queries + 2 * keys), width),
+        "o_proj": (layers * width, queries),
+        "gate_up_proj": (layers * 2 * model.mlp_width, width),
+        "down_proj": (layers * width, model.mlp_width),
+        HEAD: (model.vocabulary, width),
+        EMBEDDING: (0 if model.tied_head else model.vocabulary, width),
+    }
+
+
 def _require_floats(checkpoint: Checkpoint, name: str) -> None:
     if not checkpoint.holds_floats(name):
         raise UnsupportedModelError(

@@ -1,12 +1,11 @@
 """Matrices from a checkpoint of floats: kept in float32, or smoothed, rotated and quantised."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.backends.native.arrays import Floats, pad, padded
+from stoker.backends.native.arrays import Floats, pad
 from stoker.backends.native.int4 import layout_for, pack_int4
 from stoker.backends.native.layouts import Layout
 from stoker.backends.native.library import KernelRunner
@@ -15,29 +14,9 @@ from stoker.backends.native.packing import pack_bytes, pack_floats
 from stoker.backends.native.smoothing import column_sizes, output_sizes, relative, smoothing_factors
 from stoker.backends.native.weights import Converter
 from stoker.backends.weight_cache import NamedTensors
-from stoker.core.models import LoadOptions, Precision
+from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
 from stoker.models.tensors import EMBEDDING, HEAD, DecoderTensors
-
-
-def float_weight_bytes(model: Architecture, precision: Precision) -> int:
-    """It needs only the config. Norms and padding are left out."""
-    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
-    layers, width = len(model.layers), model.width
-    matrices = {
-        "qkv_proj": (layers * (queries + 2 * keys), width),
-        "o_proj": (layers * width, queries),
-        "gate_up_proj": (layers * 2 * model.mlp_width, width),
-        "down_proj": (layers * width, model.mlp_width),
-        HEAD: (model.vocabulary, width),
-        EMBEDDING: (0 if model.tied_head else model.vocabulary, width),
-    }
-    if precision != "int4":
-        return sum(map(math.prod, matrices.values())) * (4 if precision == "full" else 1)
-    return sum(
-        rows * layout_for(role, padded(inputs)).row_bytes(inputs)
-        for role, (rows, inputs) in matrices.items()
-    )
 
 
 class FloatConverter(Converter):
@@ -56,9 +35,6 @@ class FloatConverter(Converter):
     @property
     def kind(self) -> str | None:
         return {"int8": "native", "int4": "int4", "full": None}[self._precision]
-
-    def weight_bytes(self) -> int:
-        return float_weight_bytes(self._model, self._precision)
 
     def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
         parts = [self._weights(f"{at}.{part}_proj") for part in "qkv"]

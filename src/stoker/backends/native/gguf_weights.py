@@ -10,32 +10,48 @@ from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES, Bytes
 from stoker.backends.native.layouts import pack_blocks
 from stoker.backends.native.operands import BlockMatrix
-from stoker.backends.native.ops import PANEL
+from stoker.backends.native.ops import PANEL, SUPER_BLOCK
 from stoker.backends.native.weights import Converter
 from stoker.backends.weight_cache import NamedTensors
 from stoker.core.errors import ModelError
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf_data import FLOAT_TYPES, as_q8_0, dequantise
 from stoker.models.gguf_tensors import GgufTensors
+from stoker.models.tensors import DecoderTensors
 
 log = logging.getLogger(__name__)
 
-_WIDE = "Q8_0"
-"""What a type with no layout becomes."""
+_SAME_SIZE = 1.1
 _WEIGHTS_AT_ONCE = 2**19
 
 
-def is_quantised(source: GgufTensors) -> bool:
-    return not FLOAT_TYPES.keys() >= set(source.types.values())
+def quantised_file(source: DecoderTensors | None) -> GgufTensors | None:
+    """The source, if it is a GGUF file that has any blocks."""
+    if isinstance(source, GgufTensors) and set(source.types.values()) - FLOAT_TYPES.keys():
+        return source
+    return None
 
 
-def packed_bytes(source: GgufTensors) -> int:
-    return sum(
-        shape[0] * BLOCK_TYPES[_kept_as(source.types[name])].layout.row_bytes(padded(shape[1]))
-        if len(shape) == 2
-        else 4 * shape[0]
-        for name, shape in source.shapes.items()
-    )
+def kept_as(kind: str) -> str:
+    """A type that has no layout of its own is rounded to 8 bits."""
+    return kind if kind in BLOCK_TYPES else "Q8_0"
+
+
+def mention_other_sizes(source: GgufTensors) -> None:
+    """Names the types that take another size in memory than in the file."""
+    changes = []
+    for kind in sorted({source.types[name] for name, shape in source.shapes.items() if shape[1:]}):
+        stored = 8 * GGML_TYPES[kind].block_bytes / GGML_TYPES[kind].block_weights
+        held = 8 * BLOCK_TYPES[kept_as(kind)].layout.row_bytes(SUPER_BLOCK) / SUPER_BLOCK
+        if kind not in BLOCK_TYPES or held > _SAME_SIZE * stored:
+            changes.append(f"{kind} is {'widened' if held > stored else 'rounded'} to {held:.1f}")
+    if changes:
+        log.info(
+            "The kernels lack some types in %s, so %s bits a weight. `--backend llamacpp` keeps "
+            "them as they are.",
+            source.file.parts[0],
+            ", ".join(changes),
+        )
 
 
 def pack_ggml(rows: Bytes, kind: str) -> BlockMatrix | None:
@@ -60,9 +76,6 @@ class GgufConverter(Converter):
     @property
     def kind(self) -> str:
         return "blocks-full" if self._precision == "full" else "blocks"
-
-    def weight_bytes(self) -> int:
-        return packed_bytes(self._source)
 
     def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
         names = [f"{at}.{part}_proj" for part in "qkv"]
@@ -103,7 +116,7 @@ class GgufConverter(Converter):
         )
 
     def _kind(self, name: str) -> str:
-        return _kept_as(self._source.types[f"{name}.weight"])
+        return kept_as(self._source.types[f"{name}.weight"])
 
     def _rows(self, name: str) -> Bytes:
         rows, kind = self._source.read_raw(f"{name}.weight"), self._source.types[f"{name}.weight"]
@@ -112,7 +125,3 @@ class GgufConverter(Converter):
         step = max(_WEIGHTS_AT_ONCE // self._source.shapes[f"{name}.weight"][1], 1)
         parts = (rows[start : start + step] for start in range(0, len(rows), step))
         return np.concatenate([as_q8_0(pad(dequantise(part, kind), axis=1)) for part in parts])
-
-
-def _kept_as(kind: str) -> str:
-    return kind if kind in BLOCK_TYPES else _WIDE

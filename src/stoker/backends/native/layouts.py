@@ -31,7 +31,7 @@ class Layout:
         require(not self.table or (self.bits, len(self.table)) == (4, 16), "a table is unfit")
         if self.zero == ops.WEIGHT_ZERO or self.scaling == ops.EXPONENTS:
             require(not self.has_minimums, "this layout cannot have minimums")
-        narrow = self.zero >= 0 and self.largest <= _LARGEST_NARROW_WEIGHT
+        narrow = self.zero >= 0 and 0 < self.largest <= _LARGEST_NARROW_WEIGHT
         require(narrow or self.zero == ops.WEIGHT_ZERO, "a 16-bit sum could overflow")
 
     @classmethod

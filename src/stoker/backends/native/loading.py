@@ -1,5 +1,6 @@
 """From a folder of safetensors, or a GGUF file, to a running back end."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,19 +13,22 @@ from stoker.backends.native.arrays import padded
 from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.float_weights import FloatConverter
-from stoker.backends.native.gguf_weights import GgufConverter, is_quantised
-from stoker.backends.native.kv_cache import KvCache, KvShape
+from stoker.backends.native.footprint import kv_shape, size_decoder
+from stoker.backends.native.gguf_weights import GgufConverter, mention_other_sizes, quantised_file
+from stoker.backends.native.kv_cache import KvCache
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.ops import PAGE_TOKENS
-from stoker.backends.native.weights import Converter, padded_head
-from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, size_cache, vocabulary_bytes
+from stoker.backends.native.weights import Converter
+from stoker.backends.sizing import DEFAULT_BATCH_TOKENS
 from stoker.backends.weight_cache import FORMAT_VERSION, cached_weights
 from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.architectures import Architecture
-from stoker.models.gguf_tensors import GgufTensors, load_gguf_decoder
+from stoker.models.gguf_tensors import load_gguf_decoder
 from stoker.models.tensors import DecoderTensors, load_decoder
+
+log = logging.getLogger(__name__)
 
 _STATE_VERSION = 1
 """Goes up whenever the kernels would put other bytes in the KV cache."""
@@ -45,18 +49,15 @@ def _load(
 ) -> NativeBackend:
     """`origin` is the model's own path: what was cached from other weights there is dropped."""
     runner = KernelRunner(options.threads)
-    converter = _converter(model, source, runner, options)
-    quantised = options.precision != "full"
-    shape = KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
-    batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
-    activation_bytes = 4 * batch_tokens * (3 * model.mlp_width + 12 * model.width)
-    step_bytes = activation_bytes + vocabulary_bytes(model.vocabulary, batch_tokens)
-    size = size_cache(
-        options,
-        model_context=model.context,
-        weight_bytes=converter.weight_bytes() + step_bytes,
-        token_bytes=shape.token_bytes,
-    )
+    size = size_decoder(model, source, options)
+    converter: Converter
+    if file := quantised_file(source):
+        mention_other_sizes(file)
+        if options.precision == "int4":
+            log.info("%s is quantised already, so --precision int4 has no effect on it.", origin)
+        converter = GgufConverter(model, file, options)
+    else:
+        converter = FloatConverter(model, source, options, runner)
     # The context changes nothing that is stored, unless through the rotary angles.
     described = repr((source.fingerprint, replace(model, context=0)))
     identity = xxhash.xxh3_128_hexdigest(described.encode())
@@ -64,6 +65,8 @@ def _load(
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)
+    batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
+    shape = kv_shape(model, options.precision)
     cache = KvCache(shape, (capacity + size.max_growth) // PAGE_TOKENS, size.context)
     limits = Limits(
         context=size.context,
@@ -80,21 +83,11 @@ def _load(
     return NativeBackend(decoder, cache, runner, limits, fingerprint)
 
 
-def _converter(
-    model: Architecture, source: DecoderTensors, runner: KernelRunner, options: LoadOptions
-) -> Converter:
-    if isinstance(source, GgufTensors) and is_quantised(source):
-        return GgufConverter(model, source, options)
-    return FloatConverter(model, source, options, runner)
-
-
 def _tensors(
     origin: Path, fingerprint: str, identity: str, converter: Converter, options: LoadOptions
 ) -> Mapping[str, NDArray[Any]]:
-    if converter.kind:
-        kind = f"{identity}.{converter.kind}"
-        if file := cached_weights(
-            options, origin, fingerprint, kind, converter.convert, resident=True
-        ):
-            return file.tensors
-    return dict(converter.convert())
+    if not converter.kind:
+        return dict(converter.convert())
+    kind = f"{identity}.{converter.kind}"
+    file = cached_weights(options, origin, fingerprint, kind, converter.convert, resident=True)
+    return file.tensors if file else dict(converter.convert())

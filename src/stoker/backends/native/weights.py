@@ -46,10 +46,6 @@ class Converter(ABC):
     def kind(self) -> str | None:
         """What names the result in the cache, or None if it is not worth keeping."""
 
-    @abstractmethod
-    def weight_bytes(self) -> int:
-        """What the result will take, but for padding."""
-
     def convert(self) -> NamedTensors:
         """In the order in which a step reads them."""
         model = self._model
