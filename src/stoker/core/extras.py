@@ -6,7 +6,7 @@ import json
 import sys
 
 from stoker.core.console import command_line
-from stoker.core.errors import BackendUnavailableError
+from stoker.core.errors import BackendUnavailableError, ModelError
 
 
 def has_module(module: str) -> bool:
@@ -17,6 +17,24 @@ def require_extra(extra: str, module: str) -> None:
     if not has_module(module):
         raise BackendUnavailableError(
             f"It needs the {extra!r} extra. Install it with: {install_command(extra)}"
+        )
+
+
+def require_llama_cpp() -> None:
+    """People often have a build of their own, or a wheel made for another machine."""
+    require_extra("gguf", "llama_cpp")
+    try:
+        version = importlib.import_module("llama_cpp").__version__
+    except (OSError, RuntimeError) as error:
+        raise ModelError(
+            f"llama-cpp-python does not start: {str(error).rstrip('.')}. Install a build that "
+            "suits this machine and its GPU driver."
+        ) from None
+    pins = {each.partition(";")[0].strip() for each in importlib.metadata.requires("stoker") or ()}
+    if f"llama-cpp-python=={version}" not in pins:
+        raise ModelError(
+            f"llama-cpp-python {version} is not the version that Stoker is written for. Install "
+            f"that with: {install_command('gguf')}"
         )
 
 

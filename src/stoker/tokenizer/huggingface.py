@@ -2,21 +2,13 @@
 
 import copy
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import tokenizers
 
 from stoker.core.requests import Json
-
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_VISIBLE_BYTES = [*range(ord("!"), ord("~") + 1), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_HIDDEN_BYTES = sorted(set(range(0x100)) - set(_VISIBLE_BYTES))
-_BYTE_OF_CHARACTER = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
-    chr(0x100 + index): byte for index, byte in enumerate(_HIDDEN_BYTES)
-}
-"""Byte-level vocabularies spell each byte as one printable character."""
+from stoker.tokenizer.spellings import from_byte_level, from_sentencepiece
 
 
 class HuggingFaceTokenizer:
@@ -59,26 +51,13 @@ class HuggingFaceTokenizer:
 def _speller(decoder: Json) -> Callable[[str], bytes]:
     kinds = set(_decoder_kinds(decoder))
     if "ByteLevel" in kinds:
-        return _from_byte_level
+        return from_byte_level
     if "WordPiece" in kinds:
         return lambda piece: (piece[2:] if piece.startswith("##") else f" {piece}").encode()
-    return _from_sentencepiece
+    return from_sentencepiece
 
 
 def _decoder_kinds(decoder: Json) -> Iterator[str]:
     yield decoder.get("type", "")
     for part in decoder.get("decoders", ()):
         yield from _decoder_kinds(part)
-
-
-def _from_byte_level(spelling: str) -> bytes:
-    try:
-        return bytes(_BYTE_OF_CHARACTER[character] for character in spelling)
-    except KeyError:
-        return spelling.encode()
-
-
-def _from_sentencepiece(spelling: str) -> bytes:
-    if byte := _BYTE_TOKEN.fullmatch(spelling):
-        return bytes.fromhex(byte[1])
-    return spelling.replace("\u2581", " ").encode()

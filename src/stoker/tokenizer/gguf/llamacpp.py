@@ -1,30 +1,15 @@
-"""The vocabulary in a GGUF file, through llama.cpp, and what the file says about its model."""
+"""A vocabulary that Stoker cannot build, through llama.cpp. Needs the `gguf` extra."""
 
 import ctypes
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import llama_cpp
 
-from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.models import ModelCard
-from stoker.core.sampling import Sampling
-from stoker.formats.generation_config import BANNED
-from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.gguf import Gguf
 from stoker.formats.llamacpp import LlamaModel
 
-_TOKENS = "tokenizer.ggml.tokens"
-_TEMPLATE = "tokenizer.chat_template"
-_SAMPLING_KEYS = {
-    "temperature": "temp",
-    "top_p": "top_p",
-    "top_k": "top_k",
-    "min_p": "min_p",
-    "repetition_penalty": "penalty_repeat",
-}
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 _LONGEST_WORD, _LONGEST_CONTROL = 2048, 64
 _WORD_KINDS = (r"[\W_]", r"[^\s!-/:-@\[-`{-~\u3001\u3002\uff0c]")
@@ -33,25 +18,8 @@ _LONG_WORDS = [re.compile(f"(?<!{kind}){kind}{{{_LONGEST_WORD},}}") for kind in 
 stack."""
 
 
-def load_gguf(path: Path) -> tuple["GgufTokenizer", ModelCard]:
-    file = read_gguf(path, lists=[_TOKENS])
-    tokenizer = GgufTokenizer(file)
-    spellings = {
-        f"{role}_token": tokenizer.token_bytes(token).decode(errors="replace")
-        for role, token in tokenizer.roles.items()
-    }
-    return tokenizer, ModelCard(
-        context=file.context,
-        end_tokens=tokenizer.end_tokens,
-        templates=_templates(file, spellings.get("bos_token") if tokenizer.adds_bos else None),
-        special_tokens=spellings,
-        sampling=_sampling(file),
-    )
-
-
-class GgufTokenizer:
+class LlamaCppTokenizer:
     def __init__(self, file: Gguf) -> None:
-        _require_vocabulary(file)
         self._model = LlamaModel(file, vocab_only=True)
         self._vocabulary = vocabulary = self._model.vocabulary
         self.size = self._model.vocabulary_size
@@ -149,56 +117,3 @@ class GgufTokenizer:
             llama_cpp.llama_vocab_fim_sep(vocabulary),
         }
         return frozenset(ends | {token for role, token in self.roles.items() if role == "eos"})
-
-
-def _require_vocabulary(file: Gguf) -> None:
-    """llama.cpp would abort the whole server over any of these."""
-    tokens = file.metadata.get(_TOKENS)
-    if not tokens or file.metadata.get("tokenizer.ggml.model") in ("none", "no_vocab"):
-        raise UnsupportedModelError(
-            f"{file.parts[0]} holds no tokenizer, so it cannot read text. Choose a language model."
-        )
-    if repeated := [token for token, count in Counter(tokens).items() if token and count > 1]:
-        raise ModelError(
-            f"{file.parts[0]} lists the token {repeated[0].decode(errors='replace')!r} twice, "
-            "which llama.cpp does not allow. Take another conversion of the model."
-        )
-    if file.metadata.get("tokenizer.ggml.model") == "llama" and not _spells_every_byte(tokens):
-        raise UnsupportedModelError(
-            f"{file.parts[0]} has no tokens for single bytes, which llama.cpp needs for rare "
-            "characters. Serve the model's safetensors instead."
-        )
-
-
-def _spells_every_byte(tokens: Sequence[bytes]) -> bool:
-    known = set(tokens)
-    in_utf8 = [*range(0xC0), *range(0xC2, 0xF5)]
-    return all(b"<0x%02X>" % byte in known or bytes([byte]) in known for byte in in_utf8)
-
-
-def _templates(file: Gguf, added_bos: str | None) -> dict[str, str]:
-    templates = {
-        key.removeprefix(_TEMPLATE).removeprefix(".") or "default": source
-        for key, source in file.metadata.items()
-        if (key == _TEMPLATE or key.startswith(f"{_TEMPLATE}.")) and isinstance(source, str)
-    }
-    # llama.cpp begins every prompt with the BOS, so some publishers take it out of the template.
-    return {
-        name: "{{ bos_token }}" + source
-        if added_bos and name != "rerank" and "bos_token" not in source and added_bos not in source
-        else source
-        for name, source in templates.items()
-        if source.strip()
-    }
-
-
-def _sampling(file: Gguf) -> Sampling:
-    stored = {
-        ours: file.metadata.get(f"general.sampling.{k}") for ours, k in _SAMPLING_KEYS.items()
-    }
-    # They were written as 32-bit floats, in which 0.7 is 0.699999988.
-    defaults = {name: round(v, 6) for name, v in stored.items() if isinstance(v, int | float)}
-    if defaults.get("top_k", 1) <= 0:
-        del defaults["top_k"]
-    suppressed = file.metadata.get("tokenizer.ggml.suppress_tokens", ())
-    return Sampling(logit_bias=dict.fromkeys(suppressed, BANNED)).overridden(defaults)
