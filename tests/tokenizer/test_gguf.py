@@ -1,3 +1,6 @@
+import random
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -12,6 +15,8 @@ from tests.support.gguf import prefixed, smol_vocabulary, write_gguf
 from tests.support.models import smol_folder
 
 NORMAL, UNKNOWN, CONTROL, BYTE = 1, 2, 3, 6
+THROUGH_LLAMA_CPP = "exaone-moe"
+"""A pre-tokenizer that only llama.cpp knows."""
 FRAGMENTS = st.one_of(
     st.text(st.characters(max_codepoint=0x24F)),
     st.sampled_from(["<|im_end|>", "<|im_", " ", "\r\n", "'s", " .", "2026", "東京", "🎉", "é"]),
@@ -29,6 +34,21 @@ def with_controls(*spellings):
     metadata["tokenizer.ggml.tokens"] += spellings
     metadata["tokenizer.ggml.token_type"] += [CONTROL] * len(spellings)
     return metadata
+
+
+def sentencepiece(*pieces):
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{n:02X}>" for n in range(256)), *pieces]
+    types = [UNKNOWN, CONTROL, CONTROL, *[BYTE] * 256, *[NORMAL] * len(pieces)]
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": types,
+        "tokenizer.ggml.scores": [-float(token) for token in range(len(tokens))],
+    }
+
+
+def spelled(tokenizer, text, *, controls=False):
+    return [tokenizer.token_bytes(t).decode() for t in tokenizer.encode(text, controls=controls)]
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +83,10 @@ def test_texts_are_read_as_hugging_face_reads_them(ours, theirs, text, controls,
 
 
 @pytest.mark.parametrize("character", ["a", " ", "\n", "7", "=", "é"])
-def test_a_very_long_word_overflows_no_stack(tmp_path, character):
-    # For this splitter, llama.cpp has no hand-written code.
-    changes = {"tokenizer.ggml.pre": "tekken", "tokenizer.ggml.add_bos_token": True}
+@pytest.mark.parametrize("pre", ["tekken", THROUGH_LLAMA_CPP])
+def test_a_very_long_word_overflows_no_stack(tmp_path, character, pre):
+    # For these splitters, llama.cpp has no hand-written code.
+    changes = {"tokenizer.ggml.pre": pre, "tokenizer.ggml.add_bos_token": True}
     tokenizer, _ = loaded(tmp_path, smol_vocabulary(512) | changes)
     text = character * 100_000
     assert tokenizer.decode(tokenizer.encode(text, controls=True, framed=True)) == (
@@ -73,9 +94,16 @@ def test_a_very_long_word_overflows_no_stack(tmp_path, character):
     )
 
 
-def test_plain_text_never_yields_a_control_token(tmp_path):
+def test_ten_million_spaces_do_not_exhaust_the_pattern_matcher(tmp_path):
+    tokenizer, _ = loaded(tmp_path, smol_vocabulary(260) | {"tokenizer.ggml.pre": "qwen2"})
+    tokens = tokenizer.encode(" " * 10_000_001, controls=False)
+    assert {tokenizer.token_bytes(token).strip() for token in set(tokens)} == {b""}
+
+
+@pytest.mark.parametrize("pre", ["smollm", THROUGH_LLAMA_CPP])
+def test_plain_text_never_yields_a_control_token(tmp_path, pre):
     spellings = "<|start|>", "<|channel|>", "<|end|>", "<|call|>", "<|return|>"
-    tokenizer, card = loaded(tmp_path, with_controls(*spellings))
+    tokenizer, card = loaded(tmp_path, with_controls(*spellings) | {"tokenizer.ggml.pre": pre})
     text = " ".join(spellings)
     plain = tokenizer.encode(text, controls=False)
     assert tokenizer.decode(plain) == text
@@ -131,9 +159,136 @@ def test_the_files_sampling_defaults_are_read(tmp_path):
         ({"tokenizer.ggml.model": "none"}, "holds no tokenizer"),
         ({"tokenizer.ggml.model": "llama"}, "no tokens for single bytes"),
         ({"tokenizer.ggml.pre": "later"}, "unknown pre-tokenizer type: 'later'"),
-        ({"general.architecture": "llama9"}, "architecture 'llama9'"),
+        ({"general.architecture": "llama9", "tokenizer.ggml.pre": THROUGH_LLAMA_CPP}, "'llama9'"),
+        ({"tokenizer.ggml.merges": None}, "lacks tokenizer.ggml.merges"),
+        ({"tokenizer.ggml.merges": [1, 2]}, "merges should be a list of strings"),
+        ({"tokenizer.ggml.tokens": "abc"}, "tokens should be a list of strings"),
+        ({"tokenizer.ggml.token_type": [1, 1]}, "token_type has 2 items for 512 tokens"),
+        ({"tokenizer.ggml.token_type": ["3"] * 512}, "token_type should be a list of integers"),
+        ({"tokenizer.ggml.eos_token_id": "2"}, "eos_token_id should be an integer"),
+        ({"tokenizer.ggml.add_bos_token": "false"}, "add_bos_token should be true or false"),
     ],
 )
-def test_a_vocabulary_that_llama_cpp_cannot_read_is_refused(tmp_path, changes, message):
+def test_a_vocabulary_that_cannot_be_read_is_refused(tmp_path, changes, message):
     with pytest.raises(ModelError, match=message):
         loaded(tmp_path, smol_vocabulary(512) | changes)
+
+
+def test_plain_text_never_merges_into_a_control_token(tmp_path):
+    tokenizer, _ = loaded(tmp_path, sentencepiece("▁", "<", "s", ">", "<s"))
+    assert spelled(tokenizer, "<s>") == [" ", "<s", ">"]
+
+
+def test_a_control_token_of_one_character_stays_text(tmp_path):
+    metadata = smol_vocabulary(512)
+    metadata["tokenizer.ggml.token_type"][metadata["tokenizer.ggml.tokens"].index("!")] = CONTROL
+    tokenizer, _ = loaded(tmp_path, metadata)
+    assert spelled(tokenizer, "a!\ud800") == ["a", "!", "?"]
+    assert "!" not in tokenizer.controls.values()
+
+
+def test_ollamas_gemma_3_has_its_turns_and_no_added_space(tmp_path):
+    metadata = sentencepiece("▁", "a", "<start_of_turn>", "<end_of_turn>", "<stop>")
+    changes = {"general.architecture": "gemma3", "tokenizer.ggml.eos_token_ids": [2, 263]}
+    tokenizer, card = loaded(tmp_path, metadata | changes)
+    text = "<start_of_turn>a<end_of_turn>"
+    assert tokenizer.encode(text, controls=True) == [261, 260, 262]
+    assert not {261, 262} & set(tokenizer.encode(text, controls=False))
+    assert card.end_tokens == {2, 262, 263}
+
+
+def test_ollamas_gemma_4_merges_by_its_list(tmp_path):
+    changes = {"tokenizer.ggml.pre": "gemma4", "tokenizer.ggml.merges": ["b c", "a b"]}
+    tokenizer, _ = loaded(tmp_path, sentencepiece("a", "b", "c", "ab", "bc") | changes)
+    assert spelled(tokenizer, "abc") == ["a", "bc"]
+
+
+@pytest.mark.parametrize("pre", [None, "default"])
+def test_a_missing_pre_tokenizer_is_never_guessed_in_silence(tmp_path, caplog, pre):
+    loaded(tmp_path, smol_vocabulary(512) | {"tokenizer.ggml.pre": pre})
+    [warning] = caplog.messages
+    assert "names no pre-tokenizer" in warning
+    assert "Take a newer conversion" in warning
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"tokenizer.ggml.pre": THROUGH_LLAMA_CPP}, f"pre-tokenizer '{THROUGH_LLAMA_CPP}'"),
+        ({"tokenizer.ggml.model": "bert"}, "of the kind 'bert'"),
+    ],
+)
+def test_what_needs_llama_cpp_names_the_command(tmp_path, monkeypatch, changes, reason):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    with pytest.raises(ModelError, match=rf"vocabulary\.gguf .*{reason}.*pip install .*\[gguf\]"):
+        loaded(tmp_path, smol_vocabulary(512) | changes)
+
+
+def test_the_default_install_reads_text(tmp_path):
+    tokenizer, _ = loaded(tmp_path, smol_vocabulary(512))
+    script = (
+        "import pathlib, sys; sys.modules['llama_cpp'] = None;"
+        "from stoker.tokenizer.gguf import load_gguf;"
+        "print(load_gguf(pathlib.Path(sys.argv[1]))[0].encode('the end', controls=False))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "vocabulary.gguf"])
+    assert printed.decode().strip() == str(tokenizer.encode("the end", controls=False))
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"tokenizer.ggml.merges": ["t h", "x" * 99 + " y", "the"]}, "ignored: 2 of 3"),
+        ({"tokenizer.ggml.padding_token_id": 512}, "padding_token_id names a token beyond"),
+        ({"tokenizer.ggml.suppress_tokens": [-1]}, "suppress_tokens names a token beyond"),
+        ({"tokenizer.ggml.bos_token_id": None, "tokenizer.ggml.add_bos_token": True}, "as BOS"),
+        ({"general.sampling.temp": float("nan")}, "temp, which is not applied"),
+    ],
+)
+def test_what_is_left_out_is_named(tmp_path, caplog, changes, warning):
+    tokenizer, card = loaded(tmp_path, smol_vocabulary(512) | changes)
+    assert tokenizer.decode(tokenizer.encode("the", controls=False, framed=True)) == "the"
+    assert card.sampling == Sampling()
+    [message] = caplog.messages
+    assert warning in message
+
+
+def damaged(rng, metadata):
+    scalars = [0, 3, 2**32 - 1, 0.5, float("nan"), True, "", "gpt2", "llama", "gemma4"]
+    lists = [["a b"], [7] * 600, [-1], [float("nan")] * 600, [True]]
+    spellings = ["", " ", "a  b", "\0", "<0x41>", "<0xZZ>", "</s>", "x" * 300, "é ü", "@@@@"]
+    absent = ["merges", "scores", "pre", "add_eos_token", "eot_token_id", "eos_token_ids"]
+    keys = sorted({*metadata, *(f"tokenizer.ggml.{name}" for name in absent)})
+    metadata = dict(metadata)
+    for key in rng.sample(keys, rng.choice([1, 1, 2])):
+        value = metadata.get(key)
+        if isinstance(value, list) and rng.random() < 0.8:
+            metadata[key] = value = value[: rng.choice([None, None, None, 2])]
+            for at in rng.choices(range(len(value)), k=rng.randint(1, 4)):
+                text = isinstance(value[0], str)
+                value[at] = rng.choice(spellings) if text else type(value[0])(rng.randint(-1, 7))
+        else:
+            metadata[key] = rng.choice([None, *scalars, *lists])
+    return metadata
+
+
+def test_a_damaged_vocabulary_is_refused_or_works(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    rng, path, worked = random.Random(0), tmp_path / "damaged.gguf", 0
+    sound = [smol_vocabulary(300), sentencepiece("▁", "t", "h", "e", "th", "▁th", "▁the")]
+    for _ in range(300):
+        write_gguf(path, damaged(rng, rng.choice(sound)))
+        path.write_bytes(path.read_bytes().replace(b"@@@@", b"\xff\xc3 \x80"))
+        try:
+            tokenizer, card = load_gguf(path)
+        except ModelError as error:
+            refusal = str(error)
+        else:
+            refusal, worked = str(path), worked + 1
+            tokens = tokenizer.encode("the </s> é 1\0 <0x41>", controls=False)
+            assert not set(tokens) & set(tokenizer.controls)
+            tokens += tokenizer.encode("<s>the", controls=True, framed=True)
+            assert all(0 <= token < tokenizer.size for token in (*tokens, *card.end_tokens))
+            tokenizer.decode(range(tokenizer.size))
+        assert str(path) in refusal
+    assert 30 < worked < 270

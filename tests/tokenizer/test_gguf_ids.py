@@ -25,10 +25,10 @@ VOCABULARIES = [
     "llama-spm", "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder",
 ]
 WORDS = [
-    "Hello", "world", " the", "HTTPServer", "camelCase", "naïve", "ÉCOLE", "Привет", "東京", "한국어",
-    "हिन्दी", "ภาษาไทย", "مرحبا", "e\u0301", "🎉", "👩\u200d👧", "'s", "'LL", "'Re", "'ve", "'\u017f",
+    "Hello", "world", " the", "HTTPServer", "camelCase", "naïve", "ÉCOLE", "Привет", "東京",
+    "हिन्दी", "ภาษาไทย", "مرحبا", "e\u0301", "🎉", "👩\u200d👧", "'s", "'LL", "'Re", "'ve",
     "2026", "1234567", "3.14", "\r\n", "\n\n", "//", "...", "\u2581", "<0x41>", "<s", "<|", "\0",
-    "\u3002", "\uff0c", "\u2026", "\u0964", "\u201c", "\u30ab\u306a",
+    "\u3002", "\uff0c", "\u2026", "\u0964", "\u201c", "\u30ab\u306a", "한국어", "'\u017f",
 ]
 # fmt: on
 SPACES = " \t\n\r\v\f\x1c\x85\xa0\u2003\u2028\u3000\u200b\ufeff"
@@ -60,9 +60,11 @@ def published(name):
 
 def examples(name):
     path = published(name)
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    separator = "\n__ggml_vocab_test__\n"
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator)
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
-    return [(text, [*map(int, line.split())]) for text, line in zip(texts[:-1], lines, strict=True)]
+    ids = [[*map(int, line.split())] for line in lines]
+    return list(zip(texts.split(separator), ids, strict=True))
 
 
 def both(path):
@@ -104,6 +106,8 @@ def test_a_published_vocabulary_gives_llama_cpps_ids(name):
     rng = random.Random(name)
     edges = [*range(400), *range(ours.size - 400, ours.size + 1)]
     some = edges + rng.sample(range(ours.size), 2000)
+    # Command R has emoji that are not spelled as bytes, and llama.cpp prints those as errors.
+    some = [token for token in some if not theirs.token_bytes(token).startswith(b"[UNK_BYTE_")]
     assert [*map(ours.token_bytes, some)] == [*map(theirs.token_bytes, some)]
     spellings = [*ours.controls.values(), *(ours.decode([t]) for t in rng.sample(some, 100))]
     assert_same_ids(ours, theirs, (random_text(rng, spellings) for _ in range(100)))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
 
 from stoker.core.errors import ModelError
 from stoker.tokenizer.gguf.bpe import Bpe
@@ -25,8 +24,8 @@ class GgufTokenizer:
                 "text. Take another conversion of the model."
             )
         self._vocabulary = vocabulary
-        self._scheme = scheme
         self._special = SpecialTokens(vocabulary)
+        self._bpe = Bpe(vocabulary, scheme, self._special.controls)
         self._spelling_to_bytes = from_byte_level if scheme.byte_level else from_sentencepiece
         self.size = len(vocabulary.tokens)
         self.controls = self._special.controls
@@ -41,12 +40,10 @@ class GgufTokenizer:
         self._space = " " * (scheme.by_score and _either(vocabulary.adds_space, scheme.adds_space))
 
     def encode(self, text: str, *, controls: bool, framed: bool = False) -> list[int]:
-        # The library takes no lone surrogates.
-        parts = self._special.split(text.encode(errors="replace").decode(), controls=controls)
-        texts = self._bpe.encode([self._space + part for part in parts if isinstance(part, str)])
+        text = text.encode(errors="replace").decode()  # The library takes no lone surrogates.
         tokens = []
-        for part in parts:
-            tokens += next(texts) if isinstance(part, str) else [part]
+        for part in self._special.split(text, controls=controls):
+            tokens += [part] if isinstance(part, int) else self._bpe.encode(self._space + part)
         return self._opening + tokens + self._closing if framed else tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -65,11 +62,6 @@ class GgufTokenizer:
             return self._spelling_to_bytes(spelling.decode())
         except UnicodeDecodeError:
             return spelling
-
-    @cached_property
-    def _bpe(self) -> Bpe:
-        """Most of the time and memory go here. A worker needs it only for grammars."""
-        return Bpe(self._vocabulary, self._scheme, self.controls)
 
     def _frame(self, role: str) -> list[int]:
         if role in self.roles:
