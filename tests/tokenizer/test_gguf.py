@@ -14,7 +14,7 @@ from stoker.tokenizer.gguf import load_gguf
 from tests.support.gguf import prefixed, smol_vocabulary, write_gguf
 from tests.support.models import smol_folder
 
-NORMAL, UNKNOWN, CONTROL, BYTE = 1, 2, 3, 6
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, BYTE = 1, 2, 3, 4, 6
 THROUGH_LLAMA_CPP = "exaone-moe"
 """A pre-tokenizer that only llama.cpp knows."""
 FRAGMENTS = st.one_of(
@@ -203,6 +203,14 @@ def test_ollamas_gemma_4_merges_by_its_list(tmp_path):
     assert spelled(tokenizer, "abc") == ["a", "bc"]
 
 
+def test_gemma_4s_strike_through_tag_is_text(tmp_path):
+    metadata = sentencepiece("<eos>", "<|tool_response>") | {"tokenizer.ggml.eos_token_id": 259}
+    metadata["tokenizer.ggml.token_type"][2] = USER_DEFINED
+    tokenizer, card = loaded(tmp_path, metadata)
+    assert tokenizer.token_bytes(2) == b"</s>"
+    assert card.end_tokens == set(tokenizer.controls) - {0, 1} == {259, 260}
+
+
 @pytest.mark.parametrize("pre", [None, "default"])
 def test_a_missing_pre_tokenizer_is_never_guessed_in_silence(tmp_path, caplog, pre):
     loaded(tmp_path, smol_vocabulary(512) | {"tokenizer.ggml.pre": pre})
@@ -222,6 +230,13 @@ def test_what_needs_llama_cpp_names_the_command(tmp_path, monkeypatch, changes, 
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     with pytest.raises(ModelError, match=rf"vocabulary\.gguf .*{reason}.*pip install .*\[gguf\]"):
         loaded(tmp_path, smol_vocabulary(512) | changes)
+
+
+def test_another_version_of_llama_cpp_matters_only_where_it_is_needed(tmp_path, monkeypatch):
+    monkeypatch.setattr("llama_cpp.__version__", "0.2.90")
+    loaded(tmp_path, smol_vocabulary(512))
+    with pytest.raises(ModelError, match=r"0\.2\.90 is not the version"):
+        loaded(tmp_path, smol_vocabulary(512) | {"tokenizer.ggml.pre": THROUGH_LLAMA_CPP})
 
 
 def test_the_default_install_reads_text(tmp_path):

@@ -13,9 +13,9 @@ from tokenizers.pre_tokenizers import ByteLevel
 from stoker.formats.gguf import read_gguf
 from stoker.tokenizer.gguf import load_gguf
 from stoker.tokenizer.gguf.llamacpp import LlamaCppTokenizer
-from stoker.tokenizer.gguf.schemes import BYTE_LEVEL
+from stoker.tokenizer.gguf.schemes import BYTE_LEVEL, find_scheme
 from stoker.tokenizer.gguf.tokenizer import GgufTokenizer
-from stoker.tokenizer.gguf.vocabulary import LISTS, TokenType
+from stoker.tokenizer.gguf.vocabulary import LISTS, TokenType, read_vocabulary
 from tests.support.gguf import write_gguf
 from tests.support.llama_cpp_sources import llama_cpp_sources
 
@@ -165,6 +165,11 @@ def test_a_file_that_lost_its_scores_still_gives_the_models_ids(tmp_path, caplog
     for text, tokens in examples("llama-spm"):
         assert tokenizer.encode(text, controls=False) == tokens
     assert "every token the same score" in caplog.text
+
+
+def test_qwen2_is_recognised_where_ollama_wrote_default(tmp_path):
+    path = edited("qwen2", tmp_path / "ollama.gguf", {"tokenizer.ggml.pre": "default"})
+    assert find_scheme(read_vocabulary(read_gguf(path, lists=LISTS))) is BYTE_LEVEL["qwen2"]
 
 
 def test_llama_3_is_recognised_without_its_pre_tokenizer(tmp_path, caplog):

@@ -3,8 +3,7 @@
 import gc
 import logging
 import re
-import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
@@ -25,66 +24,55 @@ _LONGEST_TEXT = 2**21
 
 
 class Bpe:
-    """Built when it first meets text, as that takes most of a tokenizer's time and memory. A
-    worker needs it only for grammars.
-
-    The library is never told of the control tokens, so no text can merge into one.
-    """
+    """The library is never told of the control tokens, so no text can merge into one."""
 
     def __init__(self, vocabulary: Vocabulary, scheme: Scheme, controls: Collection[int]) -> None:
-        self._vocabulary = vocabulary
-        self._scheme = scheme
-        self._controls = controls
-        self._building = threading.Lock()
-        self._library: Tokenizer | None = None
-        self._stand_ins: dict[int, list[int]] = {}
-        """Ids beyond the vocabulary, for characters that have no token, and what each becomes."""
+        with _without_garbage_collection():
+            self._library, self._stand_ins = _build(vocabulary, scheme, controls)
+        release_free_memory()
 
     def encode(self, text: str) -> list[int]:
         slices = [text[at : at + _LONGEST_TEXT] for at in range(0, len(text), _LONGEST_TEXT)]
         # Unlike `encode`, this lets go of the GIL, so a long prompt holds up no stream.
-        encodings = self._built().encode_batch_fast(slices, add_special_tokens=False)
+        encodings = self._library.encode_batch_fast(slices, add_special_tokens=False)
         ids = list(chain.from_iterable(encoding.ids for encoding in encodings))
         if self._stand_ins.keys().isdisjoint(ids):
             return ids
         return [each for token in ids for each in self._stand_ins.get(token, (token,))]
 
-    def _built(self) -> Tokenizer:
-        with self._building:
-            if self._library is None:
-                with _without_garbage_collection():
-                    self._library = self._build()
-                release_free_memory()
-            return self._library
 
-    def _build(self) -> Tokenizer:
-        vocabulary, scheme = self._vocabulary, self._scheme
-        spellings = [token.decode(errors="surrogateescape") for token in vocabulary.tokens]
-        ids = {spelling: token for token, spelling in enumerate(spellings)}
-        every = "".join(spellings)
-        left_out = {"", *(spellings[token] for token in self._controls)}
-        if _NOT_UTF8.search(every):
-            left_out.update(filter(_NOT_UTF8.search, spellings))
-        for spelling in left_out:
-            ids.pop(spelling, None)
-        self._add_stand_ins(ids, ByteLevel.alphabet() if scheme.byte_level else set(every))
-        if scheme.by_score:
-            return _assemble(ids, _merges_by_score(vocabulary, spellings, ids), scheme)
-        return _assemble(ids, _listed_merges(vocabulary, ids, left_out), scheme)
+def _build(
+    vocabulary: Vocabulary, scheme: Scheme, controls: Collection[int]
+) -> tuple[Tokenizer, dict[int, list[int]]]:
+    """A character with no token may still merge with others, or keep its neighbours apart. So it
+    gets a stand-in, an id beyond the vocabulary. These come back with the ids that each becomes."""
+    spellings = [token.decode(errors="surrogateescape") for token in vocabulary.tokens]
+    ids = {spelling: token for token, spelling in enumerate(spellings)}
+    every = "".join(spellings)
+    left_out = {"", *(spellings[token] for token in controls)}
+    if _NOT_UTF8.search(every):
+        left_out.update(filter(_NOT_UTF8.search, spellings))
+    for spelling in left_out:
+        ids.pop(spelling, None)
+    characters = ByteLevel.alphabet() if scheme.byte_level else set(_NOT_UTF8.sub("", every))
+    stand_ins = {}
+    for token, character in enumerate([c for c in characters if c not in ids], len(spellings)):
+        ids[character] = token
+        stand_ins[token] = [] if scheme.byte_level else _byte_tokens(character, ids)
+    if scheme.by_score:
+        merges = _merges_by_score(vocabulary, spellings, ids)
+    else:
+        merges = _listed_merges(vocabulary, ids, left_out)
+    return _assemble(ids, merges, scheme), stand_ins
 
-    def _add_stand_ins(self, ids: dict[str, int], characters: Iterable[str]) -> None:
-        """Such a character may still merge with others, or keep its neighbours apart."""
-        for character in characters:
-            if character not in ids and not _NOT_UTF8.match(character):
-                ids[character] = token = len(self._vocabulary.tokens) + len(self._stand_ins)
-                data = b"" if self._scheme.byte_level else character.encode()
-                names = (f"<0x{byte:02X}>" for byte in data)
-                self._stand_ins[token] = [ids[name] for name in names if name in ids]
+
+def _byte_tokens(character: str, ids: Mapping[str, int]) -> list[int]:
+    return [ids[name] for byte in character.encode() if (name := f"<0x{byte:02X}>") in ids]
 
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Half a million pairs would set it off again and again, for a fifth of the time."""
+    """Half a million pairs would set it off again and again, with nothing to free."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -149,7 +137,7 @@ def _merges_by_score(
             vocabulary.path,
         )
     ranked = (spellings[t] for t in sorted(words + runs, key=scores.__getitem__, reverse=True))
-    held = dict(zip(ids, ids, strict=True)).get  # Sharing the strings saves a third of the memory.
+    held = dict(zip(ids, ids, strict=True)).get  # Sharing the strings lowers the peak by a quarter.
     return [
         (left, right)
         for spelling in ranked

@@ -1,6 +1,7 @@
 """A GGUF file's vocabulary as a tokenizer that gives llama.cpp's ids, without llama.cpp."""
 
 import logging
+import threading
 from collections.abc import Sequence
 
 from stoker.core.errors import ModelError
@@ -13,7 +14,7 @@ from stoker.tokenizer.spellings import from_byte_level, from_sentencepiece
 log = logging.getLogger(__name__)
 
 _SENTENCEPIECE_ROLES = {"unk": 0, "bos": 1, "eos": 2}
-_TEXT_TYPES = frozenset({TokenType.NORMAL, TokenType.BYTE})
+_TEXT_TYPES = frozenset({TokenType.NORMAL, TokenType.USER_DEFINED, TokenType.BYTE})
 
 
 class GgufTokenizer:
@@ -24,8 +25,10 @@ class GgufTokenizer:
                 "text. Take another conversion of the model."
             )
         self._vocabulary = vocabulary
+        self._scheme = scheme
         self._special = SpecialTokens(vocabulary)
-        self._bpe = Bpe(vocabulary, scheme, self._special.controls)
+        self._building = threading.Lock()
+        self._built: Bpe | None = None
         self._spelling_to_bytes = from_byte_level if scheme.byte_level else from_sentencepiece
         self.size = len(vocabulary.tokens)
         self.controls = self._special.controls
@@ -41,9 +44,9 @@ class GgufTokenizer:
 
     def encode(self, text: str, *, controls: bool, framed: bool = False) -> list[int]:
         text = text.encode(errors="replace").decode()  # The library takes no lone surrogates.
-        tokens = []
+        bpe, tokens = self._bpe(), []
         for part in self._special.split(text, controls=controls):
-            tokens += [part] if isinstance(part, int) else self._bpe.encode(self._space + part)
+            tokens += [part] if isinstance(part, int) else bpe.encode(self._space + part)
         return self._opening + tokens + self._closing if framed else tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -62,6 +65,12 @@ class GgufTokenizer:
             return self._spelling_to_bytes(spelling.decode())
         except UnicodeDecodeError:
             return spelling
+
+    def _bpe(self) -> Bpe:
+        """Most of the time and memory go here. A worker needs it only for grammars."""
+        with self._building:
+            self._built = self._built or Bpe(self._vocabulary, self._scheme, self.controls)
+            return self._built
 
     def _frame(self, role: str) -> list[int]:
         if role in self.roles:
