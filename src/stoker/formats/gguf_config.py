@@ -8,13 +8,9 @@ from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument
 from stoker.formats.gguf import Gguf
-from stoker.formats.model_config import Count, Size
+from stoker.formats.model_config import Count, Divisor, Multiplier, Size
 
-LEAST_DIVISOR = 1e-6
-"""Far below any model's. To divide by much less would overflow float32."""
-
-_Divisor = Annotated[float, Field(ge=LEAST_DIVISOR)]
-_Factor = Annotated[_Divisor, BeforeValidator(lambda value: value or 1)]
+_Factor = Annotated[Divisor, BeforeValidator(lambda value: value or 1)]
 _Base = Annotated[float, Field(gt=1)]
 _Length = Annotated[int, Field(gt=1, lt=2**31)]
 _PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
@@ -54,7 +50,7 @@ class GgufConfig(JsonDocument):
     rope_type: str = Field("linear", alias="rope.scaling.type")
     rope_factor: _Factor | None = Field(None, alias="rope.scaling.factor")
     old_rope_factor: _Factor | None = Field(None, alias="rope.scale_linear")
-    rope_amplitude: PositiveFloat = Field(1, alias="rope.scaling.attn_factor")
+    rope_amplitude: Multiplier = Field(1, alias="rope.scaling.attn_factor", gt=0)
     rope_finetuned: bool = Field(True, alias="rope.scaling.finetuned")
     original_context: _Length | None = Field(None, alias="rope.scaling.original_context_length")
     beta_fast: PositiveFloat | None = Field(None, alias="rope.scaling.yarn_beta_fast")
@@ -87,10 +83,10 @@ class Gemma3Config(WindowedConfig):
 class GraniteConfig(GgufConfig):
     """Zero stands for no scaling."""
 
-    attention_scale: float = Field(0, alias="attention.scale")
-    embedding_scale: float = 0
-    residual_scale: float = 0
-    logit_scale: _Divisor
+    attention_scale: Multiplier = Field(0, alias="attention.scale")
+    embedding_scale: Multiplier = 0
+    residual_scale: Multiplier = 0
+    logit_scale: Divisor
     """Despite the name, logits are divided by it."""
 
 

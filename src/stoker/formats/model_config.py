@@ -13,6 +13,10 @@ TokenIds = Annotated[list[int], BeforeValidator(as_list)]
 Size = Annotated[int, Field(gt=0, lt=2**31)]
 Count = Annotated[int, Field(gt=0, le=2**14)]
 """Of layers or heads, or of a head's channels. A slip must not have a list of billions built."""
+LEAST_DIVISOR = 1e-6
+"""Far below any model's. To divide by much less would overflow float32."""
+Divisor = Annotated[float, Field(ge=LEAST_DIVISOR)]
+Multiplier = Annotated[float, Field(ge=-1 / LEAST_DIVISOR, le=1 / LEAST_DIVISOR)]
 
 
 class _TextConfig(JsonDocument):
@@ -56,21 +60,21 @@ class BertConfig(JsonDocument):
 class _Rope(JsonDocument):
     rope_type: str | None = None
     type: str | None = None
-    rope_theta: PositiveFloat | None = None
+    rope_theta: Divisor | None = None
     partial_rotary_factor: Annotated[float, Field(gt=0, le=1)] | None = None
     max_position_embeddings: Size | None = None
     original_max_position_embeddings: Size | None = None
-    factor: PositiveFloat | None = None
-    attention_factor: float | None = None
-    low_freq_factor: float | None = None
-    high_freq_factor: float | None = None
+    factor: Divisor | None = None
+    attention_factor: Multiplier | None = None
+    low_freq_factor: Multiplier | None = None
+    high_freq_factor: Multiplier | None = None
     beta_fast: PositiveFloat | None = None
     beta_slow: PositiveFloat | None = None
     truncate: bool | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
-    short_factor: list[PositiveFloat] | None = None
-    long_factor: list[PositiveFloat] | None = None
+    short_factor: list[Divisor] | None = None
+    long_factor: list[Divisor] | None = None
 
 
 class DecoderConfig(JsonDocument):
@@ -97,18 +101,18 @@ class DecoderConfig(JsonDocument):
 
     rope_parameters: dict[str, Any] = {}
     rope_scaling: dict[str, Any] = {}
-    rope_theta: PositiveFloat = 10_000
-    rope_local_base_freq: PositiveFloat = 10_000
+    rope_theta: Divisor = 10_000
+    rope_local_base_freq: Divisor = 10_000
     partial_rotary_factor: Annotated[float, Field(ge=0, le=1)] = 1
     original_max_position_embeddings: Size | None = None
     no_rope_layers: list[bool] = []
     no_rope_layer_interval: Size = 4
 
-    query_pre_attn_scalar: PositiveFloat = 256
-    attention_multiplier: float = 1
-    embedding_multiplier: float = 1
-    residual_multiplier: float = 1
-    logits_scaling: PositiveFloat = 1
+    query_pre_attn_scalar: Divisor = 256
+    attention_multiplier: Multiplier = 1
+    embedding_multiplier: Multiplier = 1
+    residual_multiplier: Multiplier = 1
+    logits_scaling: Divisor = 1
 
     def rope(self, layer_kind: str) -> Json:
         """transformers 5's `rope_parameters` for such layers, with the lengths filled in."""

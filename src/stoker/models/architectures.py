@@ -23,6 +23,8 @@ _UNIMPLEMENTED = (
     "quantization_config",
     "use_bidirectional_attention",
 )
+_LARGEST_HEAD, _WIDEST_MATRIX = 2**12, 2**20
+"""Far beyond any model's, and within what the kernels take once they are padded."""
 SLIDING, FULL = "sliding_attention", "full_attention"
 
 
@@ -81,8 +83,7 @@ def _decoder(
     """The Llama-like stack. `slides` tells the windowed layers where the config does not."""
     heads, window = config.num_attention_heads, config.sliding_window or None
     head_size = config.head_dim or config.hidden_size // heads
-    if not head_size:
-        raise ModelError("config.json: num_attention_heads is larger than hidden_size.")
+    _check_sizes(config, head_size)
     kinds = config.layer_types or [
         SLIDING if window and slides(index) else FULL for index in range(config.num_hidden_layers)
     ]
@@ -114,6 +115,21 @@ def _decoder(
         tied_head=config.tie_word_embeddings,
         attention_scale=head_size**-0.5,
     )
+
+
+def _check_sizes(config: DecoderConfig, head_size: int) -> None:
+    heads = config.num_attention_heads
+    if not head_size:
+        raise ModelError("config.json: num_attention_heads is larger than hidden_size.")
+    if heads % (config.num_key_value_heads or heads):
+        raise ModelError(
+            f"config.json: num_attention_heads is {heads}, and should be a multiple of "
+            f"num_key_value_heads, which is {config.num_key_value_heads}."
+        )
+    if head_size > _LARGEST_HEAD:
+        raise UnsupportedModelError(f"Heads of {head_size:,} channels are not implemented.")
+    if (inputs := max(config.intermediate_size, heads * head_size)) > _WIDEST_MATRIX:
+        raise UnsupportedModelError(f"Matrices of {inputs:,} inputs are not implemented.")
 
 
 def _trained_context(rope: Json, asked: int | None) -> int:

@@ -10,13 +10,13 @@ from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 from stoker.formats.gguf_config import (
-    LEAST_DIVISOR,
     Gemma3Config,
     GgufConfig,
     GraniteConfig,
     WindowedConfig,
 )
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
+from stoker.formats.model_config import LEAST_DIVISOR
 from stoker.models.architectures import FULL, SLIDING, Architecture, Layer, describe
 from stoker.models.rotary import Rotary
 

@@ -35,6 +35,8 @@ def describe_rotary(rope: Json, head_size: int, context: int | None) -> Rotary:
             frequencies, amplitude = _longrope(plain, rope, context)
         case _:
             raise UnsupportedModelError(f"The rope scaling type {kind!r} is not implemented.")
+    if 2 * len(frequencies) > head_size:
+        raise ValueError(f"it turns {2 * len(frequencies)} of a head's {head_size} channels")
     return Rotary(tuple(frequencies.tolist()), rope.get("attention_factor") or amplitude)
 
 
@@ -52,7 +54,8 @@ def _blend(
 def _llama3(plain: NDArray[np.float64], rope: Json) -> NDArray[np.float64]:
     turns = plain * rope["original_max_position_embeddings"] / (2 * math.pi)
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
-    return _blend(plain, rope["factor"], (turns - low) / (high - low))
+    # With no band between the two, the blend is a step.
+    return _blend(plain, rope["factor"], (turns - low) / max(high - low, 1e-9))
 
 
 def _yarn(plain: NDArray[np.float64], rope: Json) -> tuple[NDArray[np.float64], float]:
