@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs `stoker bench` on one SmolLM2 model, for the named configurations of Stoker and llama-server.
-# usage: benchmark.sh PEER_FOLDER SIZE CONFIGURATION,... [FLAG OF STOKER BENCH]...
-# PEER_FOLDER holds llama-server and SmolLM2-SIZE-Instruct-{Q8_0,Q4_K_M}.gguf.
+# usage: [TYPE=Q8_0] benchmark.sh PEER_FOLDER SIZE CONFIGURATION,... [FLAG OF STOKER BENCH]...
+# PEER_FOLDER holds llama-server and SmolLM2-SIZE-Instruct-TYPE.gguf.
 set -euo pipefail
 
 peer=$1
@@ -15,7 +15,7 @@ shift 3
 threads=$(nproc)
 stoker="stoker serve --port {port} --threads $threads"
 llama="'$peer/llama-server' --port {port} --threads $threads --offline -m"
-q8="'$peer/$model-Q8_0.gguf'"
+file="'$peer/$model-${TYPE:-Q8_0}.gguf'"
 declare -A commands=(
   [stoker]="$stoker HuggingFaceTB/$model"
   [stoker-no-drafting]="$stoker HuggingFaceTB/$model --no-drafting"
@@ -24,12 +24,14 @@ declare -A commands=(
   [stoker-draft-135M]="$stoker HuggingFaceTB/$model --draft HuggingFaceTB/SmolLM2-135M-Instruct"
   [stoker-draft-360M]="$stoker HuggingFaceTB/$model --draft HuggingFaceTB/SmolLM2-360M-Instruct"
   [stoker-openvino]="$stoker HuggingFaceTB/$model --backend openvino"
-  [stoker-gguf]="$stoker $q8"
-  [llama]="$llama $q8"
-  [llama-one]="$llama $q8 -np 1"
-  [llama-batching]="$llama $q8 -np 8 -c 16384 -b 128"
-  [llama-ngram]="$llama $q8 --spec-type ngram-simple"
-  [llama-q4]="$llama '$peer/$model-Q4_K_M.gguf'"
+  [stoker-int4]="$stoker HuggingFaceTB/$model --precision int4 --no-drafting"
+  [stoker-gguf]="$stoker $file"
+  [stoker-gguf-no-drafting]="$stoker $file --no-drafting"
+  [stoker-llamacpp]="$stoker $file --backend llamacpp"
+  [llama]="$llama $file"
+  [llama-one]="$llama $file -np 1"
+  [llama-batching]="$llama $file -np 8 -c 16384 -b 128"
+  [llama-ngram]="$llama $file --spec-type ngram-simple"
 )
 
 servers=()

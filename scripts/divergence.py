@@ -1,6 +1,7 @@
 """Prints the mean KL divergence of Stoker's logits from float32 transformers, over prose.
 
 usage: python scripts/divergence.py TOKENS HUB_NAME [GGUF_FILE ...]
+The model itself is measured at int8 and int4, and each file on the kernels and on llama.cpp.
 """
 
 import sys
@@ -32,9 +33,9 @@ def reference(folder, tokens):
         return model(torch.tensor([tokens])).logits[0].log_softmax(-1)
 
 
-def divergences(name, tokens, expected):
+def divergences(name, settings, tokens, expected):
     options = LoadOptions(
-        platformdirs.user_cache_path("stoker"), torch.get_num_threads(), 12 * 2**30
+        platformdirs.user_cache_path("stoker"), torch.get_num_threads(), 12 * 2**30, **settings
     )
     backend = load_backend(find_model(name), options)
     handle, size = backend.create(), backend.limits.batch_tokens
@@ -49,10 +50,12 @@ def main(count, name, *files):
     folder = find_model(name).path
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(prose())[: int(count)]
     expected = reference(folder, tokens)
-    for model in (name, *files):
-        values = list(divergences(model, tokens, expected))
+    variants = [(name, "precision", each) for each in ("int8", "int4")]
+    variants += [(file, "backend", each) for file in files for each in ("native", "llamacpp")]
+    for model, setting, choice in variants:
+        values = list(divergences(model, {setting: choice}, tokens, expected))
         print(
-            f"{model}: {np.mean(values[:WINDOW]):.4f} over the first {WINDOW} tokens, "
+            f"{model}, {choice}: {np.mean(values[:WINDOW]):.4f} over the first {WINDOW} tokens, "
             f"{np.mean(values):.4f} over {len(values)}, "
             f"{np.mean(values[-WINDOW:]):.4f} over the last {WINDOW}",
             flush=True,

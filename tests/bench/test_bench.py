@@ -24,7 +24,7 @@ from tests.support.server import STOKER, run_stoker
 def test_it_compares_a_command_with_a_url(tmp_path, tiny):
     write_tiny_chat_model(tmp_path / "long", max_position_embeddings=8192)
     command = shlex.join([*STOKER, "serve", "long", "--cache-dir", "cache", "--port", "{port}"])
-    names = "decode,prose,code,prompt,users,shared-prompt,rewrite,restart,agent"
+    names = "decode,prose,code,prompt,users,shared-prompt,rewrite,start,restart,agent"
     flags = ("--rounds", 1, "--json", "--workloads", names)
     result = run_stoker("bench", f"started={command}", f"running={tiny.url}", *flags, cwd=tmp_path)
 
@@ -32,7 +32,7 @@ def test_it_compares_a_command_with_a_url(tmp_path, tiny):
     assert list(rows) == [*names.split(","), "memory"]
     assert all(row["servers"]["started"]["median"] > 0 for row in rows.values())
     failed = {name for name, row in rows.items() if row["servers"]["running"]["failure"]}
-    assert failed == {"restart", "agent"}
+    assert failed == {"start", "restart", "agent"}
     assert "maximum context length" in rows["agent"]["servers"]["running"]["failure"]
     assert result.returncode == 1
 

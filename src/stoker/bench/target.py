@@ -56,11 +56,14 @@ class Target:
             raise BenchError(f"{self.label} cannot be measured: {error}.") from None
         self._model = self._model or listed
 
-    async def restart(self) -> None:
+    async def restart(self) -> float:
+        """Returns when the command was run, by `time.perf_counter`."""
         if not self._command:
             raise BenchError("only a server given as a command can be restarted")
         self._stop()
+        launched = time.perf_counter()
         await self.start()
+        return launched
 
     async def close(self) -> None:
         self._stop()
@@ -85,7 +88,7 @@ class Target:
             while self._process.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx2.TransportError, BenchError):
                     return await first_model(self._http)
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(0.05)
             output.seek(0)
             last_words = output.read().decode(errors="replace").strip().rpartition("\n")[2]
         raise BenchError(f"it did not start ({last_words or 'and said nothing'})")

@@ -116,6 +116,12 @@ async def gap(trial: Trial) -> float:
     return chat.longest_gap(until=long.ended)
 
 
+@_workload("A second start, from the command to a first token", "s")
+async def start(trial: Trial) -> float:
+    launched = await trial.target.restart()
+    return (await trial.client.chat(trial.fresh("Hello."), 1)).ended - launched
+
+
 @_workload("A 3,000-token prompt seen before a restart, time to first token", "s")
 async def restart(trial: Trial) -> float:
     messages = trial.fresh("Summarise this.", tokens=3000)

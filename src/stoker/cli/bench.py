@@ -23,9 +23,9 @@ def bench(
     workloads: Annotated[
         str,
         typer.Option(
-            help="Any of decode, prose, code, prompt, users, shared-prompt, rewrite, gap, restart, "
-            "agent, conversations, extract, constrained, embed and embed-clients, with commas "
-            "between."
+            help="Any of decode, prose, code, prompt, users, shared-prompt, rewrite, gap, start, "
+            "restart, agent, conversations, extract, constrained, embed and embed-clients, with "
+            "commas between."
         ),
     ] = _DEFAULT_WORKLOADS,
     rounds: Annotated[int, typer.Option(min=1, help="Runs of each workload.")] = 3,
