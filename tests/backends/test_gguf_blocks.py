@@ -18,7 +18,12 @@ from stoker.models.gguf_tensors import open_gguf_decoder
 from stoker.models.tensors import open_decoder
 from tests.support.blocks import write_block_model
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
-from tests.support.models import reference_logits, smol_folder, write_tiny_model
+from tests.support.models import (
+    reference_logits,
+    smol_folder,
+    write_byte_tokenizer,
+    write_tiny_model,
+)
 
 TOKENS = random_tokens(80, seed=3)
 
@@ -114,6 +119,7 @@ def test_int4_is_near_the_original_and_takes_less_room(tmp_path, sizes):
     model = write_tiny_model(
         tmp_path, "qwen2", intermediate_size=512, initializer_range=0.0, **sizes
     )
+    write_byte_tokenizer(tmp_path)
     source, expected = find_model(str(tmp_path)), reference_logits(model, TOKENS)
     found = {}
     for precision in ("int8", "int4"):
@@ -150,6 +156,7 @@ def test_int4_is_offered_only_if_it_would_fit(tmp_path, attempt):
 
 def test_int4_says_where_it_has_no_effect(tmp_path, caplog):
     write_tiny_model(tmp_path / "folder", "llama")
+    write_byte_tokenizer(tmp_path / "folder")
     with caplog.at_level(logging.INFO, "stoker"):
         load(write_block_model(tmp_path / "m.gguf", ["Q8_0"]), precision="int4")
         options = load_options(tmp_path, precision="int4", backend="openvino")

@@ -81,21 +81,19 @@ def test_without_the_extra_the_command_that_installs_it_is_given(path, monkeypat
     assert source.context == 2048
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     with pytest.raises(ModelError, match=r"pip install .*\[gguf\]"):
-        load_tokenizer(source)
-    with pytest.raises(ModelError, match=r"pip install .*\[gguf\]"):
         load_backend(source, load_options(path.parent, backend="llamacpp"))
 
 
 def test_another_version_or_a_build_that_does_not_start_is_named(path, monkeypatch):
-    source = find_model(str(path))
+    source, options = find_model(str(path)), load_options(path.parent, backend="llamacpp")
     monkeypatch.setattr("llama_cpp.__version__", "0.2.90")
     with pytest.raises(ModelError, match=r"0\.2\.90 is not the version.*pip install"):
-        load_tokenizer(source)
+        load_backend(source, options)
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(path.parent))
     for module in ("llama_cpp", "llama_cpp.llama_cpp"):
         monkeypatch.delitem(sys.modules, module)
     with pytest.raises(ModelError, match="does not start: Shared library"):
-        load_tokenizer(source)
+        load_backend(source, options)
 
 
 def test_llama_cpp_speaks_only_at_debug_level(path, capfd, caplog):

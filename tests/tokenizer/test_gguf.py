@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -195,6 +196,13 @@ def test_ollamas_gemma_3_has_its_turns_and_no_added_space(tmp_path):
     assert tokenizer.encode(text, controls=True) == [261, 260, 262]
     assert not {261, 262} & set(tokenizer.encode(text, controls=False))
     assert card.end_tokens == {2, 262, 263}
+
+
+def test_ollamas_gemma_3_reads_a_token_with_no_embedding_as_text(tmp_path):
+    metadata = sentencepiece("<image>") | {"general.architecture": "gemma3"}
+    metadata["tokenizer.ggml.token_type"][-1] = USER_DEFINED
+    write_gguf(tmp_path / "m.gguf", metadata, {"token_embd.weight": np.zeros((259, 8), "f")})
+    assert spelled(load_gguf(tmp_path / "m.gguf")[0], "<image>") == list("<image>")
 
 
 def test_ollamas_gemma_4_merges_by_its_list(tmp_path):

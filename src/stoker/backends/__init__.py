@@ -9,7 +9,7 @@ from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.extras import require_extra
+from stoker.core.extras import require_llama_cpp
 from stoker.core.memory import release_free_memory
 from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.encoder_card import BERT_TYPES
@@ -88,7 +88,7 @@ def _require_encoder_backend(source: ModelSource, options: LoadOptions) -> Backe
     if options.backend not in (None, only):
         raise ModelError(f"It runs on {only}, not {options.backend}. Leave `backend` out.")
     if only == "llamacpp":
-        require_extra("gguf", "llama_cpp")
+        require_llama_cpp()
     else:
         require_openvino()
     return only

@@ -12,7 +12,7 @@ from stoker.backends.sizing import room_for_weights
 from stoker.backends.transformers_reach import check_transformers
 from stoker.core.backend import Backend
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
-from stoker.core.extras import has_module, install_command, require_extra
+from stoker.core.extras import has_module, install_command, require_llama_cpp
 from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
 from stoker.formats.files import read_json
 from stoker.formats.gguf import Gguf, read_gguf
@@ -99,7 +99,7 @@ def _check_openvino(source: ModelSource, options: LoadOptions) -> None:
 
 
 def _check_llamacpp(source: ModelSource, options: LoadOptions) -> None:
-    require_extra("gguf", "llama_cpp")
+    require_llama_cpp()
 
 
 CANDIDATES = (
