@@ -27,6 +27,7 @@ from tests.support.reference import reference_dir
 GB = 10**9
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 LLAMA = TINY | {"model_type": "llama"}
+LARGE = LLAMA | {"intermediate_size": 1_000_000, "num_hidden_layers": 40}
 MOE = {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "dtype": "bfloat16"}
 
 
@@ -65,8 +66,8 @@ def assert_verdict(found, expected, extras):
     ("config", "size", "options", "expected"),
     [
         (LLAMA, 1, {}, "runs"),
-        (LLAMA | {"intermediate_size": 20_000_000}, 15, {}, "runs"),
-        (LLAMA | {"intermediate_size": 20_000_000}, 15, {"precision": "full"}, "--memory"),
+        (LARGE, 15, {}, "runs"),
+        (LARGE, 15, {"precision": "full"}, "--memory"),
         (LLAMA, 1, {"context": 4096}, "beyond the 2048 tokens"),
         (LLAMA, 1, {"backend": "llamacpp"}, "cannot read the safetensors format"),
         (LLAMA, 1, {"kind": "pickle"}, "--trust-model-code"),

@@ -19,7 +19,7 @@ from stoker.core.backend import BLOCK_TOKENS, Chunk
 from stoker.core.errors import ModelError
 from tests.support.blocks import write_block_model
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
-from tests.support.models import reference_logits, write_tiny_model
+from tests.support.models import reference_logits, write_byte_tokenizer, write_tiny_model
 from tests.support.server import wait_until
 
 # It has biased keys, a layer with a window and one without, and nothing but padded sizes.
@@ -31,6 +31,7 @@ QWEN2 |= {"use_sliding_window": True, "sliding_window": 300, "max_window_layers"
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("qwen2")
     write_tiny_model(folder, "qwen2", **QWEN2)
+    write_byte_tokenizer(folder)
     return folder
 
 

@@ -10,7 +10,7 @@ from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES, Bytes
 from stoker.backends.native.layouts import pack_blocks
 from stoker.backends.native.operands import BlockMatrix
-from stoker.backends.native.ops import PANEL, SUPER_BLOCK
+from stoker.backends.native.ops import BLOCK, PANEL, SUPER_BLOCK
 from stoker.backends.native.weights import Converter
 from stoker.backends.weight_cache import NamedTensors
 from stoker.core.errors import ModelError
@@ -119,9 +119,11 @@ class GgufConverter(Converter):
         return kept_as(self._source.types[f"{name}.weight"])
 
     def _rows(self, name: str) -> Bytes:
+        self._begin(name)
         rows, kind = self._source.read_raw(f"{name}.weight"), self._source.types[f"{name}.weight"]
         if kind in BLOCK_TYPES:
             return rows
-        step = max(_WEIGHTS_AT_ONCE // self._source.shapes[f"{name}.weight"][1], 1)
-        parts = (rows[start : start + step] for start in range(0, len(rows), step))
-        return np.concatenate([as_q8_0(pad(dequantise(part, kind), axis=1)) for part in parts])
+        _, inputs = self._source.shapes[f"{name}.weight"]
+        step, whole_blocks = max(_WEIGHTS_AT_ONCE // inputs, 1), padded(inputs, BLOCK)
+        parts = (dequantise(rows[at : at + step], kind) for at in range(0, len(rows), step))
+        return np.concatenate([as_q8_0(pad_groups(x, inputs, whole_blocks, 1)) for x in parts])

@@ -10,6 +10,7 @@ One that is fused from several layouts has `x.starts`, the first output of each 
 starts at 64 is then the matrix `x.64`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
@@ -40,6 +41,7 @@ class Converter(ABC):
         self._source = source
         self._precision = options.precision
         self._report_progress = options.report_progress
+        self._begun: dict[str, int] = {}
 
     @property
     @abstractmethod
@@ -49,13 +51,10 @@ class Converter(ABC):
     def convert(self) -> NamedTensors:
         """In the order in which a step reads them."""
         model = self._model
-        in_tables = model.vocabulary * model.width * (1 if model.tied_head else 2)
-        layers_share = 1 - in_tables / self._source.parameters
         for index, layer in enumerate(model.layers):
             at = f"model.layers.{index}"
             yield from self._attention(at, layer.rotary)
             yield from self._feed_forward(at)
-            self._report_progress(layers_share * (index + 1) / len(model.layers))
         gains = self._gains(FINAL_NORM)
         yield f"{FINAL_NORM}.gains", pad(gains)
         yield from self._table(EMBEDDING if model.tied_head else HEAD, gains)
@@ -131,7 +130,14 @@ class Converter(ABC):
         return pad_groups(array, self._model.head_size, padded_head(self._model), axis)
 
     def _weights(self, name: str) -> NDArray[Any]:
+        self._begin(name)
         return self._source.read(f"{name}.weight")
+
+    def _begin(self, name: str) -> None:
+        """Progress counts the weights of the tensors that were begun before this one."""
+        if name not in self._begun:
+            self._report_progress(sum(self._begun.values()) / self._source.parameters)
+            self._begun[name] = math.prod(self._source.shapes[f"{name}.weight"])
 
     def _gains(self, norm: str) -> Floats:
         return self._weights(norm).astype(np.float32) + np.float32(self._model.norm_offset)
