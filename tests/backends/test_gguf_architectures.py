@@ -26,6 +26,13 @@ def like(case, **changes):
 # The converter stores no window but Gemma's and Phi's, and no pattern of layers. Nor does it store
 # the scale of Gemma's queries, which follows from the sizes.
 GEMMA = {"layer_types": None, "num_hidden_layers": 7, "query_pre_attn_scalar": 32}
+GRANITE_4 = {
+    "layer_types": ["attention"] * TINY["num_hidden_layers"],
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": TINY["intermediate_size"],
+    "position_embedding_type": "rope",
+}
 CASES = {
     "llama": like("llama"),
     "llama3": like("llama3"),
@@ -38,6 +45,7 @@ CASES = {
     "phi3": like("phi3", original_max_position_embeddings=2048),
     "phi4-mini": like("phi4-mini", original_max_position_embeddings=128),
     "granite": like("granite", attention_bias=True),
+    "granite4": ("granitemoehybrid", GRANITE_4),
     "smollm3": ("smollm3", {"num_hidden_layers": 5}),
 }
 VARIANTS = {
@@ -58,6 +66,9 @@ def converted(tmp_path_factory):
         # The converter cuts Gemma's embedding to the length of this.
         vocabulary = {"model": {"vocab": [""] * TINY["vocab_size"]}, "added_tokens": []}
         (folder / case / "tokenizer.json").write_text(json.dumps(vocabulary))
+    # transformers now saves another name than Granite 4's configs have, and the converter reads.
+    granite = folder / "granite4" / "config.json"
+    granite.write_text(granite.read_text().replace("full_attention", "attention"))
     commands = [[case, "--outfile", f"{case}.gguf", "--outtype", "f32"] for case in CASES]
     commands += [["llama", "--outfile", f"{name}.gguf", *more] for name, more in VARIANTS.items()]
     command = [sys.executable, CONVERTER, sources, json.dumps(commands)]

@@ -1,6 +1,7 @@
 """Quantised GGUF files on the native back end, and `--precision int4`."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,13 +9,12 @@ import pytest
 
 from stoker.backends import check_before_download, describe_backend, load_backend
 from stoker.backends.native import load_gguf
-from stoker.backends.native.footprint import weight_bytes
+from stoker.backends.native.footprint import size_decoder, weight_bytes
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
-from stoker.backends.sizing import WORKER_BYTES
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, OutOfMemoryError
 from stoker.formats.gguf import read_gguf
-from stoker.models.gguf_tensors import open_gguf_decoder
+from stoker.models.gguf_tensors import load_gguf_decoder
 from stoker.models.tensors import open_decoder
 from tests.support.blocks import write_block_model
 from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
@@ -70,7 +70,7 @@ def test_the_estimate_is_what_is_cached(tmp_path):
     )
     load(path, precision="int8")
     [cached] = tmp_path.glob("cache/weights/*/*")
-    estimate = weight_bytes(*open_gguf_decoder(path, None), "int8")
+    estimate = weight_bytes(*load_gguf_decoder(path, None), "int8")
     assert estimate < cached.stat().st_size < 1.05 * estimate
 
 
@@ -90,12 +90,17 @@ def test_types_that_change_size_are_named_at_each_start(tmp_path, caplog, kinds,
 
 
 def test_weights_that_would_not_fit_once_widened_go_to_llama_cpp(tmp_path):
-    def chosen(kind, times_its_size):
+    def chosen(kind, spare):
+        """`spare` is added to the memory that the kernels need for the whole context."""
         path = write_block_model(tmp_path / f"{kind}.gguf", [kind])
-        options = load_options(tmp_path, memory=WORKER_BYTES + times_its_size * path.stat().st_size)
+        model, tensors = load_gguf_decoder(path, None)
+        fixed = load_options(tmp_path, context=model.context)
+        size = size_decoder(model, tensors, fixed)
+        needed = size.memory - (size.capacity - model.context) * size.token_bytes
+        options = replace(fixed, memory=needed + spare)
         return describe_backend(find_model(str(path)), options).split(",")[0]
 
-    assert [chosen("Q4_K", 2), chosen("IQ2_XS", 2), chosen("IQ2_XS", 4)] == [
+    assert [chosen("Q4_K", -1), chosen("IQ2_XS", -1), chosen("IQ2_XS", 0)] == [
         "native",
         "llamacpp",
         "native",

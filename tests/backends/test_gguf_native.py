@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 import pytest
 
-from stoker.backends import describe_backend, llamacpp_gpu, load_backend
+from stoker.backends import describe_backend, llamacpp_gpu, load_backend, load_encoder
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.models.gguf_tensors import open_gguf_decoder
+from stoker.models.gguf_tensors import load_gguf_decoder
 from tests.support.contract import alone, load_options, random_tokens
 from tests.support.gguf import (
     prefixed,
@@ -84,7 +84,7 @@ def chosen(path, **options):
 )
 def test_what_is_not_implemented_is_refused_by_name(write, keys, tensors, named):
     with pytest.raises(UnsupportedModelError, match=named):
-        open_gguf_decoder(write(keys, tensors), None)
+        load_gguf_decoder(write(keys, tensors), None)
 
 
 @pytest.mark.parametrize(
@@ -110,13 +110,14 @@ def test_a_header_that_does_not_fit_its_weights_is_damage(write, keys, tensors, 
 def test_keys_that_change_nothing_are_taken(write, llama):
     keys = {"expert_count": 0, "attention.causal": True, "attention.head_count_kv": [2, 2]}
     keys |= {"rope.scaling.type": "none", "rope.scaling.factor": 4.0, "use_parallel_residual": True}
+    keys |= {"rope.scaling.yarn_attn_factor": 0.878}
     found = alone(load(write(keys), backend="native"), TOKENS)
     np.testing.assert_allclose(found, reference_logits(llama[2], TOKENS), atol=2e-4)
 
 
 def test_raw_rows_are_the_files_blocks_in_transformers_order(write, llama):
     path = write(quantised=True)
-    _, tensors = open_gguf_decoder(path, None)
+    _, tensors = load_gguf_decoder(path, None)
     for name, weights in llama[2].named_parameters():
         kind = gguf.GGMLQuantizationType[tensors.types[name]]
         assert kind.name == ("Q8_0" if weights.ndim == 2 else "F32")
@@ -266,8 +267,26 @@ def test_ollamas_mistral3_runs_unless_it_scales_attention_by_position(write, lla
         load(path)
 
 
-@pytest.mark.parametrize(("architecture", "vision"), [("gptoss", {}), ("qwen35", VISION)])
-def test_no_extra_is_suggested_for_what_only_ollama_reads(write, monkeypatch, architecture, vision):
+@pytest.mark.parametrize(
+    ("architecture", "keys", "tensors", "options"),
+    [
+        ("gptoss", {}, {}, {}),
+        ("qwen35", {}, VISION, {}),
+        ("qwen3next", {}, {"blk.0.ssm_dt": ONES}, {}),
+        ("lfm2", {}, {}, {}),
+        ("gemma3", GEMMA_1B, {}, {"device": "gpu"}),
+        ("mistral3", {}, VISION, {"backend": "llamacpp"}),
+    ],
+)
+def test_no_extra_is_suggested_for_what_only_ollama_reads(
+    write, monkeypatch, architecture, keys, tensors, options
+):
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     with pytest.raises(ModelError, match=f"'{architecture}'.* from Hugging Face.$"):
-        load(write({}, vision, architecture=architecture))
+        load(write(keys, tensors, architecture=architecture), **options)
+
+
+def test_ollamas_embeddinggemma_is_refused_by_name(write, tmp_path):
+    path = write({"pooling_type": 1}, {"dense.0.weight": ONES}, architecture="gemma3")
+    with pytest.raises(ModelError, match="Ollama's own layout of 'gemma3'"):
+        load_encoder(find_model(str(path)), load_options(tmp_path))

@@ -8,12 +8,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from stoker.chat.template import Template, TemplateRefusedError
 from stoker.core.errors import ModelError
 from stoker.core.sampling import Sampling
 from stoker.tokenizer.folder import load_folder
 from stoker.tokenizer.gguf import load_gguf
 from tests.support.gguf import prefixed, smol_vocabulary, write_gguf
 from tests.support.models import smol_folder
+from tests.support.reference import reference_dir
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, BYTE = 1, 2, 3, 4, 6
 THROUGH_LLAMA_CPP = "exaone-moe"
@@ -196,6 +198,25 @@ def test_ollamas_gemma_3_has_its_turns_and_no_added_space(tmp_path):
     assert tokenizer.encode(text, controls=True) == [261, 260, 262]
     assert not {261, 262} & set(tokenizer.encode(text, controls=False))
     assert card.end_tokens == {2, 262, 263}
+
+
+@pytest.mark.parametrize("prompted", [True, False])
+@pytest.mark.parametrize(
+    "roles", ["user", "system user", "user assistant user", "system user assistant", "user user"]
+)
+def test_ollamas_gemma_3_gets_googles_prompts(tmp_path, roles, prompted):
+    def prompt(source):
+        messages = [{"role": role, "content": f" By {role}.\n"} for role in roles.split()]
+        variables = {"messages": messages, "bos_token": "<bos>", "add_generation_prompt": prompted}
+        try:
+            return Template(source).render(variables)
+        except TemplateRefusedError:
+            return None
+
+    _, card = loaded(tmp_path, sentencepiece() | {"general.architecture": "gemma3"})
+    googles = (reference_dir() / "templates" / "google-gemma-3.jinja").read_text()
+    assert prompt(card.templates["default"]) == prompt(googles)
+    assert (prompt(googles) is None) == (roles == "user user")
 
 
 def test_ollamas_gemma_3_reads_a_token_with_no_embedding_as_text(tmp_path):

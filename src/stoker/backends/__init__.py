@@ -14,6 +14,8 @@ from stoker.core.memory import release_free_memory
 from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.encoder_card import BERT_TYPES
 from stoker.formats.files import read_json
+from stoker.formats.gguf import read_gguf
+from stoker.formats.ollama_gguf import refuse_ollamas_layout
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
@@ -67,6 +69,8 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     options = _without_int4(options)
+    if source.format == "gguf":
+        refuse_ollamas_layout(read_gguf(source.path))
     if _require_encoder_backend(source, options) == "llamacpp":
         from stoker.backends.llamacpp.encoder import load_gguf_encoder
 

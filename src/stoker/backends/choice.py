@@ -16,7 +16,7 @@ from stoker.core.extras import has_module, install_command, require_llama_cpp
 from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
 from stoker.formats.files import read_json
 from stoker.formats.gguf import Gguf, read_gguf
-from stoker.formats.ollama_gguf import has_ollamas_layout
+from stoker.formats.ollama_gguf import has_ollamas_layout, refuse_ollamas_layout
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +70,17 @@ def _check_decoder_tensors(source: ModelSource, options: LoadOptions) -> None:
 
 def _check_gguf(file: Gguf, options: LoadOptions) -> None:
     """Raises also if the kernels could run it, but llama.cpp would serve it better."""
-    from stoker.backends.native.footprint import weight_bytes
+    from stoker.backends.native.footprint import fits, is_widened
     from stoker.models.gguf_tensors import decoder_in
 
-    widened = weight_bytes(*decoder_in(file, options.context), options.precision)
+    model, tensors = decoder_in(file, options.context)
     if has_ollamas_layout(file):
         return
-    if file.size <= room_for_weights(options) < widened:
+    if (
+        file.size <= room_for_weights(options)
+        and is_widened(model, tensors, options.precision)
+        and not fits(model, tensors, options)
+    ):
         raise UnsupportedModelError(
             "Stoker's kernels would widen its weights, and they would not fit in --memory."
         )
@@ -137,6 +141,8 @@ CANDIDATES = (
 def choose_backend(source: ModelSource, options: LoadOptions) -> Candidate:
     """The one asked for, or else the first that can take the model. It says why it passed any."""
     candidate, obstacle = first_willing(source, options)
+    if candidate.name == "llamacpp":
+        refuse_ollamas_layout(read_gguf(source.path))
     _require(candidate, obstacle, source, options)
     if obstacle:
         level = logging.INFO if isinstance(obstacle, UnsupportedModelError) else logging.WARNING

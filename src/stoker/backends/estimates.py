@@ -7,8 +7,9 @@ import math
 import re
 from dataclasses import replace
 
-from stoker.backends.sizing import require_memory, size_cache
+from stoker.backends.sizing import require_memory, room_for_weights, size_cache
 from stoker.backends.transformers_reach import quantisation_of
+from stoker.core.errors import OutOfMemoryError
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.files import read_json
 
@@ -74,8 +75,14 @@ def fit_transformers(source: ModelSource, options: LoadOptions) -> None:
 
 def _fit_gguf_by_name(source: ModelSource, options: LoadOptions) -> None:
     """Blocks take their own size, and floats what safetensors do. With no name, they may be F32."""
-    size, name = source.size, source.path.name
-    if not _NAMES_BLOCKS.search(name):
-        parameters = size // (2 if _NAMES_16_BITS.search(name) else 4)
-        size = parameters * _LEAST_BITS[options.precision] // 8
-    require_memory(options, size)
+    name = source.path.name
+    if _NAMES_BLOCKS.search(name):
+        fit_file(source, options)
+        return
+    parameters = source.size // (2 if _NAMES_16_BITS.search(name) else 4)
+    try:
+        require_memory(options, parameters * _LEAST_BITS[options.precision] // 8)
+    except OutOfMemoryError as error:
+        if parameters * _LEAST_BITS["int4"] // 8 > room_for_weights(options):
+            raise
+        raise OutOfMemoryError(f"{error} With --precision int4 it may fit.") from None

@@ -13,7 +13,12 @@ log = logging.getLogger(__name__)
 
 _GPU_LIBRARY = re.compile(r"(lib)?ggml-(?!base|blas|cpu|rpc)")
 """ggml has a library for each kind of device, such as libggml-cuda.so."""
-_PROBE = "from stoker.backends.llamacpp.native import list_gpus; raise SystemExit(not list_gpus())"
+_PROBE = """
+from stoker.core.extras import require_llama_cpp
+require_llama_cpp()
+from stoker.backends.llamacpp.native import list_gpus
+raise SystemExit(not list_gpus())
+"""
 _PROBE_SECONDS = 60
 
 

@@ -1,6 +1,6 @@
 """Quantised weights, made at a model's first start and mapped from the cache folder after that.
 
-A file is named by its model's folder, the weights in that folder, and what was made of them. Its
+A file is named by its model's path, the weights at that path, and what was made of them. Its
 access time is its last use. Whoever maps it holds a shared lock, and no such file is deleted.
 """
 
@@ -35,28 +35,28 @@ NamedTensors = Iterable[tuple[str, NDArray[Any]]]
 
 def cached_weights(
     options: LoadOptions,
-    folder: Path,
+    model_path: Path,
     fingerprint: str,
     kind: str,
-    quantise: Callable[[], NamedTensors],
+    convert: Callable[[], NamedTensors],
     *,
     resident: bool,
 ) -> TensorFile | None:
     """None if the cache cannot be written. `resident` is as for `TensorFile`.
 
-    `fingerprint` is of the weights in `folder`, and `kind` is all else that the result depends on.
+    `fingerprint` is of the weights at `model_path`, and `kind` is all else that shapes the result.
     """
     cache = options.cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}"
-    origin = xxhash.xxh3_64_hexdigest(os.fsencode(folder.resolve()))
+    origin = xxhash.xxh3_64_hexdigest(os.fsencode(model_path.resolve()))
     path = cache / f"{origin}-{fingerprint}-{kind}"
     try:
         for earlier in cache.glob(f"{origin}-*"):
             if not earlier.name.startswith(f"{origin}-{fingerprint}-"):
                 _remove_unless_used(earlier)
-        # A model that was moved finds its file under the folder that it came from.
+        # A model that was moved finds its file under the path that it came from.
         file = _first_sound(cache.glob(f"*-{fingerprint}-{kind}"), resident=resident)
         if file is None:
-            _write(path, quantise)
+            _write(path, convert)
             file = _UsedFile(path, resident=resident)
     except OSError as error:
         log.warning(
@@ -95,14 +95,14 @@ def _first_sound(paths: Iterable[Path], *, resident: bool) -> TensorFile | None:
     return None
 
 
-def _write(path: Path, quantise: Callable[[], NamedTensors]) -> None:
+def _write(path: Path, convert: Callable[[], NamedTensors]) -> None:
     log.info("Converting the weights. Later starts reuse them.")
     for version in range(1, FORMAT_VERSION):
         shutil.rmtree(path.parent.with_name(f"v{version}"), ignore_errors=True)
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(path.parent)
     with atomic_write(path) as file:
-        write_tensors(file, quantise())
+        write_tensors(file, convert())
 
 
 def _trim(cache: Path, cap_bytes: int) -> None:

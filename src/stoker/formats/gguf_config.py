@@ -19,10 +19,14 @@ _NEUTRAL = {"attention.causal": True, "rope.scaling.yarn_ext_factor": 1}
 _IRRELEVANT = (
     # llama.cpp reads none of these for a decoder with RMS norms.
     "attention.layer_norm_epsilon",
+    "rope.scaling.yarn_attn_factor",
     "tensor_data_layout",
     "use_parallel_residual",
     # The embedding's shape tells it.
     "vocab_size",
+    # Dense Granite 4 has these, but none of their tensors.
+    "expert_shared_feed_forward_length",
+    "ssm.",
     # They matter only to images.
     "deepstack_mapping",
     "image_token_index",

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from stoker.core.errors import ModelError
 from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 
@@ -16,6 +17,13 @@ _OWN_ARCHITECTURES = (
     "qwen25vl",
 )
 """llama.cpp has other names for these."""
+_OWN_TENSORS = {
+    "gemma3": "dense.0.weight",  # EmbeddingGemma.
+    "laguna": "blk.0.attn_g.weight",
+    "qwen3next": "blk.0.ssm_dt",
+}
+"""llama.cpp has the architecture, but no such tensor in it."""
+_LFM2_NORM = "token_embd_norm.weight"
 _GEMMA3_RENAMED = {
     "gemma3.rope.global.freq_base": "gemma3.rope.freq_base",
     "gemma3.rope.local.freq_base": "gemma3.rope.freq_base_swa",
@@ -23,6 +31,19 @@ _GEMMA3_RENAMED = {
 _GEMMA3_EPSILON = "gemma3.attention.layer_norm_rms_epsilon"
 _GEMMA3_1B_LAYERS = 26
 _GEMMA3_LARGER_LAYERS = (34, 48, 62)
+_GEMMA3_TEMPLATE = """\
+{{- bos_token -}}
+{%- set instructed = messages[0].role == "system" -%}
+{%- for message in (messages[1:] if instructed else messages) -%}
+    {%- if message.role != loop.cycle("user", "assistant") -%}
+        {{- raise_exception("The user and the assistant must take turns.") -}}
+    {%- endif -%}
+    {{- "<start_of_turn>" ~ loop.cycle("user", "model") ~ "\\n" -}}
+    {{- messages[0].content ~ "\\n\\n" if instructed and loop.first else "" -}}
+    {{- message.content | trim ~ "<end_of_turn>\\n" -}}
+{%- endfor -%}
+{{- "<start_of_turn>model\\n" if add_generation_prompt else "" -}}
+"""
 
 
 def holds_vision(file: Gguf) -> bool:
@@ -32,10 +53,23 @@ def holds_vision(file: Gguf) -> bool:
 
 def has_ollamas_layout(file: Gguf) -> bool:
     """llama.cpp refuses such a file, or misreads it."""
-    keys = file.metadata.keys()
-    if file.architecture == "gemma3" and (keys & _GEMMA3_RENAMED or _GEMMA3_EPSILON not in keys):
-        return True
-    return file.architecture in _OWN_ARCHITECTURES or holds_vision(file)
+    name, keys, tensors = file.architecture, file.metadata.keys(), file.tensors
+    return (
+        name in _OWN_ARCHITECTURES
+        or _OWN_TENSORS.get(name) in tensors
+        or (name == "gemma3" and bool(keys & _GEMMA3_RENAMED or _GEMMA3_EPSILON not in keys))
+        or (name == "lfm2" and "output_norm.weight" in tensors and _LFM2_NORM not in tensors)
+        or holds_vision(file)
+    )
+
+
+def refuse_ollamas_layout(file: Gguf) -> None:
+    """For a file that is about to go to llama.cpp."""
+    if has_ollamas_layout(file):
+        raise ModelError(
+            f"It is in Ollama's own layout of {file.architecture!r}, which llama.cpp cannot read. "
+            "Take a GGUF of the same model from Hugging Face."
+        )
 
 
 def standardised(file: Gguf) -> Gguf:
@@ -49,6 +83,7 @@ def standardised(file: Gguf) -> Gguf:
 def _gemma3_metadata(file: Gguf) -> Json:
     """These files leave out what Ollama's code knows of each size."""
     known: Json = {_GEMMA3_EPSILON: 1e-6, "gemma3.rope.freq_base": 1e6}
+    known["tokenizer.chat_template"] = _GEMMA3_TEMPLATE
     stated = {_GEMMA3_RENAMED.get(key, key): value for key, value in file.metadata.items()}
     layers = file.setting("block_count")
     if layers in _GEMMA3_LARGER_LAYERS:

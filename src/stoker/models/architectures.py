@@ -23,7 +23,7 @@ _UNIMPLEMENTED = (
     "quantization_config",
     "use_bidirectional_attention",
 )
-_LARGEST_HEAD, _WIDEST_MATRIX = 2**12, 2**20
+LARGEST_HEAD, _WIDEST_MATRIX = 2**12, 2**20
 """Far beyond any model's, and within what the kernels take once they are padded."""
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -126,7 +126,7 @@ def _check_sizes(config: DecoderConfig, head_size: int) -> None:
             f"config.json: num_attention_heads is {heads}, and should be a multiple of "
             f"num_key_value_heads, which is {config.num_key_value_heads}."
         )
-    if head_size > _LARGEST_HEAD:
+    if head_size > LARGEST_HEAD:
         raise UnsupportedModelError(f"Heads of {head_size:,} channels are not implemented.")
     if (inputs := max(config.intermediate_size, heads * head_size)) > _WIDEST_MATRIX:
         raise UnsupportedModelError(f"Matrices of {inputs:,} inputs are not implemented.")

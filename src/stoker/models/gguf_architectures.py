@@ -17,14 +17,13 @@ from stoker.formats.gguf_config import (
 )
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
 from stoker.formats.model_config import LEAST_DIVISOR
-from stoker.models.architectures import FULL, SLIDING, Architecture, Layer, describe
+from stoker.models.architectures import FULL, LARGEST_HEAD, SLIDING, Architecture, Layer, describe
 from stoker.models.rotary import Rotary
 
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that belong to the description. Each divides the rotary frequencies."""
 _LLAMA3, _SHORT, _LONG = ROPE_FACTORS
 _GEMMA3_27B_LAYERS = 62
-_LARGEST_HEAD = 2**14
 
 
 def _phi3(config: WindowedConfig, common: Json) -> Json:
@@ -122,7 +121,7 @@ def _head_sizes(file: Gguf, config: GgufConfig, family: Family) -> tuple[int, in
     channels = config.rope_channels or size
     if config.heads % (config.kv_heads or 1):
         raise _inconsistent(file, f"{config.heads} heads cannot share {config.kv_heads} KV heads")
-    if not 0 < channels <= size <= _LARGEST_HEAD or channels % 2:
+    if not 0 < channels <= size <= LARGEST_HEAD or channels % 2:
         raise _inconsistent(file, f"rope cannot turn {channels} of a head's {size} channels")
     if (config.value_length or usual) != size:
         raise UnsupportedModelError(

@@ -81,13 +81,8 @@ class GgufTensors(DecoderTensors):
         return data
 
 
-def open_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
-    """Takes any part of a split model. It reads no weights."""
-    return decoder_in(read_gguf(path), context)
-
-
 def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:
-    """As `open_gguf_decoder`, for a back end that will run it."""
+    """For a back end that will run it. It takes any part of a split model."""
     file = read_gguf(path)
     opened = decoder_in(file, context)
     if holds_vision(file):
@@ -96,6 +91,7 @@ def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, Gg
 
 
 def decoder_in(file: Gguf, context: int | None) -> tuple[Architecture, GgufTensors]:
+    """It reads no weights."""
     text = standardised(file)
     try:
         architecture = describe_gguf(text, context)

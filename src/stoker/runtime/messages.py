@@ -104,6 +104,7 @@ class Stepped:
     outputs: list[EngineOutput]
     stats: EngineStats
     admitted: list[int]
+    """The ids of the requests that this step took out of the queue."""
     growth_wanted: int = 0
 
 
@@ -112,7 +113,6 @@ class Resized:
     """The answer to `Resize`."""
 
     growth: int
-    """The ids of the requests that this step took out of the queue."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stoker.backends.native.arrays import padded
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
-from stoker.backends.native.gguf_weights import kept_as, quantised_file
+from stoker.backends.native.gguf_weights import SAME_SIZE, kept_as, quantised_file
 from stoker.backends.native.int4 import layout_for
 from stoker.backends.native.kv_cache import KvShape
 from stoker.backends.native.weights import padded_head
@@ -13,6 +13,7 @@ from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache, 
 from stoker.core.errors import OutOfMemoryError, gibibytes
 from stoker.core.models import LoadOptions, Precision
 from stoker.models.architectures import Architecture
+from stoker.models.gguf_tensors import GgufTensors
 from stoker.models.tensors import DecoderTensors, matrix_shapes
 
 
@@ -31,8 +32,8 @@ def size_decoder(
         smaller = replace(options, precision="int4")
         if (
             quantised_file(source)
-            or _fits(model, source, options)
-            or not _fits(model, source, smaller)
+            or fits(model, source, options)
+            or not fits(model, source, smaller)
         ):
             raise
         size = gibibytes(weight_bytes(model, source, "int4"))
@@ -42,12 +43,16 @@ def size_decoder(
         ) from None
 
 
-def _fits(model: Architecture, source: DecoderTensors | None, options: LoadOptions) -> bool:
+def fits(model: Architecture, source: DecoderTensors | None, options: LoadOptions) -> bool:
     try:
         _size(model, source, replace(options, claim_memory=lambda _: None))
     except OutOfMemoryError:
         return False
     return True
+
+
+def is_widened(model: Architecture, source: GgufTensors, precision: Precision) -> bool:
+    return weight_bytes(model, source, precision) > SAME_SIZE * source.file.size
 
 
 def weight_bytes(model: Architecture, source: DecoderTensors | None, precision: Precision) -> int:

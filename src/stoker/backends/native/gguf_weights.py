@@ -21,7 +21,7 @@ from stoker.models.tensors import DecoderTensors
 
 log = logging.getLogger(__name__)
 
-_SAME_SIZE = 1.1
+SAME_SIZE = 1.1
 _WEIGHTS_AT_ONCE = 2**19
 
 
@@ -43,7 +43,7 @@ def mention_other_sizes(source: GgufTensors) -> None:
     for kind in sorted({source.types[name] for name, shape in source.shapes.items() if shape[1:]}):
         stored = 8 * GGML_TYPES[kind].block_bytes / GGML_TYPES[kind].block_weights
         held = 8 * BLOCK_TYPES[kept_as(kind)].layout.row_bytes(SUPER_BLOCK) / SUPER_BLOCK
-        if kind not in BLOCK_TYPES or held > _SAME_SIZE * stored:
+        if kind not in BLOCK_TYPES or held > SAME_SIZE * stored:
             changes.append(f"{kind} is {'widened' if held > stored else 'rounded'} to {held:.1f}")
     if changes:
         log.info(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -61,7 +62,8 @@ def _load(
     # The context changes nothing that is stored, unless through the rotary angles.
     described = repr((source.fingerprint, replace(model, context=0)))
     identity = xxhash.xxh3_128_hexdigest(described.encode())
-    tensors = _tensors(origin, source.fingerprint, identity, converter, options)
+    with np.errstate(all="ignore"):  # A weight that is not finite is reported if a reply meets it.
+        tensors = _tensors(origin, source.fingerprint, identity, converter, options)
     if options.mlock:
         lock_in_memory(tensors.values())
     capacity = padded(size.capacity, PAGE_TOKENS)

@@ -8,6 +8,7 @@ from stoker.core.extras import install_command, require_llama_cpp
 from stoker.core.models import ModelCard
 from stoker.core.tokenizer import Tokenizer
 from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.ollama_gguf import standardised
 from stoker.tokenizer.gguf.card import read_card
 from stoker.tokenizer.gguf.schemes import find_scheme
 from stoker.tokenizer.gguf.tokenizer import GgufTokenizer
@@ -25,7 +26,7 @@ def load_gguf(path: Path) -> tuple[Tokenizer, ModelCard]:
         tokenizer = GgufTokenizer(vocabulary, find_scheme(vocabulary))
     except UnsupportedModelError as obstacle:
         tokenizer = _through_llama_cpp(file, obstacle)
-    return tokenizer, read_card(file, vocabulary, tokenizer)
+    return tokenizer, read_card(standardised(file), vocabulary, tokenizer)
 
 
 def _through_llama_cpp(file: Gguf, obstacle: UnsupportedModelError) -> "LlamaCppTokenizer":
