@@ -138,7 +138,18 @@ def test_large_key_biases_cost_no_accuracy(tmp_path):
     assert divergence("biased") < 1.5 * ordinary
 
 
-@pytest.mark.parametrize("precision", ["int8", "full"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 3e38])
+def test_a_wild_weight_shows_in_the_logits(tmp_path, precision, value):
+    model = write_tiny_model(tmp_path, "llama")
+    with torch.no_grad():
+        model.model.layers[0].mlp.up_proj.weight[3, 5] = value
+    model.save_pretrained(tmp_path)
+    assert np.isnan(alone(load(tmp_path, precision=precision), random_tokens(3, seed=0))).all()
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4", "full"])
 def test_a_sequence_that_turns_to_nan_harms_no_other(tmp_path, precision):
     model = write_tiny_model(
         tmp_path, "llama", num_attention_heads=1, num_key_value_heads=1, head_dim=20

@@ -43,7 +43,9 @@ def pack_int4(
         end = start + len(rows)
         # That keeps the blocks' scales well within what 16-bit floats hold.
         scales[start:end] = np.maximum(np.abs(rows).max(1), _TINY) / _LARGEST_MULTIPLE
-        blocks = _quantise((rows / scales[start:end, None]).reshape(-1, ops.BLOCK), layout)
+        scaled = rows / scales[start:end, None]
+        scaled[~np.isfinite(scales[start:end])] = 0  # The row's scale alone makes its output NaN.
+        blocks = _quantise(scaled.reshape(-1, ops.BLOCK), layout)
         panels[start // ops.PANEL : end // ops.PANEL] = pack_blocks(layout, blocks, len(rows))
     return BlockMatrix(panels, scales, layout)
 
