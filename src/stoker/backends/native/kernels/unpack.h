@@ -72,43 +72,60 @@ INLINE Words read_codes(int bits, const uint8_t *lines, int word) {
   return low | (high & ((1u << bits) - 16) * EACH_BYTE);
 }
 
-INLINE void unpack_codes(int bits, bool has_table, Layout layout, const uint8_t *restrict lines,
-                         int inputs, Unpacked *restrict target) {
-  const uint32_t shift = (uint32_t)(unpacked_zero(&layout) - layout.zero) * EACH_BYTE;
-  for (int first = 0; first < inputs / 4; first += BLOCK_WORDS, lines += bits * LINE)
+// It is constant wherever it is used. Codes that are unpacked already have no bits.
+typedef struct {
+  int bits;
+  bool has_table;
+} Packing;
+
+#define WITH_CONSTANT_PACKING(layout, function, ...) \
+  do {                                               \
+    if ((layout)->has_table)                         \
+      function(__VA_ARGS__, (Packing){4, true});     \
+    else if ((layout)->bits == 4)                    \
+      function(__VA_ARGS__, (Packing){4, false});    \
+    else if ((layout)->bits == 5)                    \
+      function(__VA_ARGS__, (Packing){5, false});    \
+    else if ((layout)->bits == 6)                    \
+      function(__VA_ARGS__, (Packing){6, false});    \
+    else                                             \
+      function(__VA_ARGS__, (Packing){8, false});    \
+  } while (0)
+
+// A word of a block's inputs, for LANES outputs.
+INLINE Words unpack_word(Packing packing, const Layout *layout, const uint8_t *lines, int word) {
+  Words codes = read_codes(packing.bits, lines, word);
+  if (packing.has_table) codes = look_up(layout->table, codes);
+  return codes + (uint32_t)(unpacked_zero(layout) - layout->zero) * EACH_BYTE;
+}
+
+INLINE void unpack_codes(Layout layout, const uint8_t *restrict lines, int inputs,
+                         Unpacked *restrict target, Packing packing) {
+  for (int first = 0; first < inputs / 4; first += BLOCK_WORDS, lines += packing.bits * LINE)
     UNROLLED (word, BLOCK_WORDS)
       UNROLLED (v, PANEL_VECTORS) {
-        Words codes = read_codes(bits, lines + 4 * v * LANES, word);
-        if (has_table) codes = look_up(layout.table, codes);
-        codes += shift;
+        const Words codes = unpack_word(packing, &layout, lines + 4 * v * LANES, word);
         memcpy(target->codes[first + word] + 4 * v * LANES, &codes, sizeof codes);
       }
 }
 
-static NOINLINE void unpack(const Layout *layout, const uint8_t *source, int inputs,
-                            Unpacked *target) {
+// Returns where the codes begin.
+INLINE const uint8_t *unpack_scales(const Layout *layout, const uint8_t *source, int inputs,
+                                    Unpacked *target) {
   const int count = count_in(inputs, layout->sub_block) * PANEL;
   if (layout->scaling == MULTIPLES && layout->sub_block == BLOCK)
-    source = unpack_multiples(SUPER_BLOCK / BLOCK * PANEL, source, layout->has_minimums, target);
-  else if (layout->scaling == MULTIPLES)
-    source = unpack_multiples(MOST_SUB_BLOCKS * PANEL, source, layout->has_minimums, target);
-  else if (layout->scaling == EXPONENTS)
-    source = unpack_exponents(source, count, (float *)target->scales);
-  else {
-    source = unpack_halves(source, count, (float *)target->scales);
-    if (layout->has_minimums) source = unpack_halves(source, count, (float *)target->minimums);
-  }
+    return unpack_multiples(SUPER_BLOCK / BLOCK * PANEL, source, layout->has_minimums, target);
+  if (layout->scaling == MULTIPLES)
+    return unpack_multiples(MOST_SUB_BLOCKS * PANEL, source, layout->has_minimums, target);
+  if (layout->scaling == EXPONENTS) return unpack_exponents(source, count, (float *)target->scales);
+  source = unpack_halves(source, count, (float *)target->scales);
+  return layout->has_minimums ? unpack_halves(source, count, (float *)target->minimums) : source;
+}
 
-  if (layout->has_table)
-    unpack_codes(4, true, *layout, source, inputs, target);
-  else if (layout->bits == 4)
-    unpack_codes(4, false, *layout, source, inputs, target);
-  else if (layout->bits == 5)
-    unpack_codes(5, false, *layout, source, inputs, target);
-  else if (layout->bits == 6)
-    unpack_codes(6, false, *layout, source, inputs, target);
-  else
-    unpack_codes(8, false, *layout, source, inputs, target);
+static NOINLINE void unpack(const Layout *layout, const uint8_t *source, int inputs,
+                            Unpacked *target) {
+  source = unpack_scales(layout, source, inputs, target);
+  WITH_CONSTANT_PACKING(layout, unpack_codes, *layout, source, inputs, target);
 }
 
 INLINE float weight_at(const Layout *layout, const Unpacked *weights, int input, int column) {
