@@ -198,12 +198,13 @@ def test_the_probe_finds_no_gpu_in_a_build_for_the_cpu():
     assert (probe.returncode, b"Traceback" in probe.stderr) == (1, False)
 
 
-def test_choosing_imports_neither_llama_cpp_nor_the_gguf_package(write):
+def test_choosing_imports_no_slow_library(write):
     code = """
 import sys
 from stoker.backends import preferred_backend
 from stoker.catalog import find_model
-print(preferred_backend(find_model(sys.argv[1])), {"gguf", "llama_cpp"} & sys.modules.keys())
+name = preferred_backend(find_model(sys.argv[1]))
+print(name, {"gguf", "llama_cpp", "ml_dtypes"} & sys.modules.keys())
 """
     printed = subprocess.check_output([sys.executable, "-c", code, write(quantised=True)])
     assert printed.decode() == f"native set(){os.linesep}"

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from stoker.core.errors import ModelError
 from stoker.formats.files import fingerprint_files
+from stoker.formats.floats import FLOAT_TYPES, load_float_type
 from stoker.formats.weight_files import refuse_adapter, safetensors_files
 
 WRAPPERS = (
@@ -21,7 +21,6 @@ WRAPPERS = (
 )
 """What torch.compile, DDP, FSDP and PEFT leave in the names of a model that was saved wrapped."""
 _WRAPPER = re.compile("|".join(WRAPPERS))
-_FLOAT_TYPES = {"F64", "F32", "F16", "BF16"}
 _ROWS_AT_ONCE = 4096
 
 
@@ -42,25 +41,30 @@ class Checkpoint:
 
     def read(self, name: str) -> NDArray[Any]:
         """In the type it is stored in. The file is opened each time, so none of it stays mapped."""
-        path, stored = self._homes[name]
+        path, stored = self._home_to_read(name)
         with _opened(path) as file:
             tensor: NDArray[Any] = file.get_tensor(stored)
         return tensor
 
     def holds_floats(self, name: str) -> bool:
-        return self.types[name] in _FLOAT_TYPES
+        return self.types[name] in FLOAT_TYPES
 
     def are_equal(self, first: str, second: str) -> bool:
         """For two matrices of one shape. It holds a few rows of each at a time."""
         return all(map(np.array_equal, self._blocks(first), self._blocks(second)))
 
     def _blocks(self, name: str) -> Iterator[NDArray[np.float32]]:
-        path, stored = self._homes[name]
+        path, stored = self._home_to_read(name)
         rows = self.shapes[name][0]
         for start in range(0, rows, _ROWS_AT_ONCE):
             with _opened(path) as file:
                 block = file.get_slice(stored)[start : min(start + _ROWS_AT_ONCE, rows)]
             yield block.astype(np.float32)
+
+    def _home_to_read(self, name: str) -> tuple[Path, str]:
+        if self.holds_floats(name):
+            load_float_type(self.types[name])
+        return self._homes[name]
 
     def _list(self, path: Path) -> None:
         with _opened(path) as file:

@@ -2,18 +2,14 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import ModelError
+from stoker.formats.floats import load_float_type
 from stoker.formats.gguf import GgufTensor
 
-FLOAT_TYPES: dict[str, type[np.floating[Any]]] = {
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-}
+FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
 
 
 def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8]:
@@ -36,7 +32,7 @@ def dequantise(rows: NDArray[np.uint8], kind: str) -> NDArray[np.floating[Any]]:
     """Floats keep their type, and blocks become float32."""
     floats: NDArray[np.floating[Any]]
     if kind in FLOAT_TYPES:
-        floats = rows.view(FLOAT_TYPES[kind])
+        floats = rows.view(load_float_type(kind))
     else:
         import gguf
 

@@ -27,7 +27,7 @@ _WEIGHTS_AT_ONCE = 2**19
 
 def quantised_file(source: DecoderTensors | None) -> GgufTensors | None:
     """The source, if it is a GGUF file that has any blocks."""
-    if isinstance(source, GgufTensors) and set(source.types.values()) - FLOAT_TYPES.keys():
+    if isinstance(source, GgufTensors) and set(source.types.values()) - FLOAT_TYPES:
         return source
     return None
 
