@@ -7,7 +7,9 @@ repeat a finding, name its file in place of the folder. To check the kernels' me
 
     python -m scripts.fuzz sanitize    # With GCC. Installing Stoker again undoes it.
     LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
-        ASAN_OPTIONS=detect_leaks=0 python -m scripts.fuzz loader CORPUS_FOLDER
+        ASAN_OPTIONS=detect_leaks=0 python -m scripts.fuzz loader CORPUS_FOLDER -runs=0
+
+GCC's sanitizer hides the coverage from the fuzzer, so that replays a corpus grown without it.
 """
 
 import json

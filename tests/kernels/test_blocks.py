@@ -9,7 +9,7 @@ from stoker.backends.native.arrays import activations, pad
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.backends.native.gguf_weights import pack_ggml
 from stoker.backends.native.int4 import layout_for, pack_int4
-from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.library import KernelRunner, supported_instruction_sets
 from stoker.backends.native.operands import BlockRows
 from stoker.backends.native.rotation import rotate
 from tests.kernels.inputs import extreme_rows, filled, normal, start
@@ -64,6 +64,23 @@ def test_no_sum_overflows(run, kind):
     random, width = np.random.default_rng(2), width_for(kind)
     blocks = random_blocks(random, kind, 64, width, fill=EXTREME_BYTES, size=1)
     check_product(run, blocks, pad(extreme_rows(random, width), axis=1))
+
+
+@pytest.mark.parametrize("fill", [None, EXTREME_BYTES])
+@pytest.mark.parametrize("kind", BLOCK_TYPES)
+def test_a_row_alone_has_the_bits_that_it_has_in_a_band(kind, fill):
+    def product(x, runner):
+        program, y = start(len(x)), activations(len(x), 64)
+        program.block_matmul(filled(x), BlockRows(*x.shape), matrix, y)
+        program.run(runner)
+        return y.tobytes()
+
+    random, width = np.random.default_rng(5), width_for(kind)
+    matrix = pack_ggml(*random_blocks(random, kind, 64, width, fill=fill))
+    x = pad(np.concatenate([normal(random, 3, width), extreme_rows(random, width)]), axis=1)
+    for name in supported_instruction_sets():
+        runner = KernelRunner(1, name)
+        assert b"".join(product(row[None], runner) for row in x) == product(x, runner), name
 
 
 def test_several_bands_of_rows(run):
