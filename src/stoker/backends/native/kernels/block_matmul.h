@@ -37,9 +37,10 @@ static void multiply_row(const BlockMatmul *op, int row, int column, Totals *tot
     for (int input = 0; input < matrix.inputs; input += SUPER_BLOCK) {
       const int inputs = min(matrix.inputs - input, SUPER_BLOCK);
       Unpacked weights;
+      const uint8_t *codes = unpack_scales(layout, source, inputs, &weights);
+      prefetch(source, BLOCK_PREFETCH_BYTES, (int)(codes - source));
       BlockTile tile = tile_at(op, input, row, &weights, &of_panel);
-      tile.packed = unpack_scales(layout, source, inputs, &weights);
-      prefetch(source, BLOCK_PREFETCH_BYTES, (int)(tile.packed - source));
+      tile.packed = codes;
       multiply(1, &tile);
       source += packed_bytes(layout, inputs);
     }
