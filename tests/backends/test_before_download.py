@@ -110,6 +110,7 @@ def test_an_extra_is_suggested_only_where_it_helps(
         ("m-BF16-00001-of-00002.gguf", 30, {}, "runs"),
         ("m-BF16.gguf", 30, {"backend": "llamacpp"}, "--memory"),
         ("m-BF16.gguf", 30, {"precision": "full"}, "--memory"),
+        ("m-F16.gguf", 40, {}, "--memory"),
         ("m-F16.gguf", 40, {}, "--precision int4"),
         ("m-F16.gguf", 70, {}, "--memory"),
         ("m.gguf", 60, {}, "runs"),

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from stoker.core.errors import ModelError
 from stoker.formats.files import fingerprint_files
-from stoker.formats.floats import FLOAT_TYPES, load_float_type
+from stoker.formats.floats import NUMPY_FLOATS, load_float_type
 from stoker.formats.weight_files import refuse_adapter, safetensors_files
 
 WRAPPERS = (
@@ -47,7 +47,7 @@ class Checkpoint:
         return tensor
 
     def holds_floats(self, name: str) -> bool:
-        return self.types[name] in FLOAT_TYPES
+        return self.types[name] in NUMPY_FLOATS
 
     def are_equal(self, first: str, second: str) -> bool:
         """For two matrices of one shape. It holds a few rows of each at a time."""

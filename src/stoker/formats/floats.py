@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+NUMPY_FLOATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 """From the names that safetensors and ggml share, to NumPy's."""
 
 
@@ -12,4 +12,4 @@ def load_float_type(name: str) -> np.dtype[Any]:
     """NumPy knows bfloat16 only after this."""
     if name == "BF16":
         import ml_dtypes  # noqa: F401  (it takes a second, which a start from the cache is spared)
-    return np.dtype(FLOAT_TYPES[name])
+    return np.dtype(NUMPY_FLOATS[name])
