@@ -9,7 +9,8 @@ import time
 
 import numpy as np
 
-from stoker.backends.pages import PageTable
+from stoker.backends.page_pools import PagePool
+from stoker.backends.paged_cache import PagedKvCache
 from stoker.core.backend import Limits
 from stoker.core.engine import EngineRequest
 from stoker.core.models import EngineOptions
@@ -22,19 +23,18 @@ random = np.random.default_rng(0)
 request_ids = itertools.count()
 
 
-class NoKernels(PageTable):
+class NoKernels(PagedKvCache):
     fingerprint = None
 
     def __init__(self, running):
-        super().__init__(pages=2**16, page_tokens=32, copy=lambda *_: None)
-        self.limits = Limits(8192, VOCABULARY, 2**21, 4096, running, 0)
+        limits = Limits(8192, VOCABULARY, 2**21, 4096, running, 0)
+        super().__init__([PagePool([], page_tokens=32, cost=32)], limits)
         self.seconds = 0.0
         self._logits = 3 * random.standard_normal((running, VOCABULARY), np.float32)
 
     def forward(self, chunks):
         began = time.perf_counter()
-        for chunk in chunks:
-            self.extend(chunk.handle, len(chunk.tokens))
+        self.extend(chunks)
         logits = self._logits[: sum(chunk.logit_count for chunk in chunks)].copy()
         self.seconds += time.perf_counter() - began
         return logits

@@ -8,75 +8,9 @@ import pytest
 from stoker.backends import native, openvino
 from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError, UnsupportedModelError
+from tests.support.architectures import CASES, DENSE, LLAMA3
 from tests.support.contract import alone, load_options, mean_kl, random_tokens
 from tests.support.models import reference_logits, write_tiny_model
-
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 5e5,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-YARN = {
-    "rope_type": "yarn",
-    "rope_theta": 1e4,
-    "factor": 4.0,
-    "original_max_position_embeddings": 512,
-}
-LONGROPE = {
-    "rope_type": "longrope",
-    "rope_theta": 1e4,
-    "partial_rotary_factor": 0.75,
-    "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
-    "long_factor": [4.0] * 6,
-}
-GEMMA_ROPES = {
-    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
-}
-ALTERNATING = ["sliding_attention", "full_attention"]
-CASES = {
-    "llama": ("llama", {"attention_bias": True, "mlp_bias": True, "shard_size": "100KB"}),
-    "llama3": ("llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
-    "mistral": ("mistral", {"sliding_window": 40, "head_dim": 32}),
-    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1}),
-    "qwen3": ("qwen3", {"head_dim": 32, "rope_parameters": YARN}),
-    "gemma3": (
-        "gemma3_text",
-        {
-            "head_dim": 32,
-            "sliding_window": 40,
-            "layer_types": ALTERNATING,
-            "query_pre_attn_scalar": 24,
-            "rope_parameters": GEMMA_ROPES,
-        },
-    ),
-    "phi3": ("phi3", {"sliding_window": 40}),
-    "phi4-mini": ("phi3", {"rope_parameters": LONGROPE, "original_max_position_embeddings": 256}),
-    "granite": (
-        "granite",
-        {
-            "embedding_multiplier": 12.0,
-            "residual_multiplier": 0.22,
-            "attention_multiplier": 0.1,
-            "logits_scaling": 8.0,
-        },
-    ),
-    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
-}
-
-
-# No size is a multiple of anything. OpenVINO's paged attention does not take such heads.
-ODD = {"vocab_size": 301, "hidden_size": 90, "intermediate_size": 77, "num_attention_heads": 3}
-ODD |= {"num_key_value_heads": 1, "head_dim": 22}
-PADDED_CASES = {
-    "odd-llama": ("llama", ODD | {"attention_bias": True, "mlp_bias": True}),
-    "odd-gemma3": ("gemma3_text", CASES["gemma3"][1] | ODD | {"head_dim": 80}),
-    "odd-qwen3": ("qwen3", ODD | {"hidden_act": "gelu", "num_attention_heads": 7}),
-}
-NATIVE_CASES = CASES | PADDED_CASES
 
 
 def load(folder, package=native, precision="full"):
@@ -90,9 +24,9 @@ def edit_config(folder, drop=(), **changes):
     )
 
 
-@pytest.mark.parametrize("case", NATIVE_CASES)
+@pytest.mark.parametrize("case", CASES)
 def test_int8_stays_close_to_transformers(tmp_path, case):
-    model_type, config = NATIVE_CASES[case]
+    model_type, config = CASES[case]
     tokens = random_tokens(250, seed=1)
     expected = reference_logits(write_tiny_model(tmp_path, model_type, **config), tokens)
     logits = alone(load(tmp_path, precision="int8"), tokens)
@@ -103,10 +37,10 @@ def test_int8_stays_close_to_transformers(tmp_path, case):
 
 @pytest.mark.parametrize(
     ("package", "case"),
-    [*((native, case) for case in NATIVE_CASES), *((openvino, case) for case in CASES)],
+    [*((native, case) for case in CASES), *((openvino, case) for case in DENSE)],
 )
 def test_logits_match_transformers_through_chunks_and_batches(tmp_path, package, case):
-    model_type, config = NATIVE_CASES[case]
+    model_type, config = CASES[case]
     model = write_tiny_model(tmp_path, model_type, **config)
     backend = load(tmp_path, package)
     texts = {backend.create(): random_tokens(150, seed) for seed in (1, 2)}

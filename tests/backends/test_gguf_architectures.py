@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from stoker.backends.native import load_gguf
-from tests.backends.test_architectures import CASES as SAFETENSORS_CASES
-from tests.backends.test_architectures import YARN
+from tests.support.architectures import CASES as SAFETENSORS_CASES
+from tests.support.architectures import YARN
 from tests.support.contract import alone, load_options, mean_kl, random_tokens
 from tests.support.llama_cpp_sources import llama_cpp_sources
 from tests.support.models import TINY, reference_logits, write_tiny_model

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stoker.backends.pages import PageTable
-from stoker.core.backend import BLOCK_TOKENS, Limits
+from stoker.backends.pages import PageTable, one_segment, whole_blocks
+from stoker.core.backend import BLOCK_TOKENS, Limits, Segment, floor_to_block
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine
 
@@ -116,12 +116,13 @@ class Fake:
         assert self.capacity - self.free_tokens() <= self.limits.capacity + growth
         self.capacity = self.limits.capacity + growth
 
-    def export(self, handle, start, end):
-        assert range(start, end) in self.segments(handle, start)
-        return bytes(self.history(handle)[start:end])
+    def export(self, handle, segment):
+        if not segment.partial:
+            self.check_resumable(handle, segment.end)
+        return bytes(self.history(handle)[segment.start : segment.end])
 
-    def restore(self, handle, end, state):
-        assert len(self.history(handle)) + len(state) == end
+    def restore(self, handle, segment, state):
+        assert len(self.history(handle)) == segment.start == segment.end - len(state)
         assert self.tokens_to_append(handle, len(state)) <= self.free_tokens()
         self.clock.now += self.restore_seconds
         self.append(handle, state)
@@ -134,12 +135,16 @@ class Paged(Fake):
     def __init__(self, **limits):
         super().__init__(**limits)
         self.cells = np.zeros(((self.capacity + self.limits.max_growth) // PAGE, PAGE), np.uint8)
-        self.table = PageTable(self.capacity // PAGE, PAGE, self.copy_page)
-        self.free_tokens, self.tokens_to_append = (
-            self.table.free_tokens,
-            self.table.tokens_to_append,
-        )
-        self.tokens_required = self.table.tokens_required
+        self.table = PageTable(PAGE, self.copy_page)
+
+    def free_tokens(self):
+        return self.capacity - self.table.used * PAGE
+
+    def tokens_to_append(self, handle, count):
+        return self.table.pages_to_append(handle, count) * PAGE
+
+    def tokens_required(self, reservations):
+        return self.table.pages_required(reservations) * PAGE
 
     def copy_page(self, source, target):
         self.cells[target] = self.cells[source]
@@ -149,7 +154,7 @@ class Paged(Fake):
 
     def resume_point(self, handle, position):
         assert position <= self.table[handle].length
-        return self.table.resume_point(handle, position)
+        return position
 
     def fork(self, source, length):
         self.check_resumable(source, length)
@@ -165,11 +170,11 @@ class Paged(Fake):
 
     def resize(self, growth):
         super().resize(growth)
-        self.table.resize(growth)
+        self.table.compact()
         self.cells[self.capacity // PAGE :] = 0
 
-    def segments(self, handle, saved):
-        return self.table.segments(handle, saved)
+    def segments(self, handle, saved, end):
+        return whole_blocks(saved, end)
 
     def append(self, handle, tokens):
         span = self.table[handle]
@@ -191,14 +196,18 @@ class Hybrid(Paged):
     def __init__(self, **limits):
         super().__init__(**limits)
         self.before_draft = {}
+        self.stateless = set()
 
     def begin(self, chunk):
         assert chunk.handle not in self.before_draft, "the last draft was not settled"
+        assert chunk.handle not in self.stateless
         if chunk.draft_count:
             self.before_draft[chunk.handle] = self.table[chunk.handle].length
 
     def resume_point(self, handle, position):
         assert position <= self.table[handle].length
+        if handle in self.stateless:
+            return 0
         points = (0, self.before_draft.get(handle, 0), self.table[handle].length)
         return max(point for point in points if point <= position)
 
@@ -206,8 +215,13 @@ class Hybrid(Paged):
         super().truncate(handle, length)
         self.before_draft.pop(handle, None)
 
-    def segments(self, handle, saved):
-        return [range(saved, self.table[handle].length)]
+    def segments(self, handle, saved, end):
+        last = Segment(floor_to_block(end - 1), end)
+        return [*whole_blocks(saved, last.start, partial=True), last] if saved < end else []
+
+    def restore(self, handle, segment, state):
+        (self.stateless.add if segment.partial else self.stateless.discard)(handle)
+        return super().restore(handle, segment, state)
 
 
 class Recurrent(Fake):
@@ -248,8 +262,8 @@ class Recurrent(Fake):
     def tokens_required(self, reservations):
         return sum(each.length for each in reservations)
 
-    def segments(self, handle, saved):
-        return [range(len(self.states[handle]))]
+    def segments(self, handle, saved, end):
+        return one_segment(saved, end)
 
     def append(self, handle, tokens):
         self.states[handle] += tokens

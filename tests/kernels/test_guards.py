@@ -5,17 +5,18 @@ import pytest
 
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
-from stoker.backends.native.batch import Batch, Extent
+from stoker.backends.native.batch import Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.layouts import Layout
 from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix
 from stoker.backends.native.packing import pack_floats
-from stoker.backends.native.program import KvLayer, Program
+from stoker.backends.native.listing import KvLayer
+from stoker.backends.native.program import Program
 
 
 @pytest.fixture
 def batch():
-    return Batch(4, 100, KvCache(KvShape(2, 4, 2, 32, True), pages=3, context=70))
+    return KvBatch(4, 100, KvCache(KvShape(2, 4, 2, 32, True), pages=3, context=70))
 
 
 @pytest.mark.parametrize(

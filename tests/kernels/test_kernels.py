@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from stoker.backends import native
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
-from stoker.backends.native.batch import Batch, Extent
+from stoker.backends.native.batch import Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.operands import Matrix
 from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
-from stoker.backends.native.program import KvLayer, Program
+from stoker.backends.native.listing import KvLayer
+from stoker.backends.native.program import Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
 from tests.kernels.inputs import extreme_rows, filled, normal, start
@@ -151,7 +152,7 @@ def test_gates(run, name):
 def test_rope(run, random, rows, pairs):
     cache = KvCache(KvShape(1, 3, 1, 64, True), pages=2, context=50)
     angles, values = normal(random, 50, 2, pairs), normal(random, rows, 3, 64)
-    program, x = Program(Batch(rows, 1, cache)), filled(values.reshape(rows, -1))
+    program, x = Program(KvBatch(rows, 1, cache)), filled(values.reshape(rows, -1))
     program.batch.fill([0] * rows, [Extent(50 - rows, rows, [0, 1])])
     program.rope(x, angles)
     run(program)
@@ -176,10 +177,10 @@ def attend(run, shape, layer, sequences, threads, random):
     for (own_queries, own_keys, _), table in zip(sequences, tables, strict=True):
         written.append(Extent(0, len(own_keys), table.tolist()))
         asked.append(Extent(len(own_keys) - len(own_queries), len(own_queries), table.tolist()))
-    program = Program(Batch(len(keys), 1, cache))
+    program = Program(KvBatch(len(keys), 1, cache))
     program.batch.fill([0] * len(keys), written)
     program.store_kv(keys, values, layer)
-    program.batch = Batch(len(queries), 1, cache, threads)
+    program.batch = KvBatch(len(queries), 1, cache, threads)
     program.batch.fill([0] * len(queries), asked)
     program.attention(queries, y := activations(*queries.shape), layer, shape.head_size**-0.5)
     run(program)

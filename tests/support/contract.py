@@ -261,20 +261,22 @@ class BackendContract:
         states, saved = [], 0
         for start, end in ((0, 70), (70, 170)):
             feed(backend, source, text[start:end])
-            segments = backend.segments(source, saved)
-            assert segments[0].start <= saved < segments[0].stop
-            assert all(backend.resume_point(source, each.stop) == each.stop for each in segments)
-            states = [(each, state) for each, state in states if each.stop <= segments[0].start]
-            states += [(each, backend.export(source, each.start, each.stop)) for each in segments]
-            saved = segments[-1].stop
+            segments = backend.segments(source, saved, end)
+            assert segments[0].start <= saved < segments[0].end
+            assert not segments[-1].partial
+            ends = [each.end for each in segments if not each.partial]
+            assert ends == [backend.resume_point(source, each) for each in ends]
+            states = [(each, state) for each, state in states if each.end <= segments[0].start]
+            states += [(each, backend.export(source, each)) for each in segments]
+            saved = segments[-1].end
             assert end - BLOCK_TOKENS < saved
-            assert backend.segments(source, saved) == []
+            assert backend.segments(source, saved, end) == []
         restored, length = small.create(), 0
         for segment, state in states:
             assert segment.start == length
-            assert not small.restore(restored, segment.stop, state[: len(state) // 2])
-            assert small.restore(restored, segment.stop, state)
-            length = segment.stop
+            assert not small.restore(restored, segment, state[: len(state) // 2])
+            assert small.restore(restored, segment, state)
+            length = segment.end
         self.assert_same(
             feed(small, restored, text[length:])[-10:], feed(backend, source, text[170:])
         )

@@ -17,7 +17,7 @@ from stoker.backends.native import load_gguf, load_safetensors
 from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError
 from stoker.core.models import LoadOptions
-from stoker.formats.floats import load_float_type
+from stoker.formats.floats import numpy_type
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf_data import FLOAT_TYPES
 from stoker.formats.model_config import DecoderConfig
@@ -179,7 +179,7 @@ def _ggml_tensor(shape, pick):
     fitting = [name for name, each in GGML_TYPES.items() if shape[1] % each.block_weights == 0]
     name = pick(fitting[::-1])
     if name in FLOAT_TYPES:
-        return Blocks(_floats(shape, load_float_type(name)).view(np.uint8), name)
+        return Blocks(_floats(shape, numpy_type(name)).view(np.uint8), name)
     size = shape[0], shape[1] // GGML_TYPES[name].block_weights * GGML_TYPES[name].block_bytes
     # Bytes this small make no scale infinite.
     return Blocks(np.random.default_rng(shape).integers(64, size=size, dtype=np.uint8), name)

@@ -41,11 +41,18 @@ def write_tiny_model(folder, model_type, *, shard_size="1GB", **config):
     torch.manual_seed(0)
     configuration = transformers.AutoConfig.for_model(model_type, **TINY | config)
     model = transformers.AutoModelForCausalLM.from_config(
-        configuration, attn_implementation="eager"
+        configuration, attn_implementation="eager", experts_implementation="eager"
     )
     with torch.no_grad():
-        for parameter in model.parameters():
+        learnt = ("layer_scalar", "expert_bias")
+        buffers = [each for name, each in model.named_buffers() if name.endswith(learnt)]
+        for parameter in [*model.parameters(), *buffers]:
             parameter.add_(torch.randn_like(parameter) * 0.1)
+        for name, parameter in model.named_parameters():
+            if name.endswith("A_log"):  # Or a state would be forgotten within a token.
+                parameter.uniform_(-5, -1)
+            if name.endswith("q_norm.weight") and model_type.startswith("gemma4"):
+                parameter.mul_(len(parameter) ** -0.5)  # Its scores have no other scale.
     model.save_pretrained(folder, max_shard_size=shard_size)
     return model.eval()
 

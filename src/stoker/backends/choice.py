@@ -98,7 +98,11 @@ def _check_native(source: ModelSource, options: LoadOptions) -> None:
 
 
 def _check_openvino(source: ModelSource, options: LoadOptions) -> None:
-    _check_decoder(source, options)
+    from stoker.backends.openvino_reach import require_graph
+    from stoker.models.architectures import describe
+
+    if source.format == "safetensors":
+        require_graph(describe(read_json(source.path / "config.json"), options.context))
     require_openvino()
 
 

@@ -65,6 +65,7 @@ def _load_draft(source: ModelSource, options: LoadOptions) -> Backend:
         backend=None,
         kv_cache_bytes=None,
         spare_memory=0,
+        resumes_anywhere=True,
         max_first_kv_bytes=options.memory // _KV_CACHE_PART,
     )
     try:

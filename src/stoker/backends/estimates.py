@@ -50,7 +50,7 @@ def fit_openvino(source: ModelSource, options: LoadOptions) -> None:
         fit_file(source, options)
         return
     from stoker.models.architectures import describe
-    from stoker.models.tensors import matrix_shapes
+    from stoker.models.tensor_shapes import matrix_shapes
 
     model = describe(read_json(source.path / "config.json"), options.context)
     value_bytes = 4 if options.precision == "full" else 1
@@ -58,7 +58,8 @@ def fit_openvino(source: ModelSource, options: LoadOptions) -> None:
         replace(options, claim_memory=lambda _: None),
         model_context=model.context,
         weight_bytes=sum(map(math.prod, matrix_shapes(model).values())) * value_bytes,
-        token_bytes=len(model.layers) * 2 * model.kv_heads * model.head_size * value_bytes,
+        token_bytes=sum(2 * each.kv_heads * each.head_size for each in model.attentions.values())
+        * value_bytes,
     )
 
 

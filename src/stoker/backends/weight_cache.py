@@ -27,7 +27,7 @@ if sys.platform != "win32":  # Windows itself refuses to delete a file that is m
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Goes up whenever any back end would store other bytes for the same checkpoint."""
 
 NamedTensors = Iterable[tuple[str, NDArray[Any]]]

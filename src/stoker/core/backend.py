@@ -30,7 +30,19 @@ class Chunk:
     """How many of the last tokens need logits. May be zero."""
     draft_count: int = 0
     """How many of the last tokens are drafts. If any are, the back end can roll this chunk back,
-    at least to its start, until the handle is next used."""
+    at least to its start, until the next `forward` or the handle's next use."""
+    adapter: str | None = None
+    """As in `EngineRequest`. It is the same in all chunks of a sequence."""
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Segment:
+    """A range of a sequence, as it is saved."""
+
+    start: int
+    end: int
+    partial: bool = False
+    """It lacks the state of some layers, so a sequence cannot go on from its end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,18 +143,18 @@ class Backend(Protocol):
 
     # Saving
 
-    def segments(self, handle: Handle, saved: int) -> list[range]:
-        """The consecutive ranges in which to export a sequence, given `saved` tokens on disk.
+    def segments(self, handle: Handle, saved: int, end: int) -> list[Segment]:
+        """In which to export a sequence towards the resume point `end`, given `saved` on disk.
 
-        Each ends at a resume point, and the first starts at `saved` or before. Attention is cut
-        into whole blocks. State that cannot be cut is one range from 0.
+        They are consecutive, the first starts at `saved` or before, and the last is not partial.
+        Attention is cut into whole blocks. State that cannot be cut is one segment from 0.
         """
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
+    def export(self, handle: Handle, segment: Segment) -> bytes:
         """The state of one of its `segments`."""
 
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
-        """Appends a segment that starts at the sequence's end, and takes it to `end` tokens.
+    def restore(self, handle: Handle, segment: Segment, state: bytes) -> bool:
+        """Appends a segment that starts at the sequence's end.
 
         Returns False, with the sequence as it was, if the state is not usable.
         """

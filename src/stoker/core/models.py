@@ -70,6 +70,8 @@ class LoadOptions:
     device: str | None = None
     """In the back end's own words. None takes its default."""
     mlock: bool = False
+    resumes_anywhere: bool = False
+    """Sliding windows keep all their pages, as a draft model's must."""
     pooling: Pooling | None = None
     """For an embedding model. None takes what the model names, or else the mean."""
     trust_model_code: bool = False

@@ -10,12 +10,12 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.core.backend import Backend, Handle
+from stoker.core.backend import Backend, Handle, Segment
 from stoker.engine.cache_key import CacheKey
 from stoker.engine.prefix_cache import PrefixCache
 from stoker.engine.state_folder import StateFolder
@@ -26,13 +26,12 @@ _LONGEST_BACKLOG = 256
 _MAX_SHARE_OF_CAP = 0.8
 _RELIST_SECONDS = 30
 """How soon a range is noticed that only another server has saved."""
-_RANGE = re.compile(r"(\d+)-(\d+)", re.ASCII)
+_RANGE = re.compile(r"(\d+)-(\d+)(p?)", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
-    start: int
-    end: int
+class SegmentFile:
+    segment: Segment
     name: str
 
 
@@ -42,11 +41,11 @@ class DiskCache:
         name = f"v{FORMAT_VERSION}-{hashlib.blake2b(identity, digest_size=16).hexdigest()}"
         self._backend = backend
         self._folder = StateFolder(root, name, cap_bytes)
-        self._ranges: set[range] = set()
+        self._segments: set[Segment] = set()
         """All that the folder's files cover. Names are probed for just these."""
         self._listed_at = -math.inf
         self._backlog: deque[CacheKey] = deque(maxlen=_LONGEST_BACKLOG)
-        self._saving: Iterator[Segment] | None = None
+        self._saving: Iterator[SegmentFile] | None = None
         self._writer = ThreadPoolExecutor(1, "disk-cache")
         self._writing: Future[None] | None = None
         self._writer.submit(self._folder.remove_siblings, "v1-*")
@@ -55,24 +54,27 @@ class DiskCache:
     def backlogged(self) -> bool:
         return bool(self._backlog or self._saving)
 
-    def find(self, key: CacheKey) -> list[Segment]:
-        """The chain of saved segments that reaches furthest into the key."""
+    def find(self, key: CacheKey) -> list[SegmentFile]:
+        """The chain of saved segments that reaches the furthest resume point in the key."""
         self._list_folder()
-        within = (each for each in self._ranges if each.stop <= len(key))
-        last: dict[int, Segment | None] = {0: None}
-        for segment in _named(key, sorted(within, key=lambda each: (each.stop, each.start))):
-            if segment.start in last and segment.name in self._folder:
-                last.setdefault(segment.end, segment)
-        chain: list[Segment] = []
-        while link := last[chain[-1].start if chain else max(last)]:
+        within = (each for each in self._segments if each.end <= len(key))
+        reaching: dict[int, SegmentFile | None] = {0: None}
+        furthest = None
+        for file in _named(key, sorted(within, key=lambda each: (each.end, each))):
+            if file.segment.start in reaching and file.name in self._folder:
+                if file.segment.partial or file.segment.end not in reaching:
+                    reaching[file.segment.end] = file  # On the way, the smaller file will do.
+                furthest = furthest if file.segment.partial else file
+        chain = [furthest] if furthest else []
+        while chain and (link := reaching[chain[-1].segment.start]):
             chain.append(link)
         return chain[::-1]
 
-    def restore(self, handle: Handle, segment: Segment) -> bool:
-        state = self._folder.read(segment.name)
-        if state is not None and self._backend.restore(handle, segment.end, state):
+    def restore(self, handle: Handle, file: SegmentFile) -> bool:
+        state = self._folder.read(file.name)
+        if state is not None and self._backend.restore(handle, file.segment, state):
             return True
-        self._folder.remove(segment.name)
+        self._folder.remove(file.name)
         return False
 
     def save_later(self, key: CacheKey) -> None:
@@ -94,21 +96,26 @@ class DiskCache:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _save(self, cache: PrefixCache, key: CacheKey) -> Iterator[Segment]:
+    def _save(self, cache: PrefixCache, key: CacheKey) -> Iterator[SegmentFile]:
         chain = self.find(key)
-        while found := self._next_segment(cache, key, saved=chain[-1].end if chain else 0):
+        while found := self._next_segment(cache, key, saved=end_of(chain)):
             handle, segment = found
-            state = self._backend.export(handle, segment.start, segment.end)
-            chain_bytes = len(state) * segment.end / (segment.end - segment.start)
-            if chain_bytes > _MAX_SHARE_OF_CAP * self._folder.cap_bytes:
+            [file], state = _named(key, [segment]), self._backend.export(handle, segment)
+            if self._chain_bytes(segment, len(state)) > _MAX_SHARE_OF_CAP * self._folder.cap_bytes:
                 break  # It would evict its own first segments.
-            chain = [*(each for each in chain if each.end <= segment.start), segment]
-            self._ranges.add(range(segment.start, segment.end))
-            if segment.name not in self._folder:
-                self._writing = self._writer.submit(self._folder.write, segment.name, state)
-            yield segment
+            chain = [*(each for each in chain if each.segment.end <= segment.start), file]
+            self._segments.add(segment)
+            if file.name not in self._folder:
+                self._writing = self._writer.submit(self._folder.write, file.name, state)
+            yield file
         # Later segments are dated older, so that a chain is evicted from its tail.
         self._writing = self._writer.submit(self._folder.touch, [each.name for each in chain])
+
+    def _chain_bytes(self, segment: Segment, size: int) -> float:
+        """At the least, up to a segment of this size. A checkpoint's says nothing of the others."""
+        if self._backend.limits.needs_checkpoints and not segment.partial:
+            return size
+        return size * segment.end / (segment.end - segment.start)
 
     def _next_segment(
         self, cache: PrefixCache, key: CacheKey, saved: int
@@ -117,10 +124,10 @@ class DiskCache:
         for entry, shared in cache.matches(key):
             if shared <= saved:
                 break
-            for span in self._backend.segments(entry.handle, saved)[:1]:
-                if saved < span.stop <= shared:
-                    return entry.handle, next(_named(key, [span]))
-            if self._backend.resume_point(entry.handle, shared) == shared:
+            end = self._backend.resume_point(entry.handle, shared)
+            for segment in self._backend.segments(entry.handle, saved, end):
+                return entry.handle, segment
+            if end == shared:
                 break  # An entry that shares less has nothing that this one lacks.
         return None
 
@@ -129,10 +136,14 @@ class DiskCache:
             self._listed_at = time.monotonic()
             spans = {name.rpartition("-")[0] for name in self._folder.names()}
             matches = filter(None, map(_RANGE.fullmatch, spans))
-            self._ranges = {range(int(each[1]), int(each[2])) for each in matches} - {range(0)}
+            found = (Segment(int(each[1]), int(each[2]), bool(each[3])) for each in matches)
+            self._segments = {each for each in found if each.start < each.end}
 
 
-def _named(key: CacheKey, ranges: Iterable[range]) -> Iterator[Segment]:
-    ranges = list(ranges)
-    for each, digest in zip(ranges, key.digests(each.stop for each in ranges), strict=True):
-        yield Segment(each.start, each.stop, f"{each.start}-{each.stop}-{digest}")
+def end_of(chain: list[SegmentFile]) -> int:
+    return chain[-1].segment.end if chain else 0
+
+
+def _named(key: CacheKey, segments: list[Segment]) -> Iterator[SegmentFile]:
+    for each, digest in zip(segments, key.digests(each.end for each in segments), strict=True):
+        yield SegmentFile(each, f"{each.start}-{each.end}{'p' * each.partial}-{digest}")

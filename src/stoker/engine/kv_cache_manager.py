@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from stoker.core.backend import Backend, Chunk, Handle, Reservation
-from stoker.engine.disk_cache import DiskCache, Segment
+from stoker.engine.disk_cache import DiskCache, SegmentFile, end_of
 from stoker.engine.logprobs import PromptLogprobs
 from stoker.engine.prefix_cache import Entry, PrefixCache
 from stoker.engine.sequence import Scheduled, Sequence, Status
@@ -46,7 +46,7 @@ class KVCacheManager:
         self._handles: dict[Sequence, Handle] = {}
         self._followers: dict[Sequence, tuple[Sequence, int]] = {}
         """Each one's leader, and the position at which it will fork."""
-        self._restores: dict[Sequence, deque[Segment]] = {}
+        self._restores: dict[Sequence, deque[SegmentFile]] = {}
         self.capacity = backend.limits.capacity
 
     @property
@@ -87,7 +87,7 @@ class KVCacheManager:
             self._cache.touch(hit.entry)
         sequence.output.adopt(hit.logprobs)
         segments = self._saved_beyond(sequence, hit) if from_disk else []
-        sequence.computed = segments[0].start if segments else hit.length
+        sequence.computed = segments[0].segment.start if segments else hit.length
         self._handles[sequence] = self._fork(hit.handle, sequence.computed)
         if not segments:
             return Status.RUNNING
@@ -105,9 +105,10 @@ class KVCacheManager:
     def restore_segment(self, sequence: Sequence) -> Status:
         """If that fails, the rest is computed instead."""
         assert self._disk is not None
-        handle, segment = self._handles[sequence], self._restores[sequence].popleft()
+        handle, file = self._handles[sequence], self._restores[sequence].popleft()
+        segment = file.segment
         fits = self._cache.make_room([(handle, segment.end - segment.start)])
-        if not (fits and self._disk.restore(handle, segment)):
+        if not (fits and self._disk.restore(handle, file)):
             self.release(sequence)
             return self.attach(sequence, from_disk=False)
         self.advance(sequence, segment.end)
@@ -137,12 +138,13 @@ class KVCacheManager:
             sequence.tokens[sequence.computed : end] + draft,
             logit_count=max(end + len(draft) - sequence.first_logit_position, 0),
             draft_count=len(draft),
+            adapter=sequence.request.adapter,
         )
 
     def advance(self, sequence: Sequence, position: int) -> None:
         """Notes that it has computed this far, and takes a checkpoint if one is due."""
         sequence.computed = position
-        if position in sequence.request.checkpoints:
+        if position in sequence.request.checkpoints and self._can_resume(sequence):
             self._keep(sequence, self._fork(self._handles[sequence], position))
 
     def roll_back(self, sequence: Sequence, position: int) -> None:
@@ -155,11 +157,12 @@ class KVCacheManager:
         """What it has computed goes to the prefix cache."""
         self._followers.pop(sequence, None)
         self._restores.pop(sequence, None)
-        if (handle := self._handles.pop(sequence, None)) is not None:
-            if sequence.computed:
+        if (handle := self._handles.get(sequence)) is not None:
+            if sequence.computed and self._can_resume(sequence):
                 self._keep(sequence, handle)
             else:
                 self._backend.free(handle)
+            del self._handles[sequence]
         sequence.computed = 0
 
     # Memory
@@ -187,6 +190,11 @@ class KVCacheManager:
         if source is None or not length:
             return self._backend.create()
         return self._backend.fork(source, length)
+
+    def _can_resume(self, sequence: Sequence) -> bool:
+        """From where it stands. It cannot while it holds only partial segments."""
+        position = sequence.computed
+        return self._backend.resume_point(self._handles[sequence], position) == position
 
     def _keep(self, sequence: Sequence, handle: Handle) -> None:
         key = sequence.cache_key.prefix(sequence.computed)
@@ -224,14 +232,14 @@ class KVCacheManager:
             if (future_length := sequence.max_reusable(shared, scored)) > other.computed:
                 yield _Hit(future_length, handle, leader=other)
 
-    def _saved_beyond(self, sequence: Sequence, hit: _Hit) -> list[Segment]:
+    def _saved_beyond(self, sequence: Sequence, hit: _Hit) -> list[SegmentFile]:
         """The segments to read, if the disk has more than memory does."""
         key = sequence.cache_key.prefix(sequence.first_logit_position)
         chain = self._disk.find(key) if self._disk and len(key) > hit.length else []
-        if not chain or chain[-1].end <= hit.length:
+        if end_of(chain) <= hit.length:
             return []
-        for index, segment in reversed(list(enumerate(chain))):
-            start = segment.start
+        for index, file in reversed(list(enumerate(chain))):
+            start = file.segment.start
             if hit.handle is None or start > hit.length:
                 continue
             if self._backend.resume_point(hit.handle, start) == start:

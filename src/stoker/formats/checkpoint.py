@@ -1,8 +1,9 @@
 """A folder of safetensors, whole or sharded, read one tensor at a time."""
 
+import json
+import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from stoker.core.errors import ModelError
-from stoker.formats.files import fingerprint_files
-from stoker.formats.floats import NUMPY_FLOATS, load_float_type
+from stoker.core.requests import Json
+from stoker.formats.files import fingerprint_files, read_into
+from stoker.formats.floats import NUMPY_FLOATS, numpy_type
 from stoker.formats.weight_files import refuse_adapter, safetensors_files
 
 WRAPPERS = (
@@ -35,15 +37,17 @@ class Checkpoint:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.types: dict[str, str] = {}
         """In safetensors' words, such as BF16."""
-        self._homes: dict[str, tuple[Path, str]] = {}
+        self._homes: dict[str, tuple[Path, str, int]] = {}
         for path in self.files:
             self._list(path)
 
-    def read(self, name: str) -> NDArray[Any]:
-        """In the type it is stored in. The file is opened each time, so none of it stays mapped."""
-        path, stored = self._home_to_read(name)
-        with _opened(path) as file:
-            tensor: NDArray[Any] = file.get_tensor(stored)
+    def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        """Some of its first axis, in the type it is stored in. None of the file stays mapped."""
+        path, _, offset = self._homes[name]
+        shape, kind = self.shapes[name], self.types[name]
+        start, stop, _ = rows.indices(shape[0] if shape else 1)
+        tensor = np.empty((stop - start, *shape[1:]) if shape else (), numpy_type(kind))
+        read_into(tensor, path, offset + start * math.prod(shape[1:]) * tensor.itemsize)
         return tensor
 
     def holds_floats(self, name: str) -> bool:
@@ -54,36 +58,28 @@ class Checkpoint:
         return all(map(np.array_equal, self._blocks(first), self._blocks(second)))
 
     def _blocks(self, name: str) -> Iterator[NDArray[np.float32]]:
-        path, stored = self._home_to_read(name)
-        rows = self.shapes[name][0]
-        for start in range(0, rows, _ROWS_AT_ONCE):
-            with _opened(path) as file:
-                block = file.get_slice(stored)[start : min(start + _ROWS_AT_ONCE, rows)]
-            yield block.astype(np.float32)
-
-    def _home_to_read(self, name: str) -> tuple[Path, str]:
-        if self.holds_floats(name):
-            load_float_type(self.types[name])
-        return self._homes[name]
+        for start in range(0, self.shapes[name][0], _ROWS_AT_ONCE):
+            yield self.read(name, slice(start, start + _ROWS_AT_ONCE)).astype(np.float32)
 
     def _list(self, path: Path) -> None:
-        with _opened(path) as file:
-            for stored in file.keys():  # noqa: SIM118  (not a mapping)
-                name, tensor = _WRAPPER.sub("", stored), file.get_slice(stored)
-                if name in self._homes and (other := self._homes[name][1]) != stored:
-                    raise ModelError(
-                        f"The weights in {self.folder} hold both {other} and {stored}, which name "
-                        "one tensor. Save the model again with one of them."
-                    )
-                self.shapes[name] = tuple(tensor.get_shape())
-                self.types[name] = tensor.get_dtype()
-                self._homes[name] = path, stored
+        header, start = _header(path)
+        for stored, tensor in sorted(header.items()):
+            name = _WRAPPER.sub("", stored)
+            if name in self._homes and (other := self._homes[name][1]) != stored:
+                raise ModelError(
+                    f"The weights in {self.folder} hold both {other} and {stored}, which name "
+                    "one tensor. Save the model again with one of them."
+                )
+            self.shapes[name], self.types[name] = tuple(tensor["shape"]), tensor["dtype"]
+            self._homes[name] = path, stored, start + tensor["data_offsets"][0]
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _header(path: Path) -> tuple[Json, int]:
+    """Its tensors, and where their data starts. The library checks them, but reads no FP8."""
     try:
-        with safe_open(path, "np") as file:
-            yield file
+        with safe_open(path, "np"), path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            header.pop("__metadata__", None)
+            return header, file.tell()
     except SafetensorError as error:
         raise ModelError(f"{path} is damaged or cut short ({error}). Download it again.") from None

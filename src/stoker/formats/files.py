@@ -5,12 +5,15 @@ import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from stoker.core.errors import ModelError
 from stoker.core.requests import Json
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _LFS_POINTER = b"version https://git-lfs"
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
@@ -68,6 +71,18 @@ def read_json_value(path: Path) -> Any:
         raise ModelError(f"{path} is not valid JSON: {error}. {cure}") from None
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from None
+
+
+def read_into(array: "NDArray[Any]", path: Path, offset: int) -> None:
+    """Fills a contiguous array from a file, none of which stays mapped."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            count = file.readinto(array.reshape(-1).view("u1").data)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    if count < array.nbytes:
+        raise ModelError(f"{path} was cut short while it was being read. Load it again.")
 
 
 def fingerprint_files(paths: Iterable[Path]) -> str:

@@ -5,26 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.core.errors import ModelError
-from stoker.formats.floats import load_float_type
+from stoker.formats.files import read_into
+from stoker.formats.floats import numpy_type
 from stoker.formats.gguf import GgufTensor
 
 FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
 
 
 def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8]:
-    """[rows, bytes a row], as stored. Each item of a vector of floats counts as a row."""
+    """Some of its first axis, as [rows, bytes a row]. An item of a vector counts as a row."""
     start, stop, _ = rows.indices(tensor.shape[0])
     row_bytes = tensor.size // tensor.shape[0]
     data = np.empty((stop - start, row_bytes), np.uint8)
-    try:
-        with tensor.file.open("rb") as file:
-            file.seek(tensor.offset + start * row_bytes)
-            count = file.readinto(data.data)
-    except OSError as error:
-        raise ModelError(f"{tensor.file} cannot be read: {error.strerror}.") from None
-    if count < data.size:
-        raise ModelError(f"{tensor.file} was cut short while it was being read. Load it again.")
+    read_into(data, tensor.file, tensor.offset + start * row_bytes)
     return data
 
 
@@ -32,7 +25,7 @@ def dequantise(rows: NDArray[np.uint8], kind: str) -> NDArray[np.floating[Any]]:
     """Floats keep their type, and blocks become float32."""
     floats: NDArray[np.floating[Any]]
     if kind in FLOAT_TYPES:
-        floats = rows.view(load_float_type(kind))
+        floats = rows.view(numpy_type(kind))
     else:
         import gguf
 

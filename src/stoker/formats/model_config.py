@@ -2,10 +2,11 @@
 
 # ruff: noqa: RUF012  (Pydantic copies mutable defaults.)
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument, as_list
 
@@ -17,6 +18,14 @@ LEAST_DIVISOR = 1e-6
 """Far below any model's. To divide by much less would overflow float32."""
 Divisor = Annotated[float, Field(ge=LEAST_DIVISOR)]
 Multiplier = Annotated[float, Field(ge=-1 / LEAST_DIVISOR, le=1 / LEAST_DIVISOR)]
+Softcap = Annotated[Divisor, Field(le=1 / LEAST_DIVISOR)]
+Taps = Annotated[int, Field(gt=1, le=16)]
+_CHANGE_THE_RESULT = (
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+    "per_layer_config",
+    "use_bidirectional_attention",
+)
 
 
 class _TextConfig(JsonDocument):
@@ -71,14 +80,15 @@ class _Rope(JsonDocument):
     beta_fast: PositiveFloat | None = None
     beta_slow: PositiveFloat | None = None
     truncate: bool | None = None
-    mscale: float | None = None
-    mscale_all_dim: float | None = None
+    mscale: Multiplier | None = None
+    mscale_all_dim: Multiplier | None = None
+    llama_4_scaling_beta: Multiplier | None = None
     short_factor: list[Divisor] | None = None
     long_factor: list[Divisor] | None = None
 
 
 class DecoderConfig(JsonDocument):
-    """With transformers' defaults for Llama, or for the one family that has the key."""
+    """With transformers' defaults for Llama. A family that has more keys has a subclass."""
 
     vocab_size: Size
     hidden_size: Annotated[int, Field(gt=0, le=2**20)]
@@ -95,24 +105,20 @@ class DecoderConfig(JsonDocument):
 
     layer_types: list[str] = []
     sliding_window: NonNegativeInt | None = None
-    use_sliding_window: bool = False
-    max_window_layers: int = 28
-    sliding_window_pattern: Size = 6
 
     rope_parameters: dict[str, Any] = {}
     rope_scaling: dict[str, Any] = {}
     rope_theta: Divisor = 10_000
-    rope_local_base_freq: Divisor = 10_000
     partial_rotary_factor: Annotated[float, Field(ge=0, le=1)] = 1
     original_max_position_embeddings: Size | None = None
-    no_rope_layers: list[bool] = []
-    no_rope_layer_interval: Size = 4
 
-    query_pre_attn_scalar: Divisor = 256
-    attention_multiplier: Multiplier = 1
-    embedding_multiplier: Multiplier = 1
-    residual_multiplier: Multiplier = 1
-    logits_scaling: Divisor = 1
+    @classmethod
+    def of(cls, stored: Json, **defaults: object) -> Self:
+        """`defaults` are what transformers takes for keys that are left out, but not for null."""
+        for key in _CHANGE_THE_RESULT:
+            if stored.get(key) and key not in cls.model_fields:
+                raise UnsupportedModelError(f"The config sets {key!r}, which is not implemented.")
+        return cls.parse(defaults | stored, "config.json")
 
     def rope(self, layer_kind: str) -> Json:
         """transformers 5's `rope_parameters` for such layers, with the lengths filled in."""

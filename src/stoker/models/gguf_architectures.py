@@ -17,8 +17,10 @@ from stoker.formats.gguf_config import (
 )
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
 from stoker.formats.model_config import LEAST_DIVISOR
-from stoker.models.architectures import FULL, LARGEST_HEAD, SLIDING, Architecture, Layer, describe
+from stoker.models.architectures import describe
+from stoker.models.layers import Architecture, Attention, Mixer
 from stoker.models.rotary import Rotary
+from stoker.models.stack import FULL, LARGEST_HEAD, SLIDING
 
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that belong to the description. Each divides the rotary frequencies."""
@@ -110,8 +112,8 @@ def describe_gguf(file: Gguf, context: int | None) -> Architecture:
     }
     model = describe(common | family.own_keys(config, common), context)
     factors = _rope_factors(file, config, channels // 2, context)
-    layers = tuple(_rescaled(layer, factors, config.rope_amplitude) for layer in model.layers)
-    return replace(model, layers=layers, norm_offset=0.0)  # The converter has added it.
+    model = model.with_mixers(lambda _, mixer: _rescaled(mixer, factors, config.rope_amplitude))
+    return replace(model, norm_offset=0.0)  # The converter has added it.
 
 
 def _head_sizes(file: Gguf, config: GgufConfig, family: Family) -> tuple[int, int]:
@@ -171,11 +173,11 @@ def _rope_factors(file: Gguf, config: GgufConfig, pairs: int, context: int | Non
     raise _inconsistent(file, f"{name} should hold {pairs} positive floats")
 
 
-def _rescaled(layer: Layer, factors: list[float], amplitude: float) -> Layer:
-    if not layer.rotary:
-        return layer
-    frequencies = np.divide(layer.rotary.frequencies, factors).tolist()
-    return replace(layer, rotary=Rotary(tuple(frequencies), layer.rotary.amplitude * amplitude))
+def _rescaled(mixer: Mixer, factors: list[float], amplitude: float) -> Json:
+    if not (isinstance(mixer, Attention) and mixer.rotary):
+        return {}
+    frequencies = np.divide(mixer.rotary.frequencies, factors).tolist()
+    return {"rotary": Rotary(tuple(frequencies), mixer.rotary.amplitude * amplitude)}
 
 
 def _inconsistent(file: Gguf, cause: str) -> ModelError:

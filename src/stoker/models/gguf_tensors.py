@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.formats.files import fingerprint_files
+from stoker.formats.floats import numpy_type
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf, GgufTensor, read_gguf
-from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
+from stoker.formats.gguf_data import FLOAT_TYPES, read_rows
 from stoker.formats.ollama_gguf import has_ollamas_layout, holds_vision, standardised
-from stoker.models.architectures import Architecture
 from stoker.models.gguf_architectures import FAMILIES, ROPE_FACTORS, describe_gguf
-from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD, DecoderTensors
+from stoker.models.layers import Architecture
+from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD
+from stoker.models.tensors import DecoderTensors
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +46,19 @@ _OWN_NAMES = {
     },
     "phi3": {"ffn_up": "mlp.gate_up_proj"},
 }
-_TURNED = re.compile(r".*\.[qk]_proj\.\w+")
+_TURNED = re.compile(r"model\.layers\.(\d+)\.self_attn\.[qk]_proj\.\w+")
 
 
 class GgufTensors(DecoderTensors):
     def __init__(self, file: Gguf, architecture: Architecture) -> None:
         cure = "Take another conversion of the model"
         super().__init__(architecture, f"the header of {file.parts[0]}", cure)
-        self.file = file
-        self._head_size = architecture.head_size
+        self.file, self.origin = file, file.parts[0]
         modules = _modules(file.architecture, len(architecture.layers))
         for stored, tensor in file.tensors.items():
             if stored not in ROPE_FACTORS:
                 module, _, kind = stored.rpartition(".")
-                self._add(stored, f"{modules.get(module, '')}.{kind}", tensor.shape)
+                self._add(stored, f"{modules.get(module, '')}.{kind}", tensor.shape, tensor.type)
                 _require_known_type(stored, tensor)
         if architecture.tied_head:
             del self._expected[f"{HEAD}.weight"]
@@ -64,21 +66,30 @@ class GgufTensors(DecoderTensors):
             # llama.cpp takes each bias as optional, where we take fused ones together.
             error = UnsupportedModelError if name.endswith(".bias") else ModelError
             raise error(f"{file.parts[0]} lacks {name}, which its header implies. {cure}.")
-        self.types = {name: file.tensors[stored].type for name, (stored, _) in self._homes.items()}
-        """By ggml's names, such as Q4_K."""
         self.fingerprint = fingerprint_files(file.parts)
 
-    def read(self, name: str) -> NDArray[np.floating[Any]]:
-        return dequantise(self.read_raw(name), self.types[name]).reshape(self.shapes[name])
+    def read_raw(self, name: str, rows: slice = slice(None)) -> NDArray[np.uint8]:
+        home, shape = self._homes[name], self.shapes[name]
+        read = partial(self._read_stored, self.file.tensors[home.stored], is_vector=not shape[1:])
+        if not (FAMILIES[self.file.architecture].interleaved and (at := _TURNED.fullmatch(name))):
+            return _as_rows(home.take(read, shape, rows))
+        data = _as_rows(home.take(read, shape, slice(None)))
+        pairs = data.reshape(
+            -1, self._model.attentions[int(at[1])].head_size // 2, 2, data.shape[1]
+        )
+        return pairs.swapaxes(1, 2).reshape(data.shape)[rows]
 
-    def read_raw(self, name: str) -> NDArray[np.uint8]:
-        """[rows, bytes a row], in the file's own blocks."""
-        stored, rows = self._homes[name]
-        data = read_rows(self.file.tensors[stored], rows)
-        if FAMILIES[self.file.architecture].interleaved and _TURNED.fullmatch(name):
-            pairs = data.reshape(-1, self._head_size // 2, 2, data.shape[1])
-            return pairs.swapaxes(1, 2).reshape(data.shape)
-        return data
+    @staticmethod
+    def _read_stored(tensor: GgufTensor, rows: slice, *, is_vector: bool) -> NDArray[Any]:
+        """A matrix has bytes along its last axis, and a vector has its floats."""
+        data = read_rows(tensor, rows)
+        if is_vector:
+            return data.view(numpy_type(tensor.type))
+        return data.reshape(len(data), *tensor.shape[1:-1], -1)
+
+
+def _as_rows(data: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(data).reshape(len(data), -1).view(np.uint8)
 
 
 def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, GgufTensors]:

@@ -14,7 +14,7 @@ import numpy as np
 from stoker.backends.llamacpp.context import Kernels, State
 from stoker.backends.llamacpp.swapping import Layout, LlamaSequence, SwappingBackend
 from stoker.backends.pages import paged_tokens_required, whole_blocks
-from stoker.core.backend import BLOCK_TOKENS, Handle, Limits, Reservation
+from stoker.core.backend import BLOCK_TOKENS, Handle, Limits, Reservation, Segment
 
 PAGE_TOKENS = BLOCK_TOKENS
 
@@ -79,19 +79,21 @@ class LlamaPagedBackend(SwappingBackend[_Paged]):
             reservations, PAGE_TOKENS, lambda each: self._sequences[each].pages
         )
 
-    def segments(self, handle: Handle, saved: int) -> list[range]:
-        return whole_blocks(saved, self._sequences[handle].length)
+    def segments(self, handle: Handle, saved: int, end: int) -> list[Segment]:
+        return whole_blocks(saved, end)
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
+    def export(self, handle: Handle, segment: Segment) -> bytes:
         sequence = self._sequences[handle]
-        indices = range(start // PAGE_TOKENS, end // PAGE_TOKENS)
+        indices = range(segment.start // PAGE_TOKENS, segment.end // PAGE_TOKENS)
         return b"".join(self._state_of(sequence, index).data for index in indices)
 
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
+    def restore(self, handle: Handle, segment: Segment, state: bytes) -> bool:
         sequence = self._sequences[handle]
         start = sequence.length
-        self._swap_in({sequence: end - start})
-        for page in np.array_split(np.frombuffer(state, np.uint8), (end - start) // PAGE_TOKENS):
+        self._swap_in({sequence: segment.end - start})
+        for page in np.array_split(
+            np.frombuffer(state, np.uint8), (segment.end - start) // PAGE_TOKENS
+        ):
             expected = range(sequence.length, sequence.length + PAGE_TOKENS)
             loaded = self._context.load(self._scratch, page)
             if not loaded or self._context.positions(self._scratch) != expected:

@@ -13,7 +13,7 @@ from stoker.backends.llamacpp.context import State
 from stoker.backends.llamacpp.swapping import LlamaSequence, SwappingBackend
 from stoker.backends.pages import one_segment
 from stoker.backends.unpaged import UnpagedCapacity
-from stoker.core.backend import Chunk, Handle
+from stoker.core.backend import Chunk, Handle, Segment
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,26 +69,26 @@ class SnapshotBackend(SwappingBackend[_Snapshotted], UnpagedCapacity):
         if (slot := self._slots.pop(self._sequences.pop(handle), None)) is not None:
             self._context.remove(slot)
 
-    def segments(self, handle: Handle, saved: int) -> list[range]:
-        return one_segment(saved, self._sequences[handle].length)
+    def segments(self, handle: Handle, saved: int, end: int) -> list[Segment]:
+        return one_segment(saved, end)
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
+    def export(self, handle: Handle, segment: Segment) -> bytes:
         sequence = self._sequences[handle]
-        assert (start, end) == (0, sequence.length), "not a segment"
+        assert segment == Segment(0, sequence.length), "not a segment"
         self._save(sequence)
         assert sequence.state is not None
         return sequence.state.tobytes()
 
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
+    def restore(self, handle: Handle, segment: Segment, state: bytes) -> bool:
         sequence = self._sequences[handle]
-        self._swap_in({sequence: end})
+        self._swap_in({sequence: segment.end})
         loaded = self._context.load(self._scratch, np.frombuffer(state, np.uint8))
-        if not loaded or self._context.positions(self._scratch).stop != end:
+        if not loaded or self._context.positions(self._scratch).stop != segment.end:
             self._context.remove(self._scratch)
             return False
         self._context.remove(self._slots[sequence])
         self._context.move(self._scratch, self._slots[sequence])
-        self._extend(sequence, end - sequence.length)
+        self._extend(sequence, segment.end - sequence.length)
         return True
 
     def _cells(self, added: Mapping[_Snapshotted, int]) -> int:

@@ -1,47 +1,108 @@
-"""Runs a decoder's program over a paged KV cache."""
+"""Runs a decoder's program over its paged caches."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from stoker.backends.native.batch import Extent
 from stoker.backends.native.decoder import Decoder
-from stoker.backends.native.kv_cache import KvCache
 from stoker.backends.native.library import KernelRunner
-from stoker.backends.native.ops import PAGE_TOKENS
+from stoker.backends.page_pools import PagePool, StatePool
 from stoker.backends.paged_cache import PagedKvCache
-from stoker.core.backend import Chunk, Limits, Logits
+from stoker.core.backend import Chunk, Handle, Limits, Logits, Segment
 
 
 class NativeBackend(PagedKvCache):
+    """Recurrent state stops short of a chunk's drafts, whose inputs the decoder keeps. Once it is
+    known how many are accepted, the state is taken through those. So none is computed twice."""
+
     def __init__(
         self,
         decoder: Decoder,
-        cache: KvCache,
+        pools: Sequence[PagePool],
         runner: KernelRunner,
         limits: Limits,
         fingerprint: str,
     ) -> None:
-        super().__init__([cache.pages], PAGE_TOKENS, limits)
+        """`pools` are those of the decoder's KV caches, and then that of any recurrent state."""
+        super().__init__(pools, limits)
         self.fingerprint = fingerprint
         self.decoder = decoder
         self.runner = runner
+        self._logits = decoder.add_head()
+        self._states = pools[-1] if isinstance(pools[-1], StatePool) else None
+        self._drafts = self._states.drafts if self._states else {}
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
-        tokens: list[int] = []
-        rows: list[int] = []
-        extents, wanted = [], []
-        for chunk in chunks:
-            self.extend(chunk.handle, len(chunk.tokens))
-            span = self[chunk.handle]
-            tokens += chunk.tokens
-            extents.append(Extent(span.length - len(chunk.tokens), len(chunk.tokens), span.pages))
-            if chunk.logit_count:
-                rows += range(len(tokens) - chunk.logit_count, len(tokens))
-                wanted.append(
-                    Extent(span.length - chunk.logit_count, chunk.logit_count, span.pages)
-                )
-            for angles in self.decoder.angles.values():
-                angles.reach(span.length)
-        self.decoder.tokens.fill(tokens, extents)
-        self.decoder.wanted.fill(rows, wanted)
-        self.decoder.program.run(self.runner)
-        return self.decoder.logits[: len(rows)]
+        for handle in list(self._drafts):
+            self._settle(handle)
+        self.extend(chunks)
+        decoder, tokens = self.decoder, [token for chunk in chunks for token in chunk.tokens]
+        counts = [chunk.logit_count for chunk in chunks]
+        wanted = _last_rows(chunks, counts)
+        for pool, cache in zip(self.pools, decoder.tokens, strict=False):
+            decoder.tokens[cache].fill(tokens, _extents(pool, chunks))
+            decoder.wanted[cache].fill(wanted, _extents(pool, chunks, counts))
+        if self._states:
+            decoder.states.fill(tokens, _extents(self._states, chunks))
+            self._keep_drafts(chunks)
+        decoder.angles.reach(max((self.length(chunk.handle) for chunk in chunks), default=0))
+        decoder.program.run(self.runner)
+        self.slide(chunks)
+        return self._logits[: len(wanted)]
+
+    def fork(self, source: Handle, length: int) -> Handle:
+        handle = super().fork(source, length)
+        if source in self._drafts:
+            self._drafts[handle] = self._without_last(source, self.length(source) - length)
+            self._settle(handle)
+        return handle
+
+    def truncate(self, handle: Handle, length: int) -> None:
+        if handle in self._drafts:
+            self._drafts[handle] = self._without_last(handle, self.length(handle) - length)
+            self._settle(handle)
+        super().truncate(handle, length)
+
+    def free(self, handle: Handle) -> None:
+        self._drafts.pop(handle, None)
+        super().free(handle)
+
+    def export(self, handle: Handle, segment: Segment) -> bytes:
+        self._settle(handle)
+        return super().export(handle, segment)
+
+    def _keep_drafts(self, chunks: Sequence[Chunk]) -> None:
+        counts = [chunk.draft_count for chunk in chunks]
+        self.decoder.drafts.fill(_last_rows(chunks, counts))
+        for chunk, end in zip(chunks, accumulate(counts), strict=True):
+            if chunk.draft_count:
+                self._drafts[chunk.handle] = range(end - chunk.draft_count, end)
+
+    def _without_last(self, handle: Handle, rejected: int) -> range:
+        rows = self._drafts[handle]
+        return rows[: len(rows) - rejected]
+
+    def _settle(self, handle: Handle) -> None:
+        if self._states and (rows := self._drafts.pop(handle, None)):
+            self._states.unshare(handle)
+            self.decoder.accepted.fill(rows, [Extent(0, len(rows), self._states[handle].pages)])
+            self.decoder.settling.run(self.runner)
+
+
+def _last_rows(chunks: Sequence[Chunk], counts: Sequence[int]) -> list[int]:
+    ends = accumulate(len(chunk.tokens) for chunk in chunks)
+    return [row for end, count in zip(ends, counts, strict=True) for row in range(end - count, end)]
+
+
+def _extents(
+    pool: PagePool, chunks: Sequence[Chunk], counts: Sequence[int] | None = None
+) -> list[Extent]:
+    """Of the chunks, or of so many of their last tokens."""
+    counts = counts or [len(chunk.tokens) for chunk in chunks]
+    return [
+        Extent(
+            pool[chunk.handle].length - count, count, pool[chunk.handle].pages, chunk.draft_count
+        )
+        for chunk, count in zip(chunks, counts, strict=True)
+        if count
+    ]

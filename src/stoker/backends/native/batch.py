@@ -1,17 +1,20 @@
 """The rows of one step. Every index that a kernel will follow is checked here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native import ops
-from stoker.backends.native.arrays import require, zeros
+from stoker.backends.native.arrays import Floats, require, zeros
 from stoker.backends.native.kv_cache import KvCache
 
 _TASKS_PER_THREAD = 4
 """With fewer than this, a chunk's attention is split by span."""
+_MOST_EXPERTS = 2**14
+"""The kernels keep a few numbers for each on the stack."""
 
 
 class Extent(NamedTuple):
@@ -20,45 +23,57 @@ class Extent(NamedTuple):
     position: int
     rows: int
     pages: Sequence[int]
+    drafts: int = 0
 
 
 class Batch:
     """Operations are bound to it once, and then run on whatever it was last filled with."""
 
-    def __init__(
-        self, capacity: int, index_limit: int, cache: KvCache | None = None, threads: int = 1
-    ) -> None:
+    def __init__(self, capacity: int, index_limit: int) -> None:
         self.capacity = capacity
         self.index_limit = index_limit
-        self.cache = cache
         self.struct = ops.BatchStruct()
-        self.arrays: dict[str, NDArray[np.int32] | NDArray[np.float32]] = {}
+        self.arrays: dict[str, NDArray[Any]] = {}
         """What the struct points to."""
-        self._threads = threads
 
     def fill(self, indices: Sequence[int], extents: Sequence[Extent] = ()) -> None:
-        """One row for each index. With a cache, the extents say whose rows they are, in order."""
-        self.struct.rows = self.struct.attention_tasks = 0  # In case a check fails.
+        """One row for each index. The extents say whose rows they are, in order."""
+        self.struct.rows = self.struct.chunk_count = self.struct.attention_tasks = 0
         require(len(indices) <= self.capacity, "the batch has too many rows")
         self._point("indices", _below(self.index_limit, indices, "a token id or row"))
-        if self.cache:
-            require(sum(each.rows for each in extents) == len(indices), "rows lack a sequence")
-            self._place(extents, self.cache)
-        self.struct.rows = len(indices)
+        self._place(extents, len(indices))
+        self.struct.rows = len(indices)  # Only now, in case a check fails.
 
-    def _place(self, extents: Sequence[Extent], cache: KvCache) -> None:
-        shape = cache.shape
+    def _place(self, extents: Sequence[Extent], total: int) -> None:
+        """Plain rows belong to no sequence."""
+
+    def _point(self, field: str, array: NDArray[Any]) -> None:
+        self.arrays[field] = array
+        setattr(self.struct, field, array.ctypes.data)
+
+
+class KvBatch(Batch):
+    """Its rows have positions, and pages in a KV cache."""
+
+    def __init__(self, capacity: int, index_limit: int, cache: KvCache, threads: int = 1) -> None:
+        super().__init__(capacity, index_limit)
+        self.cache = cache
+        self._threads = threads
+
+    def _place(self, extents: Sequence[Extent], total: int) -> None:
+        require(sum(each.rows for each in extents) == total, "rows lack a sequence")
+        cache, shape = self.cache, self.cache.shape
         chunks: list[tuple[int, ...]] = []
         pages: list[int] = []
         rows = tasks = partials = 0
-        for position, count, table in extents:
+        for position, count, table, _ in extents:
             end = position + count
             require(0 <= position < end <= cache.context, "a position is out of range")
             require(end <= len(table) * ops.PAGE_TOKENS, "a page table is too short")
             tiles = shape.kv_heads * -(-count * shape.heads // shape.kv_heads // ops.TILE_QUERIES)
             split = self._threads > 1 and tiles < _TASKS_PER_THREAD * self._threads
             pieces = -(-end // ops.SPAN_TOKENS) if split else 1
-            chunks.append((rows, count, position, len(pages), tasks, pieces, partials))
+            chunks.append((rows, count, position, len(pages), tasks, pieces, partials, 0))
             pages += table
             rows += count
             tasks += tiles * pieces
@@ -71,9 +86,41 @@ class Batch:
             self._point("partials", zeros((floats,)))
         self.struct.chunk_count, self.struct.attention_tasks = len(chunks), tasks
 
-    def _point(self, field: str, array: NDArray[np.int32] | NDArray[np.float32]) -> None:
-        self.arrays[field] = array
-        setattr(self.struct, field, array.ctypes.data)
+
+class StateBatch(Batch):
+    """Each of its sequences has one page, which is a row of `states`."""
+
+    def __init__(self, capacity: int, index_limit: int, states: Floats) -> None:
+        super().__init__(capacity, index_limit)
+        self.states = states
+
+    def _place(self, extents: Sequence[Extent], total: int) -> None:
+        require(sum(each.rows for each in extents) == total, "rows lack a sequence")
+        require(all(0 <= each.drafts < each.rows for each in extents), "a chunk is all drafts")
+        starts = accumulate((each.rows for each in extents), initial=0)
+        chunks = [
+            (start, each.rows, each.position, index, 0, 0, 0, each.drafts)
+            for index, (start, each) in enumerate(zip(starts, extents, strict=False))
+        ]
+        pages = [each.pages[0] for each in extents]
+        self._point("chunks", np.array(chunks, np.int32))
+        self._point("pages", _below(len(self.states), pages, "a page number"))
+        self.struct.chunk_count = len(chunks)
+
+
+class ExpertBatch(Batch):
+    """A row for each expert that each of `tokens` rows chooses. The kernels fill it themselves."""
+
+    def __init__(self, tokens: int, experts: int, active: int) -> None:
+        require(0 < active <= experts <= _MOST_EXPERTS, "the experts are out of range")
+        super().__init__(tokens * active, tokens)
+        self.experts, self.active = experts, active
+        self.choices = zeros((tokens, active), np.dtype(ops.ChoiceStruct))
+        self._point("indices", zeros((self.capacity,), np.int32))
+        self._point("groups", zeros((experts,), np.dtype(ops.GroupStruct)))
+
+    def fill(self, indices: Sequence[int], extents: Sequence[Extent] = ()) -> None:
+        raise ValueError("only the kernels fill a batch of experts")
 
 
 def _below(limit: int, values: Sequence[int], what: str) -> NDArray[np.int32]:

@@ -1,91 +1,96 @@
 """Matrices from a checkpoint of floats: kept in float32, or smoothed, rotated and quantised."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.backends.native.arrays import Floats, pad
+from stoker.backends.native.arrays import Floats, pad, padded, zeros
 from stoker.backends.native.int4 import layout_for, pack_int4
-from stoker.backends.native.layouts import Layout
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.operands import BlockMatrix, Matrix
+from stoker.backends.native.ops import PANEL
 from stoker.backends.native.packing import pack_bytes, pack_floats
-from stoker.backends.native.smoothing import column_sizes, output_sizes, relative, smoothing_factors
-from stoker.backends.native.weights import Converter
+from stoker.backends.native.projections import Projection
+from stoker.backends.native.smoothing import column_sizes, smoothing_factors
 from stoker.backends.weight_cache import NamedTensors
-from stoker.core.models import LoadOptions
-from stoker.models.architectures import Architecture
-from stoker.models.tensors import EMBEDDING, HEAD, DecoderTensors
+from stoker.core.models import Precision
+from stoker.models.tensors import DecoderTensors
+
+_ROWS_AT_ONCE = 2**13
 
 
-class FloatConverter(Converter):
+class FloatMatrix:
+    """One projection. It is read a part at a time, since a stack of experts takes gigabytes."""
+
     def __init__(
-        self,
-        model: Architecture,
-        source: DecoderTensors,
-        options: LoadOptions,
-        runner: KernelRunner,
+        self, source: DecoderTensors, projection: Projection, precision: Precision, role: str
     ) -> None:
-        super().__init__(model, source, options)
-        self._runner = runner
-        # The typical squares of the residual stream's channels, whose outliers the MLPs write.
-        self._residual = np.full(model.width, 1e-20, np.float32)
+        """`role` is the module whose bits it gets at int4."""
+        self._source, self._precision, self._role = source, precision, role
+        # Blocks have no room for padding between their inputs.
+        self._projection = (
+            replace(projection, input_heads=None) if precision == "int4" else projection
+        )
 
-    @property
-    def kind(self) -> str | None:
-        return {"int8": "native", "int4": "int4", "full": None}[self._precision]
-
-    def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
-        parts = [self._weights(f"{at}.{part}_proj") for part in "qkv"]
-        fused = np.concatenate(parts, dtype=np.float32)
-        fused *= balance[:, None]
-        yield from self._matrix(f"{at}.qkv_proj", self._pad_heads(fused), self._normed(gains))
-        output = self._weights(f"{at}.o_proj")
-        if self._precision != "int4":
-            output = self._pad_heads(output, axis=1)
-        yield from self._matrix(f"{at}.o_proj", output)
-
-    def _mlp_matrices(self, at: str, gains: Floats, output_gains: Floats | None) -> NamedTensors:
-        fused = np.concatenate([pad(self._weights(f"{at}.{part}_proj")) for part in ("gate", "up")])
-        yield from self._matrix(f"{at}.gate_up_proj", fused, self._normed(gains))
-
-        gated = output_sizes(fused, gains).reshape(2, -1).prod(0)[: self._model.mlp_width]
-        down = self._weights(f"{at}.down_proj")
-        yield from self._matrix(f"{at}.down_proj", down, gated)
-        added = output_sizes(down, gated)
-        if output_gains is not None:
-            added = relative(added) * output_gains
-        self._residual += np.square(added)
-
-    def _table(self, name: str, gains: Floats | None) -> NamedTensors:
-        sizes = None if gains is None else self._normed(gains)
-        return self._matrix(name, self._weights(name), sizes)
-
-    def _normed(self, gains: Floats) -> Floats:
-        """The typical sizes of the residual stream's channels, once through a norm."""
-        sizes: Floats = np.abs(gains) * np.sqrt(self._residual)
-        return sizes
-
-    def _matrix(
-        self, name: str, weights: NDArray[Any], input_sizes: Floats | None = None
+    def convert(
+        self,
+        runner: KernelRunner,
+        input_sizes: Floats | None,
+        output_factors: Floats | None,
+        input_factors: Sequence[Floats] | None,
     ) -> NamedTensors:
-        """It is smoothed if the typical sizes of its inputs are given."""
-        weights = pad(pad(weights), axis=1)
-        matrix: Matrix | BlockMatrix
-        if self._precision == "full":
-            matrix = pack_floats(weights)
-        else:
-            factors = np.ones(weights.shape[1], np.float32)
-            if input_sizes is not None:
-                factors = smoothing_factors(pad(input_sizes), column_sizes(weights))
-            yield f"{name}.smoothing", factors
-            if self._precision == "int4":
-                matrix = pack_int4(weights, factors, self._layout(name, len(factors)), self._runner)
-            else:
-                matrix = pack_bytes(weights, factors, self._runner)
-        yield from matrix.stored_as(name)
+        name, smoothing = self._projection.name, self._smoothing(input_sizes, output_factors)
+        if self._precision != "full":
+            yield f"{name}.smoothing", smoothing
+        whole = None
+        for index, done, weights in self._parts(output_factors):
+            factors = smoothing if input_factors is None else smoothing * pad(input_factors[index])
+            part = self._pack(weights, factors, runner)
+            whole = whole or _blank_like(part, padded(self._outputs()))
+            whole.panels[done // PANEL : (done + len(weights)) // PANEL] = part.panels
+            whole.scales[done : done + len(weights)] = part.scales
+        assert whole is not None
+        yield from whole.stored_as(name)
 
-    def _layout(self, name: str, inputs: int) -> Layout:
-        tied = name == EMBEDDING and self._model.tied_head
-        return layout_for(HEAD if tied else name.rpartition(".")[2], inputs)
+    def _smoothing(self, input_sizes: Floats | None, output_factors: Floats | None) -> Floats:
+        if input_sizes is None or self._precision == "full":
+            inputs = self._source.shapes[f"{self._projection.modules[0]}.weight"][1]
+            return np.ones(self._projection.pad_inputs(np.empty((1, inputs))).size, np.float32)
+        squares = sum(
+            np.square(column_sizes(weights)) for *_, weights in self._parts(output_factors)
+        )
+        return smoothing_factors(pad(input_sizes), np.sqrt(squares, dtype=np.float32))
+
+    def _outputs(self) -> int:
+        counts = (self._source.shapes[f"{module}.weight"][0] for module in self._projection.modules)
+        return sum(len(self._projection.pad_outputs(np.empty(count, bool))) for count in counts)
+
+    def _parts(self, factors: Floats | None) -> Iterator[tuple[int, int, NDArray[Any]]]:
+        """Padded rows, each lot after the index of its module and of its first output."""
+        projection, done = self._projection, 0
+        step = _ROWS_AT_ONCE * (projection.output_head or 1)
+        for index, module in enumerate(projection.modules):
+            for start in range(0, self._source.shapes[f"{module}.weight"][0], step):
+                rows = self._source.read(f"{module}.weight", slice(start, start + step))
+                rows = projection.pad_inputs(projection.pad_outputs(rows))
+                if factors is not None:
+                    rows = rows.astype(np.float32) * factors[done : done + len(rows), None]
+                yield index, done, rows
+                done += len(rows)
+
+    def _pack(
+        self, weights: NDArray[Any], factors: Floats, runner: KernelRunner
+    ) -> Matrix | BlockMatrix:
+        if self._precision == "full":
+            return pack_floats(weights)
+        if self._precision == "int4":
+            return pack_int4(weights, factors, layout_for(self._role, len(factors)), runner)
+        return pack_bytes(weights, factors, runner)
+
+
+def _blank_like(part: Matrix | BlockMatrix, outputs: int) -> Matrix | BlockMatrix:
+    panels = zeros((outputs // PANEL, *part.panels.shape[1:]), part.panels.dtype)
+    return replace(part, panels=panels, scales=zeros((outputs,)))

@@ -1,25 +1,21 @@
 """The memory that a decoder takes on the kernels. Padding and norms are left out."""
 
-import math
 from dataclasses import replace
 
 from stoker.backends.native.arrays import padded
+from stoker.backends.native.cache_plan import CachePlan
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.backends.native.gguf_weights import SAME_SIZE, kept_as, quantised_file
 from stoker.backends.native.int4 import layout_for
-from stoker.backends.native.kv_cache import KvShape
-from stoker.backends.native.weights import padded_head
+from stoker.backends.native.layers.recurrent import recurrent_layers
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache, vocabulary_bytes
 from stoker.core.errors import OutOfMemoryError, gibibytes
 from stoker.core.models import LoadOptions, Precision
-from stoker.models.architectures import Architecture
+from stoker.formats.quantised import MXFP4
 from stoker.models.gguf_tensors import GgufTensors
-from stoker.models.tensors import DecoderTensors, matrix_shapes
-
-
-def kv_shape(model: Architecture, precision: Precision) -> KvShape:
-    quantised = precision != "full"
-    return KvShape(len(model.layers), model.heads, model.kv_heads, padded_head(model), quantised)
+from stoker.models.layers import Architecture
+from stoker.models.tensor_shapes import EMBEDDING, HEAD, matrix_shapes
+from stoker.models.tensors import DecoderTensors
 
 
 def size_decoder(
@@ -57,27 +53,49 @@ def is_widened(model: Architecture, source: GgufTensors, precision: Precision) -
 
 def weight_bytes(model: Architecture, source: DecoderTensors | None, precision: Precision) -> int:
     if file := quantised_file(source):
-        return sum(
-            shape[0] * BLOCK_TYPES[kept_as(file.types[name])].layout.row_bytes(shape[1])
-            for name, shape in file.shapes.items()
-            if len(shape) == 2
-        )
-    matrices = matrix_shapes(model)
-    if precision != "int4":
-        return sum(map(math.prod, matrices.values())) * (4 if precision == "full" else 1)
+        return sum(_block_bytes(file.types[name], *file.shapes[name]) for name in file.matrices)
+    shapes = matrix_shapes(model).items()
     return sum(
-        rows * layout_for(role, padded(inputs)).row_bytes(inputs)
-        for role, (rows, inputs) in matrices.items()
+        _matrix_bytes(model, module, *shape, precision=precision) for module, shape in shapes
     )
 
 
+def _matrix_bytes(model: Architecture, module: str, *shape: int, precision: Precision) -> int:
+    rows, inputs = shape
+    if precision == "full":
+        return 4 * rows * inputs
+    if model.quantisation == "mxfp4" and ".experts." in module:
+        return _block_bytes(MXFP4, *shape)
+    if precision == "int8":
+        return rows * inputs
+    role = HEAD if module == EMBEDDING and model.tied_head else module
+    return rows * layout_for(role, padded(inputs)).row_bytes(inputs)
+
+
+def _block_bytes(kind: str, *shape: int) -> int:
+    rows, inputs = shape
+    return rows * BLOCK_TYPES[kept_as(kind)].layout.row_bytes(inputs)
+
+
+def _row_floats(model: Architecture) -> int:
+    """The activations that a step holds for each of its tokens."""
+    mlp = max(layer.mlp.width if layer.mlp else 0 for layer in model.layers)
+    experts = max(
+        (each.active * 3 * (each.width + model.width) if (each := layer.experts) else 0)
+        for layer in model.layers
+    )
+    drafts = sum(each.input_width for each in recurrent_layers(model).values())
+    layer_inputs = 3 * len(model.layers) * model.layer_input_width
+    return 12 * model.width + 3 * mlp + experts + drafts + layer_inputs
+
+
 def _size(model: Architecture, source: DecoderTensors | None, options: LoadOptions) -> CacheSize:
-    rows = options.batch_tokens or DEFAULT_BATCH_TOKENS
-    activation_bytes = 4 * rows * (3 * model.mlp_width + 12 * model.width)
-    step_bytes = activation_bytes + vocabulary_bytes(model.vocabulary, rows)
+    rows, plan = options.batch_tokens or DEFAULT_BATCH_TOKENS, CachePlan(model, options)
+    step_bytes = 4 * rows * _row_floats(model) + vocabulary_bytes(model.vocabulary, rows)
     return size_cache(
         options,
         model_context=model.context,
         weight_bytes=weight_bytes(model, source, options.precision) + step_bytes,
-        token_bytes=kv_shape(model, options.precision).token_bytes,
+        token_bytes=plan.token_bytes,
+        state_bytes=plan.sequence_tokens * plan.token_bytes,
     )

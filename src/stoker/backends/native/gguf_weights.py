@@ -1,7 +1,6 @@
-"""Matrices from a quantised GGUF file, whose own numbers are reordered into panels."""
+"""Matrices that are stored in ggml's blocks, whose own numbers are reordered into panels."""
 
 import logging
-from collections.abc import Callable
 from itertools import groupby
 
 import numpy as np
@@ -11,7 +10,7 @@ from stoker.backends.native.ggml_blocks import BLOCK_TYPES, Bytes
 from stoker.backends.native.layouts import pack_blocks
 from stoker.backends.native.operands import BlockMatrix
 from stoker.backends.native.ops import BLOCK, PANEL, SUPER_BLOCK
-from stoker.backends.native.weights import Converter
+from stoker.backends.native.projections import Projection
 from stoker.backends.weight_cache import NamedTensors
 from stoker.core.errors import ModelError
 from stoker.formats.ggml_types import GGML_TYPES
@@ -40,7 +39,7 @@ def kept_as(kind: str) -> str:
 def mention_other_sizes(source: GgufTensors) -> None:
     """Names the types that take another size in memory than in the file."""
     changes = []
-    for kind in sorted({source.types[name] for name, shape in source.shapes.items() if shape[1:]}):
+    for kind in sorted({source.types[name] for name in source.matrices}):
         stored = 8 * GGML_TYPES[kind].block_bytes / GGML_TYPES[kind].block_weights
         held = 8 * BLOCK_TYPES[kept_as(kind)].layout.row_bytes(SUPER_BLOCK) / SUPER_BLOCK
         if kind not in BLOCK_TYPES or held > SAME_SIZE * stored:
@@ -70,60 +69,33 @@ def pack_ggml(rows: Bytes, kind: str) -> BlockMatrix | None:
     return BlockMatrix(panels, np.full(len(rows), scale, np.float32), layout)
 
 
-class GgufConverter(Converter):
-    _source: GgufTensors
+def block_matrices(
+    source: DecoderTensors, projection: Projection, factors: Floats | None
+) -> NamedTensors:
+    """Neighbouring modules of one type become one matrix. `factors` multiply the outputs."""
+    name, starts = projection.name, [0]
+    for kind, alike in groupby(
+        projection.modules, lambda at: kept_as(source.types[f"{at}.weight"])
+    ):
+        rows = np.concatenate([projection.pad_outputs(_rows(source, module)) for module in alike])
+        if not (matrix := pack_ggml(rows, kind)):
+            raise ModelError(
+                f"{source.origin} is damaged: {name} has a scale that is infinite or not a "
+                "number. Download it again."
+            )
+        if factors is not None:
+            matrix.scales[: len(rows)] *= factors[starts[-1] : starts[-1] + len(rows)]
+        yield from matrix.stored_as(f"{name}.{starts[-1]}")
+        starts.append(starts[-1] + len(rows))
+    yield f"{name}.starts", np.array(starts[:-1])
 
-    @property
-    def kind(self) -> str:
-        return "blocks-full" if self._precision == "full" else "blocks"
 
-    def _attention_matrices(self, at: str, gains: Floats, balance: Floats) -> NamedTensors:
-        names = [f"{at}.{part}_proj" for part in "qkv"]
-        yield from self._fused(f"{at}.qkv_proj", names, self._pad_heads, self._pad_heads(balance))
-        yield from self._table(f"{at}.o_proj", None)
-
-    def _mlp_matrices(self, at: str, gains: Floats, output_gains: Floats | None) -> NamedTensors:
-        yield from self._fused(f"{at}.gate_up_proj", [f"{at}.gate_proj", f"{at}.up_proj"], pad)
-        yield from self._table(f"{at}.down_proj", None)
-
-    def _table(self, name: str, gains: Floats | None) -> NamedTensors:
-        return self._pack(name, self._rows(name), self._kind(name)).stored_as(name)
-
-    def _fused(
-        self,
-        name: str,
-        parts: list[str],
-        pad_part: Callable[[Bytes], Bytes],
-        factors: Floats | None = None,
-    ) -> NamedTensors:
-        """Neighbours of one type become one matrix. `factors` multiply the outputs."""
-        starts = [0]
-        for kind, alike in groupby(parts, self._kind):
-            start, rows = starts[-1], np.concatenate([pad_part(self._rows(each)) for each in alike])
-            matrix = self._pack(name, rows, kind)
-            if factors is not None:
-                matrix.scales[: len(rows)] *= factors[start : start + len(rows)]
-            yield from matrix.stored_as(f"{name}.{start}")
-            starts.append(start + len(rows))
-        yield f"{name}.starts", np.array(starts[:-1])
-
-    def _pack(self, name: str, rows: Bytes, kind: str) -> BlockMatrix:
-        if matrix := pack_ggml(rows, kind):
-            return matrix
-        raise ModelError(
-            f"{self._source.file.parts[0]} is damaged: {name} has a scale that is infinite or not "
-            "a number. Download it again."
-        )
-
-    def _kind(self, name: str) -> str:
-        return kept_as(self._source.types[f"{name}.weight"])
-
-    def _rows(self, name: str) -> Bytes:
-        self._begin(name)
-        rows, kind = self._source.read_raw(f"{name}.weight"), self._source.types[f"{name}.weight"]
-        if kind in BLOCK_TYPES:
-            return rows
-        _, inputs = self._source.shapes[f"{name}.weight"]
-        step, whole_blocks = max(_WEIGHTS_AT_ONCE // inputs, 1), padded(inputs, BLOCK)
-        parts = (dequantise(rows[at : at + step], kind) for at in range(0, len(rows), step))
-        return np.concatenate([as_q8_0(pad_groups(x, inputs, whole_blocks, 1)) for x in parts])
+def _rows(source: DecoderTensors, module: str) -> Bytes:
+    name = f"{module}.weight"
+    if source.types[name] in BLOCK_TYPES:
+        return source.read_raw(name)
+    outputs, inputs = source.shapes[name]
+    step, whole_blocks = max(_WEIGHTS_AT_ONCE // inputs, 1), padded(inputs, BLOCK)
+    rows, kind = source.read_raw(name), source.types[name]
+    parts = (dequantise(rows[at : at + step], kind) for at in range(0, outputs, step))
+    return np.concatenate([as_q8_0(pad_groups(x, inputs, whole_blocks, 1)) for x in parts])

@@ -12,9 +12,9 @@ from stoker.backends.native.layouts import Blocks, Layout, pack_blocks
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.operands import BlockMatrix
 from stoker.backends.native.packing import rotated_rows
-from stoker.models.tensors import HEAD
+from stoker.models.tensor_shapes import HEAD
 
-_BITS = {HEAD: 6, "qkv_proj": 5, "down_proj": 5}
+_BITS = {HEAD: 6} | dict.fromkeys(["q_proj", "k_proj", "v_proj", "qkv_proj", "down_proj"], 5)
 """For the matrices whose errors cost the most. The others have 4."""
 _LEVELS = (-32, -25, -20, -16, -12, -9, -5, -2, 1, 4, 7, 10, 13, 17, 22, 28)
 """By Lloyd's algorithm, for blocks of normal values whose largest is made negative."""
@@ -24,8 +24,8 @@ _REACH = 32
 _TINY = np.float32(1e-30)
 
 
-def layout_for(role: str, inputs: int) -> Layout:
-    bits, scaling = _BITS.get(role, 4), ops.MULTIPLES
+def layout_for(module: str, inputs: int) -> Layout:
+    bits, scaling = _BITS.get(module.rpartition(".")[2], 4), ops.MULTIPLES
     if inputs % ops.SUPER_BLOCK:  # Q4_K_M too has a bit more for these.
         bits, scaling = max(bits, 5), ops.HALVES
     if bits == 4:

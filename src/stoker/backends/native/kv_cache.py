@@ -1,11 +1,12 @@
 """The memory of the KV cache. kernels/kv_cache.h has the layout within a head."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.backends.native.arrays import require, zeros
+from stoker.backends.native.arrays import Floats, require, zeros
 from stoker.backends.native.ops import HEAD_ALIGNMENT, PAGE_TOKENS
 
 LARGEST_HEAD = 4096
@@ -37,7 +38,7 @@ class KvShape:
 
 
 class KvCache:
-    """A page holds all layers, so memory is committed in step with the tokens held."""
+    """A page holds all its layers, so memory is committed in step with the tokens held."""
 
     def __init__(self, shape: KvShape, pages: int, context: int) -> None:
         self.shape = shape
@@ -45,3 +46,16 @@ class KvCache:
         self.pages: NDArray[np.uint8] = zeros(
             (pages, shape.layers, shape.kv_heads, PAGE_TOKENS * shape.head_bytes), np.uint8
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Caches:
+    """All that a model's layers remember of its sequences."""
+
+    kv: list[KvCache]
+    places: Mapping[int, tuple[KvCache, int]]
+    """For each layer of attention, its cache and which of that one's layers it is."""
+    states: Floats = field(default_factory=lambda: zeros((0, 0)))
+    """A row is one sequence's recurrent state."""
+    offsets: Mapping[int, int] = field(default_factory=dict)
+    """Where each recurrent layer's part of it begins."""

@@ -19,9 +19,10 @@ PAGE_TOKENS = 32
 SPAN_TOKENS = 256
 TILE_QUERIES = 6
 PARTIAL_HEADER = 16
+STATE_STRIP = 32
 HALVES, MULTIPLES, EXPONENTS = range(3)
 
-ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "sigmoid", "identity")
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -30,14 +31,18 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 class ChunkStruct(Structure):
     _fields_ = _fields(
-        c_int32, "first_row rows position first_page first_task pieces first_partial"
+        c_int32, "first_row rows position first_page first_task pieces first_partial drafts"
     )
+
+
+class GroupStruct(Structure):
+    _fields_ = _fields(c_int32, "expert first_row rows")
 
 
 class BatchStruct(Structure):
     _fields_ = (
-        *_fields(c_int32, "rows chunk_count attention_tasks"),
-        *_fields(c_void_p, "indices chunks pages partials"),
+        *_fields(c_int32, "rows chunk_count attention_tasks group_count"),
+        *_fields(c_void_p, "indices chunks pages partials groups"),
     )
 
 
@@ -84,8 +89,20 @@ class KvCacheStruct(Structure):
         ("data", c_void_p),
         *_fields(c_int64, "page_stride head_stride"),
         ("key_centres", c_void_p),
-        *_fields(c_int32, "heads kv_heads head_size quantised window"),
+        *_fields(c_int32, "heads kv_heads head_size quantised window ahead"),
     )
+
+
+class StateStruct(Structure):
+    _fields_ = (("data", c_void_p), ("stride", c_int64))
+
+
+class ChoiceStruct(Structure):
+    _fields_ = (*_fields(c_int32, "expert row"), ("weight", c_float))
+
+
+class ChoicesStruct(Structure):
+    _fields_ = (("choices", c_void_p), *_fields(c_int32, "experts active"))
 
 
 class Embed(Structure):
@@ -121,8 +138,33 @@ class RmsNorm(Structure):
     )
 
 
+class LayerNorm(Structure):
+    _fields_ = (
+        *_fields(RowsStruct, "x y"),
+        *_fields(c_void_p, "gains bias"),
+        ("unpadded", c_int32),
+        ("epsilon", c_float),
+    )
+
+
+class Activate(Structure):
+    _fields_ = (("x", RowsStruct), ("activation", c_int32))
+
+
 class Gate(Structure):
     _fields_ = (*_fields(RowsStruct, "x up"), ("activation", c_int32))
+
+
+class ClampedGate(Structure):
+    _fields_ = (*_fields(RowsStruct, "x up"), *_fields(c_float, "limit slope"))
+
+
+class ScalarGate(Structure):
+    _fields_ = (*_fields(RowsStruct, "x y"), ("weights", c_void_p))
+
+
+class Softcap(Structure):
+    _fields_ = (("x", RowsStruct), ("cap", c_float))
 
 
 class Hadamard(Structure):
@@ -146,11 +188,15 @@ class StoreKv(Structure):
 
 
 class MergeAttention(Structure):
-    _fields_ = (("y", RowsStruct), ("cache", KvCacheStruct))
+    _fields_ = (("y", RowsStruct), ("cache", KvCacheStruct), ("sinks", c_void_p))
 
 
 class Attention(Structure):
-    _fields_ = (("queries", RowsStruct), ("cache", KvCacheStruct), ("scale", c_float))
+    _fields_ = (
+        ("queries", RowsStruct),
+        ("cache", KvCacheStruct),
+        *_fields(c_float, "scale softcap"),
+    )
 
 
 class Matmul(Structure):
@@ -174,6 +220,54 @@ class BlockMatmul(Structure):
     )
 
 
+class Route(Structure):
+    _fields_ = (
+        ("scores", RowsStruct),
+        ("choices", ChoicesStruct),
+        ("bias", c_void_p),
+        *_fields(c_int32, "sigmoid normalised"),
+    )
+
+
+class Dispatch(Structure):
+    _fields_ = (("choices", ChoicesStruct), *_fields(c_void_p, "sorted indices groups"))
+
+
+class Combine(Structure):
+    _fields_ = (
+        *_fields(RowsStruct, "x y"),
+        ("choices", ChoicesStruct),
+        ("factors", c_void_p),
+        ("accumulate", c_int32),
+    )
+
+
+class Convolve(Structure):
+    _fields_ = (
+        ("x", RowsStruct),
+        ("state", StateStruct),
+        *_fields(c_void_p, "weights bias"),
+        *_fields(c_int32, "taps activation"),
+    )
+
+
+class Discretise(Structure):
+    _fields_ = (
+        *_fields(RowsStruct, "steps strengths"),
+        *_fields(c_void_p, "bias rates"),
+        ("delta_rule", c_int32),
+    )
+
+
+class Scan(Structure):
+    _fields_ = (
+        *_fields(RowsStruct, "queries keys values decays strengths"),
+        ("state", StateStruct),
+        ("skips", c_void_p),
+        *_fields(c_int32, "key_size value_size delta_rule tiled"),
+    )
+
+
 class Op(Structure):
     _fields_ = (*_fields(c_int32, "kind stage_length"), *_fields(c_void_p, "batch arguments"))
 
@@ -186,15 +280,31 @@ ROW_WISE: tuple[type[Structure], ...] = (
     Unpad,
     Scale,
     RmsNorm,
+    LayerNorm,
+    Activate,
     Gate,
+    ClampedGate,
+    ScalarGate,
+    Softcap,
     Hadamard,
     Quantise,
     QuantiseBlocks,
     Rope,
     StoreKv,
     MergeAttention,
+    Route,
+    Combine,
+    Discretise,
 )
-KINDS: tuple[type[Structure], ...] = (*ROW_WISE, Attention, Matmul, BlockMatmul)
+KINDS: tuple[type[Structure], ...] = (
+    *ROW_WISE,
+    Attention,
+    Matmul,
+    BlockMatmul,
+    Dispatch,
+    Convolve,
+    Scan,
+)
 
 
 def quantised_row(width: int) -> np.dtype[np.void]:

@@ -12,22 +12,35 @@ from stoker.models.rotary import Rotary
 
 
 class Angles:
-    """Cosines and sines by position. The table is filled as far as sequences have reached."""
+    """Cosines and sines by position. Tables are filled as far as sequences have reached."""
 
-    def __init__(self, rotary: Rotary, context: int) -> None:
-        self.table: Floats = zeros((context, 2, len(rotary.frequencies)))
-        self._rotary = rotary
+    def __init__(self, context: int) -> None:
+        self._context = context
+        self._tables: dict[Rotary, Floats] = {}
         self._filled = 0
 
+    def table(self, rotary: Rotary) -> Floats:
+        if rotary not in self._tables:
+            self._tables[rotary] = zeros((self._context, 2, len(rotary.frequencies)))
+            self._filled = 0
+        return self._tables[rotary]
+
     def reach(self, length: int) -> None:
-        while self._filled < min(length, len(self.table)):
-            rows = self.table[self._filled : self._filled + SPAN_TOKENS]
-            positions = np.arange(self._filled, self._filled + len(rows), dtype=np.float32)
-            # Models were trained on angles that are rounded to float32.
-            angles = np.outer(positions, np.array(self._rotary.frequencies, np.float32))
-            rows[:, 0] = np.cos(angles, dtype=np.float64) * self._rotary.amplitude
-            rows[:, 1] = np.sin(angles, dtype=np.float64) * self._rotary.amplitude
-            self._filled += len(rows)
+        while self._filled < min(length, self._context):
+            end = min(self._filled + SPAN_TOKENS, self._context)
+            for rotary, table in self._tables.items():
+                table[self._filled : end] = _waves(rotary, np.arange(self._filled, end))
+            self._filled = end
+
+
+def _waves(rotary: Rotary, positions: NDArray[np.intp]) -> NDArray[np.float64]:
+    # Models were trained on angles that are rounded to float32.
+    angles = np.outer(positions.astype(np.float32), np.array(rotary.frequencies, np.float32))
+    waves = np.stack([wave(angles, dtype=np.float64) for wave in (np.cos, np.sin)], 1)
+    rate, period = rotary.growth or (0, 1)
+    amplitudes = rotary.amplitude * (1 + rate * np.log1p(positions // period))
+    scaled: NDArray[np.float64] = waves * amplitudes[:, None, None]
+    return scaled
 
 
 def steadiness(rotary: Rotary) -> NDArray[np.float64]:

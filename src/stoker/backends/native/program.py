@@ -1,51 +1,31 @@
-"""A list of operations, built once and run at every step.
-
-An operation is listed only if every address that it can reach, on any rows that its batch admits,
-lies in arrays that the program keeps alive.
-"""
+"""The operations that the kernels have. Each is checked as it is listed."""
 
 import ctypes
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from stoker.backends.native import ops
-from stoker.backends.native.arrays import Floats, require
-from stoker.backends.native.batch import Batch
-from stoker.backends.native.kv_cache import KvCache
-from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.arrays import Floats, padded, require
+from stoker.backends.native.batch import ExpertBatch, KvBatch
+from stoker.backends.native.listing import KvLayer, Listing, divides
 from stoker.backends.native.operands import SUPER_BLOCK_TYPE, BlockMatrix, BlockRows, Matrix
 
-_WIDEST = 2**21
-"""Beyond this, a matmul's 32-bit sums could overflow."""
+_MOST_TAPS, _LARGEST_KEY = 16, 512
+"""Drafts run on a copy of a state, on the stack."""
 
 
-@dataclass(frozen=True, slots=True)
-class KvLayer:
-    index: int
-    window: int | None = None
-    key_centres: Floats | None = None
+class ScanRows(NamedTuple):
+    queries: Floats
+    keys: Floats
+    values: Floats
+    decays: Floats
+    strengths: Floats
 
 
-class Program:
+class Program(Listing):
     """Each method lists one operation on the rows of `batch`, which may be changed in between."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-        self.steps: list[tuple[ctypes.Structure, Batch]] = []
-        self.arrays: list[NDArray[Any]] = []
-        self._listed: ctypes.Array[ops.Op] | None = None
-
-    @property
-    def listed(self) -> "ctypes.Array[ops.Op]":
-        if self._listed is None:
-            self._listed = _in_stages(self.steps)
-        return self._listed
-
-    def run(self, runner: KernelRunner) -> None:
-        runner.run(self.listed)
 
     def embed(self, table: Matrix | BlockMatrix, y: Floats) -> None:
         require(self.batch.index_limit <= table.outputs, "the table has too few rows")
@@ -58,14 +38,14 @@ class Program:
     def gather(self, x: Floats, y: Floats) -> None:
         require(self.batch.index_limit <= len(x), "the source has too few rows")
         require(not np.may_share_memory(x, y), "rows cannot be gathered in place")
-        self._list(ops.Gather(self._rows(x), self._rows(y, x.shape[1])))
+        self._list(ops.Gather(self._rows(x, count=len(x)), self._rows(y, x.shape[1])))
 
     def add(self, x: Floats, y: Floats) -> None:
         self._list(ops.Add(self._rows(x), self._rows(y, x.shape[1])))
 
     def unpad(self, x: Floats, y: Floats, *, group: int, unpadded: int) -> None:
         """Puts the first `unpadded` values of each group side by side, and zeros after them."""
-        require(0 < unpadded <= group and _divides(group, x.shape[1]), "groups do not fit the row")
+        require(0 < unpadded <= group and divides(group, x.shape[1]), "groups do not fit the row")
         require(x.shape[1] // group * unpadded <= y.shape[1], "the values do not fit the target")
         require(not np.may_share_memory(x, y), "rows cannot be unpadded in place")
         self._list(ops.Unpad(self._rows(x), self._rows(y), group, unpadded))
@@ -77,26 +57,49 @@ class Program:
     def rms_norm(
         self, x: Floats, y: Floats, gains: Floats, *, group: int, unpadded: int, epsilon: float
     ) -> None:
-        require(0 < unpadded <= group and _divides(group, x.shape[1]), "groups do not fit the row")
+        require(0 < unpadded <= group and divides(group, x.shape[1]), "groups do not fit the row")
         rows = self._rows(x), self._rows(y, x.shape[1])
         self._list(ops.RmsNorm(*rows, self._address(gains, x.shape[1:]), group, unpadded, epsilon))
+
+    def layer_norm(
+        self, x: Floats, y: Floats, gains: Floats, bias: Floats, *, unpadded: int, epsilon: float
+    ) -> None:
+        """The padding of `x` must be zero."""
+        require(0 < unpadded <= x.shape[1], "the values do not fit the row")
+        rows = self._rows(x), self._rows(y, x.shape[1])
+        arrays = (self._address(each, x.shape[1:]) for each in (gains, bias))
+        self._list(ops.LayerNorm(*rows, *arrays, unpadded, epsilon))
+
+    def activate(self, x: Floats, activation: str) -> None:
+        self._list(ops.Activate(self._rows(x), _activation(activation)))
 
     def gate(self, x: Floats, up: Floats, activation: str) -> None:
         """x = activation(x) * up"""
         rows = self._rows(x), self._rows(up, x.shape[1])
-        self._list(ops.Gate(*rows, ops.ACTIVATIONS.index(activation)))
+        self._list(ops.Gate(*rows, _activation(activation)))
+
+    def clamped_gate(self, x: Floats, up: Floats, limit: float, slope: float) -> None:
+        self._list(ops.ClampedGate(self._rows(x), self._rows(up, x.shape[1]), limit, slope))
+
+    def scalar_gate(self, x: Floats, weights: Floats, y: Floats) -> None:
+        """y *= sigmoid(x . weights)"""
+        rows = self._rows(x), self._rows(y)
+        self._list(ops.ScalarGate(*rows, self._address(weights, x.shape[1:])))
+
+    def softcap(self, x: Floats, cap: float) -> None:
+        self._list(ops.Softcap(self._rows(x), cap))
 
     def hadamard(self, x: Floats, block: int) -> None:
-        require(block.bit_count() == 1 and _divides(block, x.shape[1]), "blocks do not fit the row")
+        require(block.bit_count() == 1 and divides(block, x.shape[1]), "blocks do not fit the row")
         self._list(ops.Hadamard(self._rows(x), block))
 
     def quantise(self, x: Floats, y: NDArray[np.void], *, as_weights: bool = False) -> None:
         self._list(ops.Quantise(self._rows(x), self._quantised(y, x.shape[1]), as_weights))
 
     def rope(self, x: Floats, angles: Floats) -> None:
-        cache, pairs = self._cache(), angles.shape[-1]
+        cache, pairs = self._batch(KvBatch).cache, angles.shape[-1]
         size = cache.shape.head_size
-        require(2 * pairs <= size and _divides(size, x.shape[1]), "angles do not fit the heads")
+        require(2 * pairs <= size and divides(size, x.shape[1]), "angles do not fit the heads")
         table = self._address(angles, (cache.context, 2, pairs))
         self._list(ops.Rope(self._rows(x), table, size, pairs))
 
@@ -105,12 +108,21 @@ class Program:
         width = cache.kv_heads * cache.head_size
         self._list(ops.StoreKv(self._rows(keys, width), self._rows(values, width), cache))
 
-    def attention(self, queries: Floats, y: Floats, layer: KvLayer, scale: float) -> None:
+    def attention(
+        self,
+        queries: Floats,
+        y: Floats,
+        layer: KvLayer,
+        scale: float,
+        *,
+        softcap: float | None = None,
+        sinks: Floats | None = None,
+    ) -> None:
         cache = self._layer(layer)
         width = cache.heads * cache.head_size
         self._list(
-            ops.Attention(self._rows(queries, width), cache, scale),
-            ops.MergeAttention(self._rows(y, width), cache),
+            ops.Attention(self._rows(queries, width), cache, scale, softcap or 0),
+            ops.MergeAttention(self._rows(y, width), cache, self._optional(sinks, cache.heads)),
         )
 
     def matmul(
@@ -126,11 +138,9 @@ class Program:
         require(not np.may_share_memory(x, y), "a matmul cannot overwrite its input")
         width = matrix.inputs
         inputs = self._quantised(x, width) if matrix.quantised else self._rows(x, width).data
-        outputs = self._rows(y, matrix.outputs)
-        biases = None if bias is None else self._address(bias, (matrix.outputs,))
-        self._list(
-            ops.Matmul(inputs, x.strides[0], outputs, self._matrix(matrix), biases, accumulate)
-        )
+        weights, biases = self._matrix(matrix), self._optional(bias, matrix.outputs)
+        outputs = self._rows(y, weights.outputs)
+        self._list(ops.Matmul(inputs, x.strides[0], outputs, weights, biases, accumulate))
 
     def block_matmul(
         self,
@@ -146,97 +156,80 @@ class Program:
         rows, count = self.batch.capacity, -(-matrix.inputs // ops.SUPER_BLOCK)
         blocks = self._address(scratch.super_blocks, (count, rows), SUPER_BLOCK_TYPE)
         quantised = ops.BlockRowsStruct(blocks, self._address(scratch.scales, (rows,)), rows)
-        outputs, weights = self._rows(y, matrix.outputs), self._block_matrix(matrix)
-        biases = None if bias is None else self._address(bias, (matrix.outputs,))
+        weights, biases = self._block_matrix(matrix), self._optional(bias, matrix.outputs)
+        outputs = self._rows(y, weights.outputs)
         self._list(
             ops.QuantiseBlocks(self._rows(x, matrix.inputs), quantised, weights.layout),
             ops.BlockMatmul(quantised, outputs, weights, biases, accumulate),
         )
 
-    def _list(self, *arguments: ctypes.Structure) -> None:
-        self.steps += [(each, self.batch) for each in arguments]
-        self._listed = None
-
-    def _keep(self, array: NDArray[Any]) -> int:
-        require(array.ctypes.data % 4 == 0, "an array is not aligned")
-        self.arrays.append(array)
-        return array.ctypes.data
-
-    def _address(
-        self, array: NDArray[Any], shape: tuple[int, ...], kind: DTypeLike = np.float32
-    ) -> int:
-        require(array.shape == shape, f"an array has the shape {array.shape}, not {shape}")
-        require(array.dtype == kind and array.flags.c_contiguous, "an array has the wrong layout")
-        return self._keep(array)
-
-    def _rows(self, x: Floats, width: int | None = None) -> ops.RowsStruct:
-        require(x.ndim == 2 and len(x) >= self.batch.capacity, "there are too few rows")
-        require(width in (None, x.shape[1]), f"rows are {x.shape[1]} wide, not {width}")
-        require(_divides(ops.HEAD_ALIGNMENT, x.shape[1]), "rows are not padded")
-        apart = x.strides[1] == 4 and x.strides[0] >= 4 * x.shape[1] and x.flags.aligned
-        require(x.dtype == np.float32 and apart and x.flags.writeable, "rows have the wrong layout")
-        return ops.RowsStruct(self._keep(x), x.strides[0] // 4, x.shape[1])
-
-    def _quantised(self, rows: NDArray[np.void], width: int) -> int:
-        require(width % ops.RUN == 0 and rows.flags.writeable, "these rows cannot be quantised")
-        return self._address(rows, (self.batch.capacity,), ops.quantised_row(width))
-
-    def _matrix(self, matrix: Matrix) -> ops.MatrixStruct:
-        sizes = _sizes(matrix)
-        kind = np.uint32 if matrix.quantised else np.float32
-        panels = self._address(matrix.panels, (*matrix.panels.shape[:2], ops.PANEL), kind)
-        return ops.MatrixStruct(
-            panels, self._address(matrix.scales, sizes[1:]), *sizes, matrix.quantised
+    def route(
+        self,
+        scores: Floats,
+        experts: ExpertBatch,
+        *,
+        bias: Floats | None = None,
+        sigmoid: bool = False,
+        normalised: bool = True,
+    ) -> None:
+        """Chooses each row's experts by their scores, and fills their batch."""
+        choices, width = self._choices(experts), padded(experts.experts)
+        sorted_rows = map(self._keep, (experts.arrays["indices"], experts.arrays["groups"]))
+        biases = self._optional(bias, width)
+        self._list(
+            ops.Route(self._rows(scores, width), choices, biases, sigmoid, normalised),
+            ops.Dispatch(choices, ctypes.addressof(experts.struct), *sorted_rows),
         )
 
-    def _block_matrix(self, matrix: BlockMatrix) -> ops.BlockMatrixStruct:
-        inputs, outputs = _sizes(matrix)
-        shape = outputs // ops.PANEL, ops.PANEL * matrix.layout.row_bytes(inputs)
-        panels = self._address(matrix.panels, shape, np.uint8)
-        scales = self._address(matrix.scales, (outputs,))
-        return ops.BlockMatrixStruct(panels, scales, inputs, outputs, matrix.layout.struct)
+    def combine(
+        self, x: Floats, experts: ExpertBatch, factors: Floats, y: Floats, *, accumulate: bool
+    ) -> None:
+        """Weighs and adds up the experts' rows `x`, after `route`. Each expert has a factor."""
+        require(not np.may_share_memory(x, y), "rows cannot be combined in place")
+        rows = self._rows(x, count=experts.capacity), self._rows(y, x.shape[1])
+        scales = self._address(factors, (experts.experts,))
+        self._list(ops.Combine(*rows, self._choices(experts), scales, accumulate))
 
-    def _cache(self) -> KvCache:
-        if self.batch.cache is None:
-            raise ValueError("the batch has no KV cache, and so no positions")
-        return self.batch.cache
+    def convolve(
+        self, x: Floats, weights: Floats, bias: Floats, activation: str, state: int
+    ) -> None:
+        """`state` is where in a sequence's page it keeps its earlier inputs."""
+        taps, width = len(weights), x.shape[1]
+        require(0 < taps <= _MOST_TAPS, "a convolution has too many taps")
+        memory = self._state(state, (taps - 1) * width)
+        arrays = self._address(weights, (taps, width)), self._address(bias, (width,))
+        self._list(ops.Convolve(self._rows(x), memory, *arrays, taps, _activation(activation)))
 
-    def _layer(self, layer: KvLayer) -> ops.KvCacheStruct:
-        cache = self._cache()
-        shape, pages = cache.shape, cache.pages[:, layer.index]
-        window = cache.context if layer.window is None else min(layer.window, cache.context)
-        require(window > 0, "a window is empty")
-        centres = None
-        if layer.key_centres is not None:
-            spans = -(-cache.context // ops.SPAN_TOKENS)
-            centres = self._address(layer.key_centres, (spans, shape.kv_heads, shape.head_size))
-        heads = shape.heads, shape.kv_heads, shape.head_size
-        memory = self._keep(pages), *pages.strides[:2]
-        return ops.KvCacheStruct(*memory, centres, *heads, shape.quantised, window)
+    def discretise(
+        self, steps: Floats, strengths: Floats, bias: Floats, rates: Floats, *, delta_rule: bool
+    ) -> None:
+        rows = self._rows(steps), self._rows(strengths, steps.shape[1])
+        arrays = (self._address(each, steps.shape[1:]) for each in (bias, rates))
+        self._list(ops.Discretise(*rows, *arrays, delta_rule))
+
+    def scan(
+        self,
+        rows: ScanRows,
+        skips: Floats,
+        key_size: int,
+        state: int,
+        *,
+        delta_rule: bool,
+        tiled: bool = False,
+    ) -> None:
+        """There is a skip for each head."""
+        heads, keys, values = len(skips), rows.keys.shape[1], rows.values.shape[1]
+        require(
+            heads and divides(values // heads, values) and not values % heads,
+            "heads do not fit the values",
+        )
+        require(key_size <= _LARGEST_KEY and divides(key_size, keys), "heads do not fit the keys")
+        require(heads % (keys // key_size) == 0, "heads must share keys evenly")
+        gates = padded(heads, ops.HEAD_ALIGNMENT)
+        operands = map(self._rows, rows, (keys, keys, values, gates, gates))
+        memory = self._state(state, values * key_size), self._address(skips, (heads,))
+        self._list(ops.Scan(*operands, *memory, key_size, values // heads, delta_rule, tiled))
 
 
-def _sizes(matrix: Matrix | BlockMatrix) -> tuple[int, int]:
-    sizes = matrix.inputs, matrix.outputs
-    require(all(size and size % ops.ALIGNMENT == 0 for size in sizes), "a matrix is not padded")
-    require(matrix.inputs <= _WIDEST, "a matrix is too wide")
-    return sizes
-
-
-def _divides(part: int, whole: int) -> bool:
-    """Whether `whole` is made of such parts, and they of whole vectors on any processor."""
-    return 0 < part <= whole and whole % part == 0 and part % ops.HEAD_ALIGNMENT == 0
-
-
-def _in_stages(steps: list[tuple[ctypes.Structure, Batch]]) -> "ctypes.Array[ops.Op]":
-    """Row-wise operations on one batch share a stage, unless one reads other rows."""
-    listed = (ops.Op * len(steps))()
-    first = 0
-    for index, (arguments, batch) in enumerate(steps):
-        opener, opening_batch = steps[first]
-        row_wise = isinstance(opener, ops.ROW_WISE) and isinstance(arguments, ops.ROW_WISE)
-        if not (row_wise and batch is opening_batch) or isinstance(arguments, ops.Gather):
-            first = index
-        addresses = ctypes.addressof(batch.struct), ctypes.addressof(arguments)
-        listed[index] = ops.Op(ops.KINDS.index(type(arguments)), 0, *addresses)
-        listed[first].stage_length += 1
-    return listed
+def _activation(name: str) -> int:
+    return ops.ACTIVATIONS.index(name)

@@ -8,9 +8,9 @@ import openvino as ov
 import openvino.opset14 as op
 from numpy.typing import NDArray
 
-from stoker.models.architectures import Architecture
+from stoker.models.layers import Architecture
 from stoker.models.rotary import Rotary
-from stoker.models.tensors import EMBEDDING, FINAL_NORM, HEAD
+from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD
 
 Node = Any
 """An OpenVINO node or one of its outputs."""
@@ -78,7 +78,7 @@ class _Decoder:
         return self._add(x, self._mlp(self._norm(x, f"{at}.post_attention_layernorm"), f"{at}.mlp"))
 
     def _attend(self, x: Node, index: int) -> Node:
-        shape, at = self._shape, f"model.layers.{index}.self_attn"
+        shape, at = self._shape.attentions[index], f"model.layers.{index}.self_attn"
         counts = (shape.heads, shape.kv_heads, shape.kv_heads)
         fused = op.reshape(
             self._linear(x, f"{at}.qkv_proj"), [0, sum(counts), 1, shape.head_size], True
@@ -86,17 +86,17 @@ class _Decoder:
         query, key, value = op.variadic_split(fused, 1, list(counts)).outputs()
         if shape.head_norms:
             query, key = self._norm(query, f"{at}.q_norm"), self._norm(key, f"{at}.k_norm")
-        if rotary := shape.layers[index].rotary:
-            query, key = self._rotate(query, rotary), self._rotate(key, rotary)
+        if rotary := shape.rotary:
+            query, key = (self._rotate(each, rotary, shape.head_size) for each in (query, key))
         query, key, value = (
             op.reshape(part, [0, count * shape.head_size], True)
             for part, count in zip((query, key, value), counts, strict=True)
         )
         return self._attention.attend(index, query, key, value)
 
-    def _rotate(self, x: Node, rotary: Rotary) -> Node:
+    def _rotate(self, x: Node, rotary: Rotary, size: int) -> Node:
         # Written in the very form that OpenVINO fuses into one kernel.
-        half, size = len(rotary.frequencies), self._shape.head_size
+        half = len(rotary.frequencies)
         rest = None
         if 2 * half < size:
             x, rest = op.variadic_split(x, 3, [2 * half, size - 2 * half]).outputs()

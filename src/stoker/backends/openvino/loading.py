@@ -10,6 +10,7 @@ from stoker.backends.openvino.launch import Blueprint, launch, weight_copies
 from stoker.backends.openvino.paged_attention import PagedAttention
 from stoker.backends.openvino.plain_attention import PlainAttention
 from stoker.backends.openvino.weights import Weights
+from stoker.backends.openvino_reach import require_graph
 from stoker.backends.sizing import CacheSize, size_cache
 from stoker.backends.weight_cache import FORMAT_VERSION
 from stoker.core.backend import Backend
@@ -19,6 +20,7 @@ from stoker.models.tensors import load_decoder
 
 def load_safetensors(folder: Path, options: LoadOptions) -> Backend:
     architecture, source = load_decoder(folder, options.context)
+    require_graph(architecture)
     device = choose_device(options.device)
     # Full precision has no file to fall back on, so it holds float32 weights and their repacking.
     parameter_bytes = 8 if options.precision == "full" else weight_copies(architecture.width)

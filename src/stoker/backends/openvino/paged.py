@@ -9,6 +9,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from stoker.backends.page_pools import PagePool
 from stoker.backends.paged_cache import PagedKvCache
 from stoker.backends.sizing import CacheSize
 from stoker.core.backend import Chunk, Limits, Logits
@@ -47,13 +48,12 @@ class OpenVinoPagedBackend(PagedKvCache):
         arrays = [self._allocate(port, most) for port in _cache_ports(compiled)]
         for array in arrays:
             avoid_huge_pages(array[pages:])  # Each of so many arrays would overrun its share.
-        super().__init__(arrays, PAGE_TOKENS, limits)
+        super().__init__([PagePool(arrays, PAGE_TOKENS, PAGE_TOKENS)], limits)
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
-        spans = [self[chunk.handle] for chunk in chunks]
+        spans = [self.pools[0][chunk.handle] for chunk in chunks]
         past = [span.length for span in spans]
-        for chunk in chunks:
-            self.extend(chunk.handle, len(chunk.tokens))
+        self.extend(chunks)
         ends = list(accumulate(len(chunk.tokens) for chunk in chunks))
         rows = [
             row

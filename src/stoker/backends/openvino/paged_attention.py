@@ -6,7 +6,7 @@ import openvino.opset14 as op
 from openvino._offline_transformations import paged_attention_transformation
 
 from stoker.backends.openvino.graph import Node, parameter
-from stoker.models.architectures import Architecture
+from stoker.models.layers import Architecture
 
 _PAGE_TABLE = ("past_lens", "subsequence_begins", "block_indices", "block_indices_begins")
 
@@ -15,21 +15,21 @@ class PagedAttention:
     """Attention over a cache of pages, which the graph takes as inputs and writes in place."""
 
     def __init__(self, architecture: Architecture) -> None:
-        self._shape = architecture
+        self._layers = architecture.attentions
         self._page_table = [parameter(name, [-1], ov.Type.i32) for name in _PAGE_TABLE]
         self._longest = parameter("max_context_len", [], ov.Type.i32)
         self.inputs = [*self._page_table, self._longest]
         self.outputs: list[Node] = []
 
     def attend(self, layer: int, query: Node, key: Node, value: Node) -> Node:
-        shape = self._shape
+        shape = self._layers[layer]
         caches = [
             parameter(f"{kind}_cache.{layer}", [-1] * 4, ov.Type.dynamic)
             for kind in ("key", "value")
         ]
         self.inputs += caches
-        scale = op.constant(np.float32(shape.attention_scale))
-        window = op.constant(np.int32(shape.layers[layer].window or 0))
+        scale = op.constant(np.float32(shape.scale))
+        window = op.constant(np.int32(shape.window or 0))
         alibi = _empty(ov.Type.f32)
         operands = [query, key, value, *caches, *self._page_table, scale, window, alibi]
         operands += [self._longest, *_features_left_off()]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from stoker.backends.pages import one_segment
 from stoker.backends.sizing import CacheSize
 from stoker.backends.unpaged import UnpagedCapacity
-from stoker.core.backend import Chunk, Handle, Limits, Logits
+from stoker.core.backend import Chunk, Handle, Limits, Logits, Segment
 from stoker.core.memory import release_free_memory
 
 _SEQUENCES = 64
@@ -97,21 +97,21 @@ class PlainBackend(UnpagedCapacity):
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         return np.concatenate([self._run(chunk) for chunk in chunks])
 
-    def segments(self, handle: Handle, saved: int) -> list[range]:
-        return one_segment(saved, self._sequences[handle].length)
+    def segments(self, handle: Handle, saved: int, end: int) -> list[Segment]:
+        return one_segment(saved, end)
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
+    def export(self, handle: Handle, segment: Segment) -> bytes:
         file = io.BytesIO()
         np.savez(file, allow_pickle=False, **self._sequences[handle].read())
         return file.getvalue()
 
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
+    def restore(self, handle: Handle, segment: Segment, state: bytes) -> bool:
         try:
             with np.load(io.BytesIO(state)) as saved:
                 arrays = dict(saved)
         except (zipfile.BadZipFile, ValueError, EOFError):
             return False
-        self._sequences[handle].write(arrays, end)
+        self._sequences[handle].write(arrays, segment.end)
         return True
 
     def _run(self, chunk: Chunk) -> Logits:

@@ -5,7 +5,7 @@ import openvino as ov
 import openvino.opset14 as op
 
 from stoker.backends.openvino.graph import Node, parameter
-from stoker.models.architectures import Architecture
+from stoker.models.layers import Architecture
 
 _HEADS_FIRST = [0, 2, 1, 3]
 
@@ -18,7 +18,8 @@ class PlainAttention:
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        self._shape = architecture
+        self._layers = architecture.attentions
+        self._shape = self._layers[0]  # They differ only in their windows.
         self._seen = parameter("attention_mask", [1, -1], ov.Type.i64)
         self._beam = parameter("beam_idx", [-1], ov.Type.i32)
         self._masks: dict[int | None, Node] = {}
@@ -27,8 +28,7 @@ class PlainAttention:
         self.sinks: list[Node] = []
 
     def attend(self, layer: int, query: Node, key: Node, value: Node) -> Node:
-        shape = self._shape
-        window = shape.layers[layer].window
+        shape, window = self._shape, self._layers[layer].window
         if window not in self._masks:
             self._masks[window] = self._mask(query, window)
         attended = op.scaled_dot_product_attention(
@@ -36,7 +36,7 @@ class PlainAttention:
             self._for_every_head(self._remembered(key, f"key.{layer}")),
             self._for_every_head(self._remembered(value, f"value.{layer}")),
             self._masks[window],
-            op.constant(np.float32(shape.attention_scale)),
+            op.constant(np.float32(shape.scale)),
         )
         by_token = op.transpose(attended, _HEADS_FIRST)
         return op.reshape(by_token, [-1, shape.heads * shape.head_size], False)

@@ -16,7 +16,7 @@ from stoker.backends.pages import one_segment, whole_blocks
 from stoker.backends.sequential.runner import Feed, ModelRunner, last_rows
 from stoker.backends.sequential.state import Archive, State, clone
 from stoker.backends.unpaged import UnpagedCapacity
-from stoker.core.backend import Chunk, Handle, Limits, Logits
+from stoker.core.backend import Chunk, Handle, Limits, Logits, Segment
 from stoker.core.memory import release_free_memory
 
 
@@ -91,26 +91,26 @@ class SequentialBackend(UnpagedCapacity):
                 wanted.append(last_rows(logits, feed.rows))
         return np.concatenate(wanted)
 
-    def segments(self, handle: Handle, saved: int) -> list[range]:
+    def segments(self, handle: Handle, saved: int, end: int) -> list[Segment]:
         split = whole_blocks if self._runner.splicer else one_segment
-        return split(saved, self._sequences[handle].length)
+        return split(saved, end)
 
-    def export(self, handle: Handle, start: int, end: int) -> bytes:
+    def export(self, handle: Handle, segment: Segment) -> bytes:
         assert self._archive is not None
-        state = self._part(self._sequences[handle].store, start, end)
-        return self._archive.dump(state, end - start)
+        state = self._part(self._sequences[handle].store, segment.start, segment.end)
+        return self._archive.dump(state, segment.end - segment.start)
 
-    def restore(self, handle: Handle, end: int, state: bytes) -> bool:
+    def restore(self, handle: Handle, segment: Segment, state: bytes) -> bool:
         assert self._archive is not None
         self._compact()
         sequence, splicer = self._sequences[handle], self._runner.splicer
         start = sequence.length
-        restored = self._archive.load(state, end - start)
+        restored = self._archive.load(state, segment.end - start)
         if restored is None:
             return False
         if splicer and start:
             restored = splicer.join(self._part(sequence.store, 0, start), restored)
-        self._set(sequence, restored, end)
+        self._set(sequence, restored, segment.end)
         return True
 
     def _add(self, sequence: _Sequence) -> Handle:

@@ -1,4 +1,4 @@
-// Causal attention over the paged KV cache.
+// Attention over the paged KV cache.
 //
 // At 8 bits both products are in integers: queries and weights have 16 bits. A task is a tile of
 // queries that share a KV head, over all their spans. Where that makes too few tasks for the
@@ -10,8 +10,6 @@
 enum {
   ATTENTION_COLUMNS = (int)TILE_COLUMNS < PAGE_TOKENS ? TILE_COLUMNS : PAGE_TOKENS,
   ATTENTION_VECTORS = ATTENTION_COLUMNS / LANES,
-  // Neighbouring tasks prefetch for each other, but chunks' tasks can differ widely in size.
-  ATTENTION_TASKS_AT_ONCE = 8,
   SPAN_PAGES = SPAN_TOKENS / PAGE_TOKENS,
   LARGEST_SHORT = 32767,
 };
@@ -80,10 +78,12 @@ INLINE void collect_value_scales(Span *span, int head_size) {
   for (int token = span->count; token % GROUP; token++) span->value_scales[token] = 0;
 }
 
-static void weigh_query(const Tile *tile, Span *span, int r, Partial *partial) {
+static void weigh_query(const Tile *tile, Span *span, int r, float softcap, Partial *partial) {
   const Query *query = &tile->queries[r];
   const int count = round_up(span->count, GROUP);
   float *scores = span->scores[r];
+  if (softcap)
+    for (int i = 0; i < count; i += LANES) store(scores + i, capped(load(scores + i), softcap));
   for (int i = 0; i < min(query->start - span->start, count); i++) scores[i] = NEGATIVE_INFINITY;
   for (int i = max(query->end - span->start, 0); i < count; i++) scores[i] = NEGATIVE_INFINITY;
   if (!tile->cache->quantised) {
@@ -167,7 +167,7 @@ static void attend_span(const Attention *op, const Tile *tile, int rows, int ind
 
   score_span(tile, &span, rows);
   if (cache->quantised) collect_value_scales(&span, size);
-  for (int r = 0; r < rows; r++) weigh_query(tile, &span, r, partials[r]);
+  for (int r = 0; r < rows; r++) weigh_query(tile, &span, r, op->softcap * LOG2_E, partials[r]);
   sum_span(tile, &span, rows, partials);
 
   const float *centre = key_centre(cache, index, tile->head);
@@ -221,9 +221,10 @@ static void attention(const Attention *op, const Batch *batch, int task) {
     int row = chunk->first_row + (first + r) / group, own = head * group + (first + r) % group;
     int position = position_of(chunk, row);
     const float *values = row_of(op->queries, row) + own * size;
-    tile.queries[r] = (Query){values, prepare_query(cache, values, words[r]) * op->scale * LOG2_E,
-                              first_visible(cache, position), position + 1,
-                              partial_at(batch, cache, chunk, row, own, piece)};
+    tile.queries[r] =
+        (Query){values, prepare_query(cache, values, words[r]) * op->scale * LOG2_E,
+                first_visible(cache, position), last_visible(cache, chunk, position) + 1,
+                partial_at(batch, cache, chunk, row, own, piece)};
   }
   int first_span = tile.queries[0].start / SPAN_TOKENS;
   int last_span = (tile.queries[rows - 1].end - 1) / SPAN_TOKENS;

@@ -9,9 +9,10 @@
 
 enum { BAND_ROWS = 256 };
 
-// A task is TILE_COLUMNS outputs for one band of rows.
+// A task is TILE_COLUMNS outputs, for one band of rows or for all the rows of an expert.
 static int count_block_tasks(const BlockMatmul *op, const Batch *batch) {
-  return divide_up(batch->rows, BAND_ROWS) * (op->matrix.outputs / TILE_COLUMNS);
+  const int parts = batch->groups ? batch->group_count : divide_up(batch->rows, BAND_ROWS);
+  return parts * (op->matrix.outputs / TILE_COLUMNS);
 }
 
 INLINE BlockTile tile_at(const BlockMatmul *op, int input, int row, const Unpacked *weights,
@@ -81,11 +82,9 @@ static void multiply_band(const BlockMatmul *op, int first_row, int rows, int co
   }
 }
 
-static void block_matmul(const BlockMatmul *op, const Batch *batch, int task) {
-  const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
-  const int band = task / strips, bands = divide_up(batch->rows, BAND_ROWS);
-  const int first = share(band, bands, batch->rows);
-  const int rows = share(band + 1, bands, batch->rows) - first;
+static NOINLINE void block_matmul_band(const BlockMatmul *op, int all_rows, int band, int column) {
+  const int bands = divide_up(all_rows, BAND_ROWS), first = share(band, bands, all_rows);
+  const int rows = share(band + 1, bands, all_rows) - first;
   Totals totals[BAND_ROWS];
   memset(totals, 0, (size_t)rows * sizeof *totals);
   if (rows == 1)
@@ -96,4 +95,28 @@ static void block_matmul(const BlockMatmul *op, const Batch *batch, int task) {
     UNROLLED (v, TILE_VECTORS)
       put(row_of(op->y, first + r), column + v * LANES, totals[r][v] * op->x.scales[first + r],
           op->matrix.scales, op->bias, op->accumulate);
+}
+
+// The product of just this group's rows with its expert's matrix.
+INLINE BlockMatmul expert_block_matmul(BlockMatmul op, Group group) {
+  const ptrdiff_t output = (ptrdiff_t)group.expert * op.matrix.outputs;
+  op.x.super_blocks += group.first_row;
+  op.x.scales += group.first_row;
+  op.y.data = row_of(op.y, group.first_row);
+  op.matrix.panels += output / PANEL * packed_bytes(&op.matrix.layout, op.matrix.inputs);
+  op.matrix.scales += output;
+  if (op.bias) op.bias += output;
+  return op;
+}
+
+static void block_matmul(const BlockMatmul *op, const Batch *batch, int task) {
+  const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
+  if (!batch->groups) {
+    block_matmul_band(op, batch->rows, task / strips, column);
+    return;
+  }
+  const Group group = batch->groups[task / strips];
+  const BlockMatmul own = expert_block_matmul(*op, group);
+  for (int band = 0; band < divide_up(group.rows, BAND_ROWS); band++)
+    block_matmul_band(&own, group.rows, band, column);
 }

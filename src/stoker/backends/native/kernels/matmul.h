@@ -105,25 +105,47 @@ INLINE int count_bands(const Matmul *op, int rows) {
   return divide_up(divide_up(rows, TILE_ROWS), tiles_in_band);
 }
 
-// A task is TILE_COLUMNS outputs for one band of rows.
+// A task is TILE_COLUMNS outputs, for one band of rows or for all the rows of an expert.
 static int count_matmul_tasks(const Matmul *op, const Batch *batch) {
-  return count_bands(op, batch->rows) * (op->matrix.outputs / TILE_COLUMNS);
+  const int parts = batch->groups ? batch->group_count : count_bands(op, batch->rows);
+  return parts * (op->matrix.outputs / TILE_COLUMNS);
 }
 
-static void matmul(const Matmul *op, const Batch *batch, int task) {
-  const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
-  const int band = task / strips, bands = count_bands(op, batch->rows);
-  const int tiles = divide_up(batch->rows, TILE_ROWS);
+static NOINLINE void matmul_band(const Matmul *op, int all_rows, int band, int column) {
+  const int bands = count_bands(op, all_rows), tiles = divide_up(all_rows, TILE_ROWS);
   const int first = share(band, bands, tiles), end = share(band + 1, bands, tiles);
   for (int tile = first; tile < end; tile++) {
     // Tiles are of nearly equal size, since a small one makes poor use of the registers.
-    int row = share(tile, tiles, batch->rows), rows = share(tile + 1, tiles, batch->rows) - row;
+    int row = share(tile, tiles, all_rows), rows = share(tile + 1, tiles, all_rows) - row;
     Prefetcher ahead = plan_prefetch(&op->matrix, tile - first, end - first);
     if (op->matrix.quantised)
       WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, FOUR_BYTES, op, row, column, ahead);
     else
       WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, ONE_FLOAT, op, row, column, ahead);
   }
+}
+
+// The product of just this group's rows with its expert's matrix.
+INLINE Matmul expert_matmul(Matmul op, Group group) {
+  const ptrdiff_t output = (ptrdiff_t)group.expert * op.matrix.outputs;
+  op.x += group.first_row * op.x_stride;
+  op.y.data = row_of(op.y, group.first_row);
+  op.matrix.panels += output / PANEL * panel_bytes(&op.matrix);
+  op.matrix.scales += output;
+  if (op.bias) op.bias += output;
+  return op;
+}
+
+static void matmul(const Matmul *op, const Batch *batch, int task) {
+  const int strips = op->matrix.outputs / TILE_COLUMNS, column = task % strips * TILE_COLUMNS;
+  if (!batch->groups) {
+    matmul_band(op, batch->rows, task / strips, column);
+    return;
+  }
+  const Group group = batch->groups[task / strips];
+  const Matmul own = expert_matmul(*op, group);
+  for (int band = 0; band < count_bands(op, group.rows); band++)
+    matmul_band(&own, group.rows, band, column);
 }
 
 // One output's weights, as floats.

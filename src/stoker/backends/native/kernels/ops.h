@@ -21,6 +21,7 @@ enum {
   SPAN_TOKENS = 256,  // Attention takes a softmax over each span, and then merges the spans.
   TILE_QUERIES = 6,   // Queries that share one pass over a KV head.
   PARTIAL_HEADER = 16,
+  STATE_STRIP = 32,  // Values of a head whose recurrent state lies together.
 };
 
 // Consecutive tokens of one sequence.
@@ -31,15 +32,22 @@ typedef struct {
   int32_t first_task;  // Of attention.
   int32_t pieces;      // Tasks that share a query: one, or one for each span.
   int32_t first_partial;
+  int32_t drafts;  // How many of its last rows leave no trace in a recurrent state.
 } Chunk;
+
+// Consecutive rows that go to one expert.
+typedef struct {
+  int32_t expert, first_row, rows;
+} Group;
 
 // The rows of one step.
 typedef struct {
-  int32_t rows, chunk_count, attention_tasks;
+  int32_t rows, chunk_count, attention_tasks, group_count;
   const int32_t *indices;  // What each row is taken from: a token id, or a row of another batch.
   const Chunk *chunks;
   const int32_t *pages;
   float *partials;
+  const Group *groups;  // If not null, a matrix is a stack of one for each expert.
 } Batch;
 
 typedef struct {
@@ -118,8 +126,26 @@ typedef struct {
   int64_t page_stride, head_stride;
   const float *key_centres;  // [span][kv_heads][head_size], taken off the keys. May be null.
   int32_t heads, kv_heads, head_size, quantised;
-  int32_t window;  // The tokens that a query sees, its own among them.
+  int32_t window;  // The tokens that a query sees up to its own, which is among them.
+  int32_t ahead;   // The later tokens of its chunk that it sees too.
 } KvCache;
+
+// One operation's part of every sequence's recurrent state. A chunk's one page says which is its.
+typedef struct {
+  float *data;
+  int64_t stride;
+} State;
+
+typedef struct {
+  int32_t expert;
+  int32_t row;  // Among the rows that are sorted by expert.
+  float weight;
+} Choice;
+
+typedef struct {
+  Choice *choices;  // [row][active]
+  int32_t experts, active;
+} Choices;
 
 typedef struct {
   Rows y;
@@ -154,12 +180,41 @@ typedef struct {
   float epsilon;
 } RmsNorm;
 
-typedef enum { SILU, GELU, GELU_TANH } Activation;
+typedef struct {
+  Rows x, y;
+  const float *gains, *bias;
+  int32_t unpadded;
+  float epsilon;
+} LayerNorm;
+
+typedef enum { SILU, GELU, GELU_TANH, SIGMOID, IDENTITY } Activation;
+
+typedef struct {
+  Rows x;
+  int32_t activation;
+} Activate;
 
 typedef struct {
   Rows x, up;
   int32_t activation;
 } Gate;
+
+// x = x * sigmoid(slope * x) * (up + 1), once x is at most the limit and up is within it.
+typedef struct {
+  Rows x, up;
+  float limit, slope;
+} ClampedGate;
+
+// y *= sigmoid(x . weights)
+typedef struct {
+  Rows x, y;
+  const float *weights;
+} ScalarGate;
+
+typedef struct {
+  Rows x;
+  float cap;
+} Softcap;
 
 typedef struct {
   Rows x;
@@ -192,13 +247,64 @@ typedef struct {
 typedef struct {
   Rows y;
   KvCache cache;
+  const float *sinks;  // For each head, a score that has no value. May be null.
 } MergeAttention;
 
 typedef struct {
   Rows queries;
   KvCache cache;
   float scale;
+  float softcap;  // Zero for none.
 } Attention;
+
+typedef struct {
+  Rows scores;
+  Choices choices;
+  const float *bias;   // Added to the weights, but only to choose among them. May be null.
+  int32_t sigmoid;     // Whether weights are the scores' sigmoids, and not their softmax.
+  int32_t normalised;  // Whether the chosen weights add up to 1.
+} Route;
+
+// It fills `sorted` with a row for each choice. The other two are what that points to.
+typedef struct {
+  Choices choices;
+  Batch *sorted;
+  int32_t *indices;
+  Group *groups;
+} Dispatch;
+
+typedef struct {
+  Rows x, y;
+  Choices choices;
+  const float *factors;  // For each expert.
+  int32_t accumulate;
+} Combine;
+
+// Each channel with its own past, in place. The state is [taps - 1][channel].
+typedef struct {
+  Rows x;
+  State state;
+  const float *weights, *bias;  // [taps][channel], oldest first, and [channel].
+  int32_t taps, activation;
+} Convolve;
+
+// For each head, `steps` become decays. Strengths become their sigmoids under the delta rule, and
+// are otherwise the steps' lengths.
+typedef struct {
+  Rows steps, strengths;
+  const float *bias, *rates;
+  int32_t delta_rule;
+} Discretise;
+
+// Linear attention. Its results replace the values. The state is [strip][key_size][STATE_STRIP].
+typedef struct {
+  Rows queries, keys, values, decays, strengths;
+  State state;
+  const float *skips;  // For each head, how much of a value goes straight to the result.
+  int32_t key_size, value_size;
+  int32_t delta_rule;  // Whether what the state holds for a key is first taken off its value.
+  int32_t tiled;       // Whether heads take the keys' heads in turn, and not in runs.
+} Scan;
 
 typedef struct {
   const uint8_t *x;  // Rows of floats, or for a quantised matrix a QuantisedRow for each row.
@@ -226,17 +332,28 @@ typedef enum {
   UNPAD,
   SCALE,
   RMS_NORM,
+  LAYER_NORM,
+  ACTIVATE,
   GATE,
+  CLAMPED_GATE,
+  SCALAR_GATE,
+  SOFTCAP,
   HADAMARD,
   QUANTISE,
   QUANTISE_BLOCKS,
   ROPE,
   STORE_KV,
   MERGE_ATTENTION,
+  ROUTE,
+  COMBINE,
+  DISCRETISE,
   // These have tasks of their own.
   ATTENTION,
   MATMUL,
   BLOCK_MATMUL,
+  DISPATCH,
+  CONVOLVE,
+  SCAN,
 } Kind;
 
 // A stage is one operation, or several that take each row through them all while it is in cache.

@@ -1,8 +1,8 @@
 // The small operations between products, each on one row.
 #pragma once
 
+#include "activations.h"
 #include "batch.h"
-#include "vector.h"
 
 static void gather(const Gather *op, const Batch *batch, int row) {
   memcpy(row_of(op->y, row), row_of(op->x, batch->indices[row]),
@@ -41,24 +41,26 @@ static void rms_norm(const RmsNorm *op, int row) {
   }
 }
 
-// x / (1 + e ^ -z)
-INLINE Floats times_sigmoid(Floats x, Floats z) {
-  return x / (1 + power_of_two(-max_floats(splat(-126), z * LOG2_E)));
+static void layer_norm(const LayerNorm *op, int row) {
+  const float *x = row_of(op->x, row);
+  float *y = row_of(op->y, row);
+  const int width = op->x.width;
+  Floats sums[GROUP_VECTORS] = {0};
+  for (int i = 0; i < width; i += GROUP)
+    UNROLLED (v, GROUP_VECTORS) sums[v] += load(x + i + v * LANES);
+  const float mean = total(sums) / (float)op->unpadded;
+  for (int i = 0; i < width; i += LANES) store(y + i, load(x + i) - mean);
+  for (int i = op->unpadded; i < width; i++) y[i] = 0;
+  const float factor = 1 / __builtin_sqrtf(dot(y, y, width) / (float)op->unpadded + op->epsilon);
+  for (int i = 0; i < width; i += LANES)
+    store(y + i, multiply_add(load(y + i) * factor, load(op->gains + i), load(op->bias + i)));
 }
 
-// By Abramowitz and Stegun's formula 7.1.26 for the error function, which is good to 1.5e-7.
-INLINE Floats gelu(Floats x) {
-  const float terms[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-  Floats size = (Floats)magnitude(x), t = 1 / (1 + size * (0.3275911f * 0.70710678f)), sum = {0};
-  UNROLLED (i, 5) sum = (sum + terms[i]) * t;
-  Floats tail = sum * power_of_two(x * x * (-LOG2_E / 2));
-  return 0.5f * (x + size - size * tail);
-}
-
-INLINE Floats activate(Activation activation, Floats x) {
-  if (activation == SILU) return times_sigmoid(x, x);
-  if (activation == GELU) return gelu(x);
-  return times_sigmoid(x, x * 1.59576912f * (1 + 0.044715f * x * x));
+static void activate_row(const Activate *op, int row) {
+  float *x = row_of(op->x, row);
+  const Activation activation = (Activation)op->activation;
+  for (int i = 0, width = op->x.width; i < width; i += LANES)
+    store(x + i, activate(activation, load(x + i)));
 }
 
 static void gate(const Gate *op, int row) {
@@ -66,6 +68,23 @@ static void gate(const Gate *op, int row) {
   const Activation activation = (Activation)op->activation;
   for (int i = 0, width = op->x.width; i < width; i += LANES)
     store(x + i, activate(activation, load(x + i)) * load(up + i));
+}
+
+static void clamped_gate(const ClampedGate *op, int row) {
+  float *x = row_of(op->x, row), *up = row_of(op->up, row);
+  const float limit = op->limit, slope = op->slope;
+  for (int i = 0, width = op->x.width; i < width; i += LANES) {
+    const Floats v = at_most(limit, load(x + i));
+    const Floats factor = 1 + max_floats(splat(-limit), at_most(limit, load(up + i)));
+    store(x + i, times_sigmoid(v, v * slope) * factor);
+  }
+}
+
+static void softcap(const Softcap *op, int row) {
+  float *x = row_of(op->x, row);
+  const float cap = op->cap;
+  for (int i = 0, width = op->x.width; i < width; i += LANES)
+    store(x + i, capped(load(x + i), cap));
 }
 
 // Turns channel i of each head together with channel i + pairs.

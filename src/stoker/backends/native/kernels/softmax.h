@@ -5,6 +5,7 @@
 // other queries it shares a tile with.
 #pragma once
 
+#include "activations.h"
 #include "kv_cache.h"
 
 // A query's attention over some spans. The true result is `values / mass`.
@@ -25,6 +26,10 @@ INLINE Partial *partial_at(const Batch *batch, const KvCache *cache, const Chunk
 
 INLINE int first_visible(const KvCache *cache, int position) {
   return max(position + 1 - cache->window, 0);
+}
+
+INLINE int last_visible(const KvCache *cache, const Chunk *chunk, int position) {
+  return position + min(cache->ahead, chunk->position + chunk->rows - 1 - position);
 }
 
 // Overwrites `count` scores with their weights, times `factors` if there are any. A score of minus
@@ -61,16 +66,22 @@ INLINE void merge(Partial *into, const Partial *next, int head_size) {
           multiply_add(load(into->values + i), old, load(next->values + i) * new));
 }
 
+// A score that is far above the others leaves them next to nothing, whatever its exact weight.
+INLINE float weight_of(float score, const Partial *partial) {
+  return power_of_two(at_most(100, splat(score * LOG2_E - partial->top)))[0];
+}
+
 static void merge_attention(const MergeAttention *op, const Batch *batch, int row) {
   const KvCache *cache = &op->cache;
   const Chunk *chunk = chunk_of(batch, row);
   const int position = position_of(chunk, row), size = cache->head_size;
   const int first = chunk->pieces > 1 ? first_visible(cache, position) / SPAN_TOKENS : 0;
-  const int last = chunk->pieces > 1 ? position / SPAN_TOKENS : 0;
+  const int last = chunk->pieces > 1 ? last_visible(cache, chunk, position) / SPAN_TOKENS : 0;
   for (int head = 0; head < cache->heads; head++) {
     Partial *whole = partial_at(batch, cache, chunk, row, head, first);
     for (int piece = first + 1; piece <= last; piece++)
       merge(whole, partial_at(batch, cache, chunk, row, head, piece), size);
+    if (op->sinks) whole->mass += weight_of(op->sinks[head], whole);
     float *y = row_of(op->y, row) + head * size, factor = 1 / whole->mass;
     for (int i = 0; i < size; i += LANES) store(y + i, load(whole->values + i) * factor);
   }

@@ -1,0 +1,43 @@
+"""Which of a model's matrices make up one matmul, and how they are padded in it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from stoker.backends.native.arrays import pad, pad_groups, padded
+from stoker.backends.native.ops import HEAD_ALIGNMENT
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    name: str
+    modules: tuple[str, ...]
+    """Their outputs follow each other. They all take the same inputs."""
+    output_head: int | None = None
+    """If outputs are heads of this size, each head is padded, and otherwise each module."""
+    input_heads: tuple[int, int] | None = None
+    """If inputs are heads, which are padded: how many, and their size."""
+    exact: bool = False
+    """It stays in float32."""
+
+    @classmethod
+    def of(
+        cls, module: str, *, input_heads: tuple[int, int] | None = None, exact: bool = False
+    ) -> Self:
+        return cls(module, (module,), input_heads=input_heads, exact=exact)
+
+    def pad_outputs(self, array: NDArray[Any]) -> NDArray[Any]:
+        """One module's, along the first axis."""
+        return pad_heads(array, self.output_head) if self.output_head else pad(array)
+
+    def pad_inputs(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        return pad(pad_heads(matrix, self.input_heads[1], 1) if self.input_heads else matrix, 1)
+
+
+def padded_head(size: int) -> int:
+    return padded(size, HEAD_ALIGNMENT)
+
+
+def pad_heads(array: NDArray[Any], size: int, axis: int = 0) -> NDArray[Any]:
+    return pad_groups(array, size, padded_head(size), axis)

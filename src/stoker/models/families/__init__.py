@@ -1,0 +1,1 @@
+"""One short description for each family of architectures, over the layers that they share."""
