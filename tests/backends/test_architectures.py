@@ -9,7 +9,7 @@ from stoker.backends import native, openvino
 from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError, UnsupportedModelError
 from tests.support.architectures import CASES, DENSE, LLAMA3
-from tests.support.contract import alone, load_options, mean_kl, random_tokens
+from tests.support.contract import alone, load_options, mean_kl, median_kl, random_tokens
 from tests.support.models import reference_logits, write_tiny_model
 
 
@@ -24,15 +24,36 @@ def edit_config(folder, drop=(), **changes):
     )
 
 
+def count_experts(config):
+    return config.get("num_experts") or config.get("num_local_experts")
+
+
+def at_int8(folder, model_type, config):
+    """transformers' logits, and ours."""
+    tokens = random_tokens(250, seed=1)
+    expected = reference_logits(write_tiny_model(folder, model_type, **config), tokens)
+    return expected, alone(load(folder, precision="int8"), tokens)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_int8_stays_close_to_transformers(tmp_path, case):
+    """Every token takes every expert here, so that no near tie decides anything."""
     model_type, config = CASES[case]
-    tokens = random_tokens(250, seed=1)
-    expected = reference_logits(write_tiny_model(tmp_path, model_type, **config), tokens)
-    logits = alone(load(tmp_path, precision="int8"), tokens)
-    assert mean_kl(expected, logits) < 2e-3
-    # KL says little where logits are flat. Nine products, each off by 2%, come to 6%.
-    assert np.linalg.norm(logits - expected) < 0.08 * np.linalg.norm(expected)
+    if experts := count_experts(config):
+        config = config | dict.fromkeys(
+            {"top_k_experts", "num_experts_per_tok"} & config.keys(), experts
+        )
+    expected, logits = at_int8(tmp_path, model_type, config)
+    # KL says little where logits are flat. Nine products, each off by 2%, come to 6%. Qwen3.5's
+    # tiny model has twice the layers.
+    depth = 2 if case.startswith("qwen3.5") else 1
+    assert mean_kl(expected, logits) < 2e-3 * depth
+    assert np.linalg.norm(logits - expected) < 0.08 * depth**0.5 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if count_experts(CASES[case][1])])
+def test_at_int8_most_tokens_take_the_same_experts(tmp_path, case):
+    assert median_kl(*at_int8(tmp_path, *CASES[case])) < 5e-3
 
 
 @pytest.mark.parametrize(

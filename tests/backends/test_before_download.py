@@ -28,7 +28,7 @@ GB = 10**9
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 LLAMA = TINY | {"model_type": "llama"}
 LARGE = LLAMA | {"intermediate_size": 1_000_000, "num_hidden_layers": 40}
-MOE = {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "dtype": "bfloat16"}
+MOE = {"model_type": "olmoe", "architectures": ["OlmoeForCausalLM"], "dtype": "bfloat16"}
 
 
 def verdict(folder, size, kind="safetensors", **options):
@@ -77,8 +77,9 @@ def assert_verdict(found, expected, extras):
         (MOE, 61, {}, "at least 57.10 GiB of memory"),
         (MOE, 10, {"precision": "full"}, "--memory"),
         (MOE, 1, {"backend": "native"}, "not one that Stoker implements"),
-        (quantised(quant_method="fp8"), 9, {}, "[torch]"),
-        (quantised(quant_method="mxfp4"), 9, {}, "--memory"),
+        (quantised(quant_method="fp8"), 9, {}, "runs"),
+        (quantised(quant_method="fp8") | MOE, 9, {}, "[torch]"),
+        (quantised(quant_method="mxfp4") | MOE, 9, {}, "--memory"),
         (quantised(quant_method="awq"), 1, {}, "quantised with awq"),
         (quantised(quant_method="compressed-tensors"), 1, {}, "with compressed-tensors"),
         (quantised(load_in_4bit=True), 1, {}, "quantised with bitsandbytes"),
@@ -132,14 +133,14 @@ def test_a_gguf_file_is_judged_by_its_name_and_size(
         ("granite-3.3-8b-instruct", 16.3, "runs"),
         ("bge-reranker-v2-m3", 2.3, "runs"),
         ("bge-m3-resaved", 2.3, "runs"),
-        ("gemma-2-2b-it", 5.2, "[torch]"),
-        ("gemma-3-multimodal", 8.6, "[torch]"),
-        ("Qwen3-8B-FP8", 9.4, "[torch]"),
-        ("Qwen3-VL-4B-Instruct", 8.9, "no causal language model of the type 'qwen3_vl'"),
-        ("Qwen3-30B-A3B", 61, "--memory"),
-        ("Qwen3.5-27B", 55.6, "--memory"),
-        ("gemma-4-26B-A4B", 51.6, "--memory"),
-        ("gpt-oss-20b", 13.8, "--memory"),
+        ("gemma-2-2b-it", 5.2, "runs"),
+        ("gemma-3-multimodal", 54.8, "--precision int4"),
+        ("Qwen3-8B-FP8", 9.4, "runs"),
+        ("Qwen3-VL-4B-Instruct", 8.9, "runs"),
+        ("Qwen3-30B-A3B", 61, "--precision int4"),
+        ("Qwen3.5-27B", 55.6, "--precision int4"),
+        ("gemma-4-26B-A4B", 51.6, "--precision int4"),
+        ("gpt-oss-20b", 13.8, "runs"),
     ],
 )
 def test_real_configs_on_a_machine_of_32_gb(extras, name, size, expected):
@@ -203,13 +204,13 @@ def test_the_torch_extra_is_all_that_fp8_weights_need(tmp_path, monkeypatch):
     settings = {"quant_method": "fp8", "weight_block_size": [32, 32]}
     amend_json(tmp_path / "config.json", quantization_config=settings, dtype=None)
     source = ModelSource("m", tmp_path, "safetensors", "", 0, 0)
-    backend = load_backend(source, load_options(tmp_path, memory=2**30))
+    backend = load_backend(source, load_options(tmp_path, memory=2**30, backend="torch"))
     assert "bfloat16" in backend.fingerprint  # As float32 would crowd this memory.
     assert mean_kl(reference_logits(model, tokens), alone(backend, tokens)) < 0.01
 
     assert "accelerate" in str(PROJECT["optional-dependencies"]["torch"])
     monkeypatch.setitem(sys.modules, "accelerate", None)
-    assert "[torch]" in verdict(tmp_path, 1)
+    assert "[torch]" in verdict(tmp_path, 1, backend="torch")
 
 
 def test_a_multimodal_model_stays_in_the_type_that_its_text_part_names(tmp_path):

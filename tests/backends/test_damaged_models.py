@@ -48,7 +48,7 @@ def test_a_config_that_the_kernels_cannot_take_is_refused_by_its_key(change, cau
 
 def test_llama_3s_scaling_with_no_band_is_a_step():
     def frequencies(**rope):
-        return describe(CONFIG | rope, None).layers[0].rotary.frequencies
+        return describe(CONFIG | rope, None).attentions[0].rotary.frequencies
 
     band = {"low_freq_factor": 2, "high_freq_factor": 2}
     scaled = frequencies(rope_scaling={"rope_type": "llama3", "factor": 4, **band})

@@ -11,7 +11,7 @@ import pytest
 from stoker.backends.native import load_gguf
 from tests.support.architectures import CASES as SAFETENSORS_CASES
 from tests.support.architectures import YARN
-from tests.support.contract import alone, load_options, mean_kl, random_tokens
+from tests.support.contract import alone, load_options, mean_kl, median_kl, random_tokens
 from tests.support.llama_cpp_sources import llama_cpp_sources
 from tests.support.models import TINY, reference_logits, write_tiny_model
 
@@ -47,12 +47,21 @@ CASES = {
     "granite": like("granite", attention_bias=True),
     "granite4": ("granitemoehybrid", GRANITE_4),
     "smollm3": ("smollm3", {"num_hidden_layers": 5}),
+    **{case: like(case) for case in ("mixtral", "qwen3-moe", "granite-moe", "granite-moe-shared")},
+    "gpt-oss": like("gpt-oss", swiglu_limit=7.0),
+    "granite4-hybrid": like("granite4"),
+    "granite4-hybrid-dense": like("granite4-dense", position_embedding_type="nope"),
+    **{case: like(case) for case in ("qwen3.5", "qwen3.5-moe", "ministral3", "gemma2")},
+    "lfm2": like("lfm2", conv_bias=False),
+    "lfm2-moe": like("lfm2-moe", routed_scaling_factor=1.0),
+    **{case: like(case) for case in ("gemma4-small", "gemma4-moe")},
 }
 VARIANTS = {
     "fused": ["--outtype", "f32", "--fuse-qkv"],
     "split": ["--outtype", "f32", "--split-max-tensors", "9", "--no-tensor-first-split"],
     **{kind: ["--outtype", kind] for kind in ("f16", "bf16", "q8_0")},
 }
+QUANTISED = ["gpt-oss", "granite4-hybrid", "qwen3.5-moe", "lfm2-moe", "gemma4-small", "gemma4-moe"]
 TOKENS = random_tokens(150, seed=1)
 
 
@@ -67,9 +76,14 @@ def converted(tmp_path_factory):
         vocabulary = {"model": {"vocab": [""] * TINY["vocab_size"]}, "added_tokens": []}
         (folder / case / "tokenizer.json").write_text(json.dumps(vocabulary))
     # transformers now saves another name than Granite 4's configs have, and the converter reads.
-    granite = folder / "granite4" / "config.json"
-    granite.write_text(granite.read_text().replace("full_attention", "attention"))
+    for granite in folder.glob("granite4*/config.json"):
+        granite.write_text(granite.read_text().replace("full_attention", "attention"))
     commands = [[case, "--outfile", f"{case}.gguf", "--outtype", "f32"] for case in CASES]
+    commands += [
+        [case, "--outfile", f"{case}.q8_0.gguf", "--outtype", "q8_0"] for case in QUANTISED
+    ]
+    for command in commands:
+        command += ["--no-mtp"] * command[0].startswith("qwen3.5")
     commands += [["llama", "--outfile", f"{name}.gguf", *more] for name, more in VARIANTS.items()]
     command = [sys.executable, CONVERTER, sources, json.dumps(commands)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
@@ -111,3 +125,10 @@ def test_narrower_types_stay_close_to_transformers(converted, kind, precision):
     found = logits(folder / f"{kind}.gguf", precision=precision)
     assert mean_kl(expected, found) < 2e-3
     assert np.linalg.norm(found - expected) < 0.08 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("case", QUANTISED)
+def test_experts_and_hybrids_run_from_blocks(converted, case):
+    folder, models = converted
+    found = logits(folder / f"{case}.q8_0.gguf", precision="int8")
+    assert median_kl(reference_logits(models[case], TOKENS), found) < 5e-3

@@ -142,7 +142,7 @@ def test_int4_keeps_a_trained_model_sound(tmp_path):
     source, tokens = find_model(str(smol_folder())), list(range(1000, 1100))
     wide, narrow = (
         alone(load_backend(source, load_options(tmp_path, precision=each)), tokens)
-        for each in ("int8", "int4")
+        for each in ("full", "int4")
     )
     assert mean_kl(wide, narrow) < 0.06
 

@@ -7,7 +7,7 @@ import pytest
 
 from stoker.backends import sizing
 from stoker.backends.llamacpp import budget, load_gguf
-from stoker.core.backend import BLOCK_TOKENS, Chunk
+from stoker.core.backend import BLOCK_TOKENS, Chunk, Segment
 from tests.support.contract import (
     BackendContract,
     alone,
@@ -116,11 +116,13 @@ class Shadowed:
         del self.held[handle]
 
     def copy(self):
-        segments = self.backend.segments(source := self.pick(), 0)
-        length = segments[self.random.integers(len(segments))].stop if segments else 0
+        source = self.pick()
+        segments = self.backend.segments(source, 0, len(self.held[source]))
+        length = segments[self.random.integers(len(segments))].end if segments else 0
         if 0 < length <= self.backend.free_tokens():
             self.held[handle := self.backend.create()] = self.held[source][:length]
-            assert self.backend.restore(handle, length, self.backend.export(source, 0, length))
+            whole = Segment(0, length)
+            assert self.backend.restore(handle, whole, self.backend.export(source, whole))
 
     def forward(self):
         chunks = []
@@ -232,10 +234,10 @@ def test_state_from_another_place_or_model_is_refused(tiny_gguf, architecture):
     tokens, half = random_tokens(2 * BLOCK_TOKENS, seed=0), BLOCK_TOKENS
     expected = feed(backend, source := backend.create(), tokens)
     feed(other, foreign := other.create(), tokens[:half])
-    misplaced = backend.export(source, backend.segments(source, 0)[-1].start, 2 * half)
+    misplaced = backend.export(source, backend.segments(source, 0, 2 * half)[-1])
     handle = backend.create()
-    for state in (misplaced, other.export(foreign, 0, half), b"", bytes(len(misplaced))):
-        assert not backend.restore(handle, half, state)
+    for state in (misplaced, other.export(foreign, Segment(0, half)), b"", bytes(len(misplaced))):
+        assert not backend.restore(handle, Segment(0, half), state)
     assert mean_kl(expected, feed(backend, handle, tokens)) < 1e-7
 
 

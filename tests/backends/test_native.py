@@ -2,7 +2,7 @@ import gc
 import logging
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import psutil
@@ -15,10 +15,18 @@ from stoker.backends import describe_backend, load_backend
 from stoker.backends.native import library, load_safetensors
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.catalog import find_model
-from stoker.core.backend import BLOCK_TOKENS, Chunk
+from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError
+from tests.support.architectures import CASES, HYBRID
 from tests.support.blocks import write_block_model
-from tests.support.contract import BackendContract, alone, load_options, mean_kl, random_tokens
+from tests.support.contract import (
+    BackendContract,
+    alone,
+    feed,
+    load_options,
+    mean_kl,
+    random_tokens,
+)
 from tests.support.models import reference_logits, write_byte_tokenizer, write_tiny_model
 from tests.support.server import wait_until
 
@@ -45,7 +53,37 @@ class TestContract(BackendContract):
     @pytest.fixture(scope="class", params=["int8", "full"])
     @classmethod
     def load(cls, folder, request):
-        return partial(load, folder, precision=request.param)
+        return partial(load, folder, precision=request.param, resumes_anywhere=True)
+
+
+@pytest.fixture(scope="module")
+def case_folder(tmp_path_factory):
+    @cache
+    def write(case):
+        folder, (model_type, config) = tmp_path_factory.mktemp(case), CASES[case]
+        write_tiny_model(folder, model_type, **config)
+        write_byte_tokenizer(folder)
+        return folder
+
+    return write
+
+
+class TestContractWithWindows(BackendContract):
+    tolerance, state_tokens = 0, 256
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def load(cls, case_folder):
+        return partial(load, case_folder("gpt-oss"), batch_tokens=128)
+
+
+class TestContractWithRecurrentState(BackendContract):
+    tolerance, state_tokens = 0, 320
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def load(cls, case_folder):
+        return partial(load, case_folder("qwen3.5-moe"))
 
 
 class Sequences:
@@ -65,48 +103,59 @@ class Sequences:
             count = int(self.random.choice([1, 1, 2, 7, 33, 85]))
             tokens = self.random.integers(0, 512, count).tolist()
             self.texts[handle] += tokens
-            chunks.append(Chunk(handle, tokens, int(self.random.integers(count + 1))))
+            drafts = int(self.random.integers(min(count, 16))) * int(self.random.integers(2))
+            chunks.append(Chunk(handle, tokens, int(self.random.integers(count + 1)), drafts))
         whole = [alone(self.reference, self.texts[chunk.handle]) for chunk in chunks]
         expected = [
             rows[len(rows) - chunk.logit_count :] for rows, chunk in zip(whole, chunks, strict=True)
         ]
         np.testing.assert_array_equal(self.backend.forward(chunks), np.concatenate(expected))
 
+    def resume_point(self, handle):
+        position = len(self.texts[handle]) - int(self.random.choice([0, 1, 3, 20, 50]))
+        return self.backend.resume_point(handle, max(position, 0))
+
     def fork(self):
         handle, text = self.pick()
-        length = max(len(text) - int(self.random.integers(50)), 0)
-        self.texts[self.backend.fork(handle, length)] = text[:length]
+        if length := self.resume_point(handle):
+            self.texts[self.backend.fork(handle, length)] = text[:length]
 
     def truncate(self):
         handle, text = self.pick()
-        del text[max(len(text) - int(self.random.integers(50)), 0) :]
-        self.backend.truncate(handle, len(text))
+        if length := self.resume_point(handle):
+            del text[length:]
+            self.backend.truncate(handle, length)
 
     def restore(self):
         """From the other instance, as after a restart."""
         _, text = self.pick()
-        if length := len(text) // BLOCK_TOKENS * BLOCK_TOKENS:
-            source, handle = self.reference.create(), self.backend.create()
-            for start in range(0, length, BLOCK_TOKENS):
-                end = start + BLOCK_TOKENS
-                self.reference.forward([Chunk(source, text[start:end], 0)])
-                assert self.backend.restore(handle, end, self.reference.export(source, start, end))
-            self.reference.free(source)
-            self.texts[handle] = text[:length]
+        source, handle, length = self.reference.create(), self.backend.create(), 0
+        if text:
+            feed(self.reference, source, text)
+        for segment in self.reference.segments(source, 0, len(text)):
+            assert self.backend.restore(handle, segment, self.reference.export(source, segment))
+            length = segment.end
+        self.reference.free(source)
+        self.texts[handle] = text[:length]
 
 
-@pytest.mark.parametrize("weights", ["int8", "full", "blocks"])
-def test_logits_have_the_same_bits_however_they_are_reached(folder, tmp_path, weights):
+@pytest.mark.parametrize(
+    "weights",
+    ["int8", "full", "blocks", *HYBRID, "mistral", "gpt-oss", "gemma4-small", "gemma4-moe"],
+)
+def test_logits_have_the_same_bits_however_they_are_reached(folder, case_folder, tmp_path, weights):
     path, precision = folder, weights
     if weights == "blocks":
         path, precision = write_block_model(tmp_path / "m.gguf", list(BLOCK_TYPES)), "int8"
+    elif weights in CASES:
+        path, precision = case_folder(weights), "int8"
     options = partial(load_options, tmp_path, precision=precision)
     reference, *backends = (
         load_backend(find_model(str(path)), options(threads=threads)) for threads in (1, 2, 7)
     )
     calls = st.sampled_from(["forward", "forward", "fork", "truncate", "restore"])
 
-    @settings(max_examples=25)
+    @settings(max_examples=8 if weights in CASES else 25)
     @given(
         st.sampled_from(backends), st.integers(0, 2**32), st.lists(calls, min_size=8, max_size=14)
     )
@@ -116,8 +165,54 @@ def test_logits_have_the_same_bits_however_they_are_reached(folder, tmp_path, we
             getattr(sequences, name)()
         for handle in sequences.texts:
             backend.free(handle)
+        assert backend.free_tokens() == backend.limits.capacity
 
     check()
+
+
+@pytest.mark.parametrize("case", HYBRID)
+def test_accepted_drafts_are_not_computed_again(case_folder, case):
+    backend, tokens = load(case_folder(case)), random_tokens(40, seed=0)
+    expected = alone(backend, tokens)
+    for accepted in range(6):
+        feed(backend, handle := backend.create(), tokens[:20])
+        draft = tokens[21 : 21 + accepted] + [2] * (5 - accepted)
+        backend.forward([Chunk(handle, [tokens[20], *draft], 6, 5)])
+        end = 21 + accepted
+        assert backend.resume_point(handle, end) == end
+        backend.truncate(handle, end)
+        np.testing.assert_array_equal(feed(backend, handle, tokens[end:]), expected[end:])
+
+
+def test_a_window_holds_only_its_own_pages_and_a_checkpoints(case_folder):
+    backend, tokens = load(case_folder("gemma3")), random_tokens(1600, seed=0)
+    [window] = (pool for pool in backend.pools if not pool.keeps_all)
+    feed(backend, handle := backend.create(), tokens[:640])
+    checkpoint = backend.fork(handle, 640)
+    expected = feed(backend, handle, tokens[640:])
+    assert window.used == 4  # A window of 40 tokens lies on two pages.
+    assert window.committed <= 4 + 256 // 32
+    assert backend.resume_point(handle, 640) == 0
+    np.testing.assert_array_equal(feed(backend, checkpoint, tokens[640:]), expected)
+
+
+@pytest.mark.parametrize("case", ["gemma4-moe", "granite4", "mistral"])
+def test_pools_together_commit_no_more_than_the_capacity(case_folder, case):
+    backend = load(case_folder(case), context=1024, kv_cache_bytes=2**20)
+    expected, kept = alone(backend, text := random_tokens(60, seed=0)), []
+    for length in (50, 1024, 50):  # Many short sequences fill other pools than a long one does.
+        handles = [backend.create()]
+        while backend.tokens_to_append(handles[-1], 50) <= backend.free_tokens():
+            backend.forward([Chunk(handles[-1], text[:50], 0)])
+            if backend.length(handles[-1]) + 50 > length:
+                handles.append(backend.create())
+            assert sum(pool.committed * pool.page_bytes for pool in backend.pools) <= 1.02 * 2**20
+        if length == 50:
+            kept.append(handles.pop(-2))
+        for handle in handles:
+            backend.free(handle)
+    for handle in kept:
+        np.testing.assert_array_equal(feed(backend, handle, text[50:]), expected[50:])
 
 
 def test_large_key_biases_cost_no_accuracy(tmp_path):

@@ -95,7 +95,7 @@ def test_weights_of_an_earlier_format_are_deleted(logits_of, folder, tmp_path):
     old.parent.mkdir(parents=True)
     old.write_bytes(bytes(100))
     logits_of(folder, tmp_path)
-    assert [path.name for path in (tmp_path / "weights").iterdir()] == ["v2"]
+    assert [path.name for path in (tmp_path / "weights").iterdir()] == ["v3"]
 
 
 def test_untying_the_head_is_not_served_from_the_old_cache(logits_of, tmp_path):

@@ -13,6 +13,7 @@ from stoker.cli.model_settings import read_model_settings, refuse_misplaced
 from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core import memory
+from stoker.core.backend import Segment
 from stoker.core.errors import ModelError, OutOfMemoryError, SettingsError
 from tests.support.contract import load_options
 
@@ -104,7 +105,7 @@ def test_growth_takes_memory_only_while_it_is_used(tiny_folder, tmp_path, name):
         handles = []
         while backend.free_tokens() >= length:
             handles.append(backend.create())
-            assert backend.restore(handles[-1], length, state)
+            assert backend.restore(handles[-1], Segment(0, length), state)
         return handles
 
     base = fill()
@@ -119,4 +120,4 @@ def test_growth_takes_memory_only_while_it_is_used(tiny_folder, tmp_path, name):
         backend.free(handle)
     backend.resize(0)
     assert resident() - before < 8 * MIB
-    assert backend.export(last, 0, length) == state
+    assert backend.export(last, Segment(0, length)) == state

@@ -90,7 +90,7 @@ def test_a_model_that_was_moved_keeps_its_file(use, tmp_path):
 
 def test_a_file_that_is_being_written_is_spared(use, tmp_path):
     use("a")
-    (partial := tmp_path / "weights" / "v2" / "tmp.partial").write_bytes(bytes(SIZE))
+    (partial := tmp_path / "weights" / "v3" / "tmp.partial").write_bytes(bytes(SIZE))
     use("b", room=0)
     assert partial.exists()
 

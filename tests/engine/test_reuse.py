@@ -173,12 +173,25 @@ def test_a_longer_conversation_writes_only_what_is_new(tmp_path):
     assert before.items() <= after.items()
 
 
-def test_a_hybrid_saves_each_token_once(tmp_path):
+def test_a_hybrid_saves_each_block_once(tmp_path):
     first = serve_once(Hybrid, tmp_path, chat(0, (1,)))
     history = (1, *(piece.token for piece in first.pieces))
     serve_once(Hybrid, tmp_path, chat(0, (*history, *noise(100, seed=1))))
-    ranges = sorted(tuple(map(int, path.name.split("-")[:2])) for path in tmp_path.rglob("*.state"))
-    assert ranges == [(0, 300), (300, 305), (305, 405), (405, 410)]
+    ranges = {path.name.rpartition("-")[0] for path in tmp_path.rglob("*.state")}
+    blocks = {f"{start}-{start + 64}p" for start in range(0, 384, 64)}
+    assert ranges == blocks | {"256-300", "256-305", "384-405", "384-410"}
+
+
+def test_a_hybrids_blocks_are_of_no_use_without_a_checkpoint(tmp_path):
+    request = chat(0, (1,))
+    first = serve_once(Hybrid, tmp_path, request)
+    for path in tmp_path.rglob("256-*"):
+        path.unlink()
+    runs = [serve_once(Hybrid, tmp_path, request) for _ in range(2)]
+    assert [(run.text, run.outcome.cached_tokens) for run in runs] == [
+        (first.text, 0),
+        (first.text, 300),
+    ]
 
 
 def test_files_of_the_earlier_format_are_deleted(tmp_path):

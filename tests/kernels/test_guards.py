@@ -8,9 +8,9 @@ from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.layouts import Layout
+from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix
 from stoker.backends.native.packing import pack_floats
-from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.program import Program
 
 

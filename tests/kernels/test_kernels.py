@@ -14,9 +14,9 @@ from stoker.backends.native.arrays import activations, zeros
 from stoker.backends.native.batch import Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.operands import Matrix
 from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
-from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.program import Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
@@ -132,6 +132,8 @@ ACTIVATIONS = {
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
     "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "identity": lambda x: x,
 }
 
 

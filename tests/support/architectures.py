@@ -76,7 +76,10 @@ SPARSE = {
     "qwen3-moe": ("qwen3_moe", QWEN_EXPERTS | {"norm_topk_prob": True}),
     "qwen3-moe-mixed": ("qwen3_moe", QWEN_EXPERTS | {"mlp_only_layers": [0]}),
     "granite-moe": ("granitemoe", GRANITE | EXPERTS),
-    "granite-moe-shared": ("granitemoeshared", EXPERTS | {"shared_intermediate_size": 96}),
+    "granite-moe-shared": (
+        "granitemoeshared",
+        EXPERTS | {"shared_intermediate_size": 96, "attention_multiplier": 0.25},
+    ),
     "gpt-oss": ("gpt_oss", GPT_OSS),
     "odd-gpt-oss": ("gpt_oss", GPT_OSS | ODD | {"num_local_experts": 70}),
     "odd-mixtral": ("mixtral", EXPERTS | ODD),

@@ -50,6 +50,11 @@ def mean_kl(reference, logits):
     return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
 
 
+def median_kl(reference, logits):
+    """For a mixture of experts, where a near tie gives a few tokens other experts."""
+    return np.median([mean_kl(*rows) for rows in zip(reference, logits, strict=True)])
+
+
 def resumes_anywhere(backend):
     handle = backend.create()
     backend.forward([Chunk(handle, [3, 4], 0)])
@@ -65,6 +70,8 @@ def used_tokens(backend):
 class BackendContract:
     tolerance = 1e-7
     """The mean KL by which two ways to the same logits may differ. Quantised models need more."""
+    state_tokens = 0
+    """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -76,7 +83,7 @@ class BackendContract:
     def small(cls, load):
         """Another instance, whose KV cache starts no larger than its context."""
         with pytest.MonkeyPatch.context() as monkeypatch:
-            monkeypatch.setattr(sizing, "_SHARED_TOKENS", 0)
+            monkeypatch.setattr(sizing, "_SHARED_TOKENS", 2 * cls.state_tokens)
             return load(context=256)
 
     @pytest.fixture
@@ -181,7 +188,7 @@ class BackendContract:
         length = len(text)
         while point := backend.resume_point(handle, (length - 1) // BLOCK_TOKENS * BLOCK_TOKENS):
             backend.truncate(handle, length := point)
-            assert used_tokens(backend) == length
+            assert 0 <= used_tokens(backend) - length <= self.state_tokens
         if length < len(text):
             self.assert_same(feed(backend, handle, text[length:]), expected[length:])
         backend.free(handle)
@@ -197,7 +204,7 @@ class BackendContract:
         fork = backend.fork(source, 100)
         for handle, count in ((source, 50), (fork, 30), (stranger, 20)):
             feed(backend, handle, text[:count])
-        assert demand - BLOCK_TOKENS <= used_tokens(backend) <= demand
+        assert 0 <= demand - used_tokens(backend) <= BLOCK_TOKENS + 3 * self.state_tokens
         for handle in (source, fork, stranger):
             backend.free(handle)
 
@@ -208,7 +215,8 @@ class BackendContract:
         texts = [random_tokens(2 * BLOCK_TOKENS, seed) for seed in range(5)]
         handles = [small.create() for _ in texts]
         feed(small, handles[0], texts[0][:-8])
-        free, growth = small.free_tokens(), min(limits.max_growth, 6 * BLOCK_TOKENS)
+        free = small.free_tokens()
+        growth = min(limits.max_growth, 6 * BLOCK_TOKENS + 4 * self.state_tokens)
         small.resize(growth)
         assert small.free_tokens() == free + growth
         for text, handle in zip(texts[1:], handles[1:], strict=True):
@@ -286,7 +294,7 @@ class BackendContract:
     def test_the_engine_computes_the_same_through_preemption_and_drafts(self, backend):
         stem = random_tokens(70, seed=9)
         prompts = [stem + random_tokens(8, seed) for seed in range(4)]
-        replies, outcomes, stats = run_under_pressure(backend, prompts)
+        replies, outcomes, stats = run_under_pressure(backend, prompts, self.state_tokens)
         assert stats.preemptions
         drafted = sum(each.timings.drafted_tokens for each in outcomes)
         accepted = sum(each.timings.accepted_tokens for each in outcomes)

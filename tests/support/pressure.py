@@ -14,11 +14,11 @@ _CAPACITY = 384
 class Cramped:
     """A back end with most of its capacity hidden."""
 
-    def __init__(self, backend):
+    def __init__(self, backend, capacity):
         self._backend = backend
-        self._hidden = backend.free_tokens() - _CAPACITY
+        self._hidden = backend.free_tokens() - capacity
         self.limits = replace(
-            backend.limits, capacity=_CAPACITY, max_handles=min(backend.limits.max_handles, 8)
+            backend.limits, capacity=capacity, max_handles=min(backend.limits.max_handles, 8)
         )
 
     def __getattr__(self, name):
@@ -52,10 +52,11 @@ class Alternating:
         return [7, 7]
 
 
-def run_under_pressure(backend, prompts):
+def run_under_pressure(backend, prompts, state_tokens):
     """Returns the pieces of each reply, and the engine's outcomes and statistics."""
     clock = itertools.count().__next__  # Every step costs the same, so every draft pays.
-    engine = Engine(Cramped(backend), Bytes(), EngineOptions(step_seconds=1000), clock=clock)
+    cramped = Cramped(backend, _CAPACITY + state_tokens)
+    engine = Engine(cramped, Bytes(), EngineOptions(step_seconds=1000), clock=clock)
     for number, prompt in enumerate(prompts):
         sampling = Sampling(seed=number)
         request = EngineRequest(number, tuple(prompt), 90, sampling, logprobs=0, checkpoints=(70,))

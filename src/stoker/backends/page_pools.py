@@ -1,5 +1,6 @@
 """Pages with their memory: of full attention, of sliding windows, or of recurrent state."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -91,6 +92,15 @@ class StatePool(PagePool):
     def can_resume(self, handle: Handle, position: int) -> bool:
         span = self[handle]
         return not span.first and position >= span.length - len(self.drafts.get(handle, ()))
+
+    def pages_required(self, reservations: Iterable[Reservation]) -> int:
+        """Until the last of those that share a state has written, room is kept for a copy each."""
+        sources = [
+            self[each.source].pages if each.shared and each.source is not None else []
+            for each in reservations
+        ]
+        shared = Counter(page for pages in sources for page in pages)
+        return len(sources) + sum(count > 1 for count in shared.values())
 
 
 def most_window_pages(window: int, batch_tokens: int, page_tokens: int) -> int:

@@ -13,6 +13,7 @@ from stoker.formats.model_config import Count, Divisor, Multiplier, Size
 _Factor = Annotated[Divisor, BeforeValidator(lambda value: value or 1)]
 _Base = Annotated[float, Field(gt=1)]
 _Length = Annotated[int, Field(gt=1, lt=2**31)]
+_Number = Annotated[int, Field(ge=0, lt=2**31)]
 _PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
 _NEUTRAL = {"attention.causal": True, "rope.scaling.yarn_ext_factor": 1}
 """The value at which a key that is not implemented changes nothing. For any other it is zero."""
@@ -24,13 +25,12 @@ _IRRELEVANT = (
     "use_parallel_residual",
     # The embedding's shape tells it.
     "vocab_size",
-    # Dense Granite 4 has these, but none of their tensors.
-    "expert_shared_feed_forward_length",
-    "ssm.",
     # They matter only to images.
     "deepstack_mapping",
     "image_token_index",
     "mm.",
+    "n_deepstack_layers",
+    "rope.dimension_sections",
     "spatial_merge_size",
     "vision.",
 )
@@ -62,11 +62,16 @@ class GgufConfig(JsonDocument):
 
     @classmethod
     def of(cls, file: Gguf) -> Self:
-        """Refuses by name any key that may change the result, and is not declared."""
+        """Refuses by name any key that may change the result, and is not declared.
+
+        If `key` may differ by layer, its list is `key.layers`, and it has the first that is not 0.
+        """
         settings = _settings(file)
         declared = {field.alias or name for name, field in cls.model_fields.items()}
-        for key, value in settings.items():
-            if key in _PER_LAYER and isinstance(value, list):
+        for key, value in list(settings.items()):
+            if isinstance(value, list) and f"{key}.layers" in declared:
+                settings |= {f"{key}.layers": value, key: next(filter(None, value), None)}
+            elif key in _PER_LAYER and isinstance(value, list):
                 settings[key] = _same_for_all_layers(key, value)
             elif not (key in declared or key.startswith(_IRRELEVANT) or _is_neutral(key, value)):
                 name = f"{file.architecture}.{key}"
@@ -78,20 +83,44 @@ class WindowedConfig(GgufConfig):
     window: NonNegativeInt = Field(0, alias="attention.sliding_window", lt=2**31)
 
 
-class Gemma3Config(WindowedConfig):
+class LocalRopeConfig(WindowedConfig):
+    """Its sliding layers have a rope of their own, which no scaling touches."""
+
     window_pattern: list[bool] | Size = Field(6, alias="attention.sliding_window_pattern")
     """Whether each layer slides, or the period of those that do not."""
     window_rope_base: _Base = Field(10_000, alias="rope.freq_base_swa")
 
 
-class GraniteConfig(GgufConfig):
-    """Zero stands for no scaling."""
+class ExpertsConfig(GgufConfig):
+    """A dense model has zeros here."""
 
-    attention_scale: Multiplier = Field(0, alias="attention.scale")
-    embedding_scale: Multiplier = 0
-    residual_scale: Multiplier = 0
-    logit_scale: Divisor
-    """Despite the name, logits are divided by it."""
+    expert_count: _Number = 0
+    expert_used_count: _Number = 0
+    expert_width: _Number = Field(0, alias="expert_feed_forward_length")
+    shared_expert_width: _Number = Field(0, alias="expert_shared_feed_forward_length")
+
+    @property
+    def expert_keys(self) -> Json:
+        """In the words of config.json, which differ by family."""
+        return {
+            "num_experts": self.expert_count,
+            "num_local_experts": self.expert_count,
+            "num_experts_per_tok": self.expert_used_count,
+            "moe_intermediate_size": self.expert_width or self.feed_forward_length,
+        }
+
+
+class HybridConfig(ExpertsConfig):
+    kv_heads_by_layer: list[int] = Field([], alias="attention.head_count_kv.layers")
+    """Zero for a recurrent layer."""
+
+
+class StateSpaceConfig(HybridConfig):
+    taps: _Number = Field(4, alias="ssm.conv_kernel")
+    state_size: Count = Field(128, alias="ssm.state_size")
+    groups: Count = Field(1, alias="ssm.group_count")
+    state_heads: Count = Field(1, alias="ssm.time_step_rank")
+    inner_size: _Number = Field(0, alias="ssm.inner_size")
 
 
 def _settings(file: Gguf) -> Json:

@@ -1,87 +1,40 @@
 """A GGUF file's architecture. Its keys are put in config.json's words, and described from there."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
-from stoker.formats.gguf_config import (
-    Gemma3Config,
-    GgufConfig,
-    GraniteConfig,
-    WindowedConfig,
-)
+from stoker.formats.gguf_config import GgufConfig, LocalRopeConfig
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
 from stoker.formats.model_config import LEAST_DIVISOR
 from stoker.models.architectures import describe
-from stoker.models.layers import Architecture, Attention, Mixer
+from stoker.models.families import (
+    gemma,
+    gemma4,
+    gpt_oss,
+    granite,
+    lfm2,
+    llama,
+    mistral,
+    phi,
+    qwen,
+    qwen3_5,
+    smollm3,
+)
+from stoker.models.gguf_family import GgufFamily
+from stoker.models.layers import Architecture, Attention, DeltaNet, Mixer
 from stoker.models.rotary import Rotary
-from stoker.models.stack import FULL, LARGEST_HEAD, SLIDING
+from stoker.models.stack import LARGEST_HEAD
 
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that belong to the description. Each divides the rotary frequencies."""
 _LLAMA3, _SHORT, _LONG = ROPE_FACTORS
-_GEMMA3_27B_LAYERS = 62
-
-
-def _phi3(config: WindowedConfig, common: Json) -> Json:
-    return {"sliding_window": config.window}
-
-
-def _granite(config: GraniteConfig, common: Json) -> Json:
-    if not config.rope_finetuned:
-        raise UnsupportedModelError(
-            "The file turns rope off with 'granite.rope.scaling.finetuned', which is not "
-            "implemented."
-        )
-    return {
-        "attention_multiplier": config.attention_scale or common["head_dim"] ** -0.5,
-        "embedding_multiplier": config.embedding_scale or 1,
-        "residual_multiplier": config.residual_scale or 1,
-        "logits_scaling": config.logit_scale,
-    }
-
-
-def _gemma3(config: Gemma3Config, common: Json) -> Json:
-    pattern, rope = config.window_pattern, common["rope_parameters"]
-    if isinstance(pattern, int):
-        pattern = [(index + 1) % pattern != 0 for index in range(config.block_count)]
-    if len(pattern) != config.block_count:
-        raise UnsupportedModelError("'attention.sliding_window_pattern' does not list each layer.")
-    local = {"rope_theta": config.window_rope_base}
-    # No key holds the scale of queries, so llama.cpp too knows the one odd size by its depth.
-    is_27b = config.block_count == _GEMMA3_27B_LAYERS
-    scalar = config.embedding_length / config.heads if is_27b else common["head_dim"]
-    return {
-        "sliding_window": config.window,
-        "layer_types": [SLIDING if slides and config.window else FULL for slides in pattern],
-        "rope_parameters": {FULL: rope, SLIDING: local},
-        "query_pre_attn_scalar": scalar,
-    }
-
-
-@dataclass(frozen=True, slots=True)
-class Family:
-    model_type: str
-    config: type[GgufConfig] = GgufConfig
-    own_keys: Callable[[Any, Json], Json] = lambda config, common: {}
-    interleaved: bool = False
-    """The converter reorders queries and keys, so that the channels that turn together adjoin."""
-
-
-FAMILIES = {
-    "llama": Family("llama", interleaved=True),
-    "mistral3": Family("llama", interleaved=True),
-    "qwen2": Family("qwen2"),
-    "qwen3": Family("qwen3"),
-    "gemma3": Family("gemma3_text", Gemma3Config, _gemma3),
-    "phi3": Family("phi3", WindowedConfig, _phi3),
-    "granite": Family("granite", GraniteConfig, _granite, interleaved=True),
-    "smollm3": Family("smollm3", interleaved=True),
+_MODULES = (gemma, gemma4, gpt_oss, granite, lfm2, llama, mistral, phi, qwen, qwen3_5, smollm3)
+FAMILIES: dict[str, GgufFamily] = {
+    name: family for module in _MODULES for name, family in module.GGUF.items()
 }
 
 
@@ -110,13 +63,13 @@ def describe_gguf(file: Gguf, context: int | None) -> Architecture:
         "partial_rotary_factor": min((channels + 0.5) / head_size, 1),
         "rope_parameters": _rope(config),
     }
-    model = describe(common | family.own_keys(config, common), context)
+    model = describe(common | family.own_keys(config, common, file), context)
     factors = _rope_factors(file, config, channels // 2, context)
-    model = model.with_mixers(lambda _, mixer: _rescaled(mixer, factors, config.rope_amplitude))
+    model = model.with_mixers(lambda _, mixer: _as_converted(mixer, config, factors))
     return replace(model, norm_offset=0.0)  # The converter has added it.
 
 
-def _head_sizes(file: Gguf, config: GgufConfig, family: Family) -> tuple[int, int]:
+def _head_sizes(file: Gguf, config: GgufConfig, family: GgufFamily) -> tuple[int, int]:
     """A head's channels, and how many of them turn."""
     usual = config.embedding_length // config.heads
     size = config.key_length or usual
@@ -173,11 +126,21 @@ def _rope_factors(file: Gguf, config: GgufConfig, pairs: int, context: int | Non
     raise _inconsistent(file, f"{name} should hold {pairs} positive floats")
 
 
-def _rescaled(mixer: Mixer, factors: list[float], amplitude: float) -> Json:
-    if not (isinstance(mixer, Attention) and mixer.rotary):
+def _as_converted(mixer: Mixer, config: GgufConfig, factors: list[float]) -> Json:
+    """The changes that no config.json could describe."""
+    if not isinstance(mixer, Attention):
+        return {"tiled": True} if isinstance(mixer, DeltaNet) else {}
+    if mixer.window and isinstance(config, LocalRopeConfig):
         return {}
-    frequencies = np.divide(mixer.rotary.frequencies, factors).tolist()
-    return {"rotary": Rotary(tuple(frequencies), mixer.rotary.amplitude * amplitude)}
+
+    def rescaled(rotary: Rotary | None) -> Rotary | None:
+        return rotary and replace(
+            rotary,
+            frequencies=tuple(np.divide(rotary.frequencies, factors).tolist()),
+            amplitude=rotary.amplitude * config.rope_amplitude,
+        )
+
+    return {"rotary": rescaled(mixer.rotary), "query_rotary": rescaled(mixer.query_rotary)}
 
 
 def _inconsistent(file: Gguf, cause: str) -> ModelError:

@@ -18,12 +18,21 @@ from stoker.formats.gguf_data import FLOAT_TYPES, read_rows
 from stoker.formats.ollama_gguf import has_ollamas_layout, holds_vision, standardised
 from stoker.models.gguf_architectures import FAMILIES, ROPE_FACTORS, describe_gguf
 from stoker.models.layers import Architecture
-from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD
+from stoker.models.tensor_homes import is_unused
+from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD, LAYER_EMBEDDING
 from stoker.models.tensors import DecoderTensors
 
 log = logging.getLogger(__name__)
 
-_OUTER = {"token_embd": EMBEDDING, "output_norm": FINAL_NORM, "output": HEAD}
+_OUTER = {
+    "token_embd": EMBEDDING,
+    "token_embd_norm": FINAL_NORM,  # LFM2's, despite the name.
+    "output_norm": FINAL_NORM,
+    "output": HEAD,
+    "per_layer_token_embd": LAYER_EMBEDDING,
+    "per_layer_model_proj": "model.layer_inputs.in_proj",
+    "per_layer_proj_norm": "model.layer_inputs.norm",
+}
 _IN_A_LAYER = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
@@ -34,18 +43,22 @@ _IN_A_LAYER = {
     "attn_k_norm": "self_attn.k_norm",
     "attn_output": "self_attn.o_proj",
     "ffn_norm": "post_attention_layernorm",
-    "ffn_gate": "mlp.gate_proj",
-    "ffn_up": "mlp.up_proj",
-    "ffn_down": "mlp.down_proj",
+    "post_attention_norm": "post_attention_layernorm",
+    "attn_sinks": "self_attn.sinks",
+    "ffn_gate_inp": "router",
+    "ffn_gate_up_exps": "experts.gate_up_proj",
+    **{f"ffn_{part}": f"mlp.{part}_proj" for part in ("gate", "up", "down")},
+    **{f"ffn_{part}_shexp": f"mlp.{part}_proj" for part in ("gate", "up", "down")},
+    **{f"ffn_{part}_exps": f"experts.{part}_proj" for part in ("gate", "up", "down")},
+    "ssm_in": "mixer.in_proj",
+    "ssm_conv1d": "mixer.conv1d",
+    "ssm_dt.bias": "mixer.dt_bias.weight",
+    "ssm_a": "mixer.A_log.weight",
+    "ssm_d": "mixer.D.weight",
+    "ssm_norm": "mixer.norm",
+    "ssm_out": "mixer.out_proj",
 }
-_OWN_NAMES = {
-    "gemma3": {
-        "post_attention_norm": "post_attention_layernorm",
-        "ffn_norm": "pre_feedforward_layernorm",
-        "post_ffw_norm": "post_feedforward_layernorm",
-    },
-    "phi3": {"ffn_up": "mlp.gate_up_proj"},
-}
+_IN_BLOCK = re.compile(r"blk\.(\d{1,9})\.(.*)", re.ASCII)
 _TURNED = re.compile(r"model\.layers\.(\d+)\.self_attn\.[qk]_proj\.\w+")
 
 
@@ -54,12 +67,11 @@ class GgufTensors(DecoderTensors):
         cure = "Take another conversion of the model"
         super().__init__(architecture, f"the header of {file.parts[0]}", cure)
         self.file, self.origin = file, file.parts[0]
-        modules = _modules(file.architecture, len(architecture.layers))
         for stored, tensor in file.tensors.items():
-            if stored not in ROPE_FACTORS:
-                module, _, kind = stored.rpartition(".")
-                self._add(stored, f"{modules.get(module, '')}.{kind}", tensor.shape, tensor.type)
-                _require_known_type(stored, tensor)
+            if stored not in ROPE_FACTORS and (name := self._our_name(stored)) is not None:
+                self._add(stored, name, tensor.shape, tensor.type)
+                _require_known_type(stored, tensor, is_vector=self._is_vector(name))
+        self._require_alike_experts()
         if architecture.tied_head:
             del self._expected[f"{HEAD}.weight"]
         if name := self._missing():
@@ -67,6 +79,10 @@ class GgufTensors(DecoderTensors):
             error = UnsupportedModelError if name.endswith(".bias") else ModelError
             raise error(f"{file.parts[0]} lacks {name}, which its header implies. {cure}.")
         self.fingerprint = fingerprint_files(file.parts)
+
+    def read(self, name: str, rows: slice = slice(None)) -> NDArray[np.floating[Any]]:
+        floats = super().read(name, rows)
+        return np.log(-floats) if ".A_log." in name else floats  # The file has A itself.
 
     def read_raw(self, name: str, rows: slice = slice(None)) -> NDArray[np.uint8]:
         home, shape = self._homes[name], self.shapes[name]
@@ -78,6 +94,32 @@ class GgufTensors(DecoderTensors):
             -1, self._model.attentions[int(at[1])].head_size // 2, 2, data.shape[1]
         )
         return pairs.swapaxes(1, 2).reshape(data.shape)[rows]
+
+    def _our_name(self, stored: str) -> str | None:
+        """None if it is not used, and empty if it is not known."""
+        names, prefix = _OUTER, ""
+        if at := _IN_BLOCK.fullmatch(stored):
+            layers = len(self._model.layers)
+            if layers <= int(at[1]) < self.file.setting("block_count"):
+                return None  # A head that drafts tokens.
+            names = _IN_A_LAYER | dict(FAMILIES[self.file.architecture].names)
+            prefix, stored = f"model.layers.{at[1]}.", at[2]
+        module, _, kind = stored.rpartition(".")
+        name = prefix + (names.get(stored) or f"{names.get(module, '')}.{kind}")
+        return None if is_unused(name, self._model) else name
+
+    def _is_vector(self, name: str) -> bool:
+        return name.endswith(".bias") or len(self._expected.get(name, ())) == 1
+
+    def _require_alike_experts(self) -> None:
+        """The kernels fuse each expert's gate and up projections."""
+        for name, kind in self.types.items():
+            up = name.replace(".experts.0.gate_proj.weight", ".experts.0.up_proj.weight")
+            if self.types.get(up, kind) != kind:
+                raise UnsupportedModelError(
+                    f"{self._homes[name].stored} is stored as {kind}, and {self._homes[up].stored} "
+                    f"as {self.types[up]}. Experts of two types are not implemented."
+                )
 
     @staticmethod
     def _read_stored(tensor: GgufTensor, rows: slice, *, is_vector: bool) -> NDArray[Any]:
@@ -116,18 +158,8 @@ def decoder_in(file: Gguf, context: int | None) -> tuple[Architecture, GgufTenso
         ) from None
 
 
-def _modules(architecture: str, layers: int) -> dict[str, str]:
-    """transformers' name for each of llama.cpp's."""
-    names = _IN_A_LAYER | _OWN_NAMES.get(architecture, {})
-    return _OUTER | {
-        f"blk.{index}.{stored}": f"model.layers.{index}.{name}"
-        for index in range(layers)
-        for stored, name in names.items()
-    }
-
-
-def _require_known_type(stored: str, tensor: GgufTensor) -> None:
-    if tensor.type not in (GGML_TYPES if len(tensor.shape) > 1 else FLOAT_TYPES):
+def _require_known_type(stored: str, tensor: GgufTensor, *, is_vector: bool) -> None:
+    if tensor.type not in (FLOAT_TYPES if is_vector else GGML_TYPES):
         raise UnsupportedModelError(
             f"The tensor {stored} is stored as {tensor.type}, which is not implemented."
         )

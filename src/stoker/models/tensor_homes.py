@@ -65,6 +65,11 @@ def our_name(stored: str, model: Architecture) -> str | None:
     return name if name.endswith((".weight", ".bias", ".transposed")) else f"{name}.weight"
 
 
+def is_unused(name: str, model: Architecture) -> bool:
+    """For a name that is in our words already."""
+    return any(re.fullmatch(pattern, name) for pattern, new in model.renames if not new)
+
+
 def homes_in(
     stored: str, name: str, model: Architecture, shapes: Mapping[str, Shape]
 ) -> tuple[dict[str, Home], Shape]:

@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
+from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import LocalRopeConfig, WindowedConfig
 from stoker.formats.model_config import DecoderConfig, Divisor, Size, Softcap
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture
 from stoker.models.stack import FULL, SLIDING, every, stack
 
@@ -64,3 +68,50 @@ def as_gemma(model: Architecture, config: GemmaConfig) -> Architecture:
         logit_softcap=config.final_logit_softcapping,
         output_norms=True,
     )
+
+
+class _Gemma2GgufConfig(WindowedConfig):
+    attn_logit_softcapping: Softcap = 50
+    final_logit_softcapping: Softcap = 30
+
+
+def _gemma2_keys(config: _Gemma2GgufConfig, common: Json, file: Gguf) -> Json:
+    return _query_scalar(config, common, layers_of_27b=46) | {
+        "sliding_window": config.window or 4096,
+        "attn_logit_softcapping": config.attn_logit_softcapping,
+        "final_logit_softcapping": config.final_logit_softcapping,
+    }
+
+
+def _gemma3_keys(config: LocalRopeConfig, common: Json, file: Gguf) -> Json:
+    return window_keys(config, common) | _query_scalar(config, common, layers_of_27b=62)
+
+
+def window_keys(config: LocalRopeConfig, common: Json) -> Json:
+    pattern, local = config.window_pattern, {"rope_theta": config.window_rope_base}
+    if isinstance(pattern, int):
+        pattern = [(index + 1) % pattern != 0 for index in range(config.block_count)]
+    if len(pattern) != config.block_count:
+        raise UnsupportedModelError("'attention.sliding_window_pattern' does not list each layer.")
+    return {
+        "sliding_window": config.window,
+        "layer_types": [SLIDING if slides and config.window else FULL for slides in pattern],
+        "rope_parameters": {FULL: common["rope_parameters"], SLIDING: local},
+    }
+
+
+def _query_scalar(config: WindowedConfig, common: Json, layers_of_27b: int) -> Json:
+    """No key holds it, so llama.cpp too knows the one odd size by its depth."""
+    is_27b = config.block_count == layers_of_27b
+    scalar = config.embedding_length / config.heads if is_27b else common["head_dim"]
+    return {"query_pre_attn_scalar": scalar}
+
+
+GGUF_NAMES = {
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
+GGUF = {
+    "gemma2": GgufFamily("gemma2", _Gemma2GgufConfig, _gemma2_keys, GGUF_NAMES),
+    "gemma3": GgufFamily("gemma3_text", LocalRopeConfig, _gemma3_keys, GGUF_NAMES),
+}

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
-from stoker.formats.model_config import Count, Size
-from stoker.models.families.gemma import DEFAULTS, GemmaConfig, as_gemma
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import ExpertsConfig, LocalRopeConfig
+from stoker.formats.model_config import Count, Size, Softcap
+from stoker.models.families.gemma import DEFAULTS, GGUF_NAMES, GemmaConfig, as_gemma, window_keys
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Experts
 from stoker.models.stack import (
     FULL,
@@ -118,3 +121,58 @@ def _sharing_keys(model: Architecture, config: _Config) -> Architecture:
     layers = (*model.layers[:first], *(replace(each, mlp=wide) for each in model.layers[first:]))
     unused = ((rf".*\.{at}\.self_attn\.[kv]_.*", "") for at in range(first, len(kinds)))
     return replace(model, layers=layers, renames=(*model.renames, *unused))
+
+
+class _GgufConfig(LocalRopeConfig, ExpertsConfig):
+    final_logit_softcapping: Softcap | None = None
+    shared_kv_layers: NonNegativeInt = Field(0, alias="attention.shared_kv_layers")
+    embedding_length_per_layer_input: NonNegativeInt = 0
+    window_key_length: Count = Field(alias="attention.key_length_swa")
+    window_value_length: Count | None = Field(None, alias="attention.value_length_swa")
+    window_rope_channels: Count | None = Field(None, alias="rope.dimension_count_swa")
+    kv_heads_by_layer: list[int] = Field([], alias="attention.head_count_kv.layers")
+    widths_by_layer: list[int] = Field([], alias="feed_forward_length.layers")
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    keys, size = window_keys(config, common), config.window_key_length
+    if {config.window_value_length, config.window_rope_channels} - {None, size}:
+        raise UnsupportedModelError(
+            "'attention.value_length_swa' or 'rope.dimension_count_swa' differs from the keys' "
+            "length, which is not implemented."
+        )
+    kv_heads = dict(zip(keys["layer_types"], config.kv_heads_by_layer, strict=False))
+    full = {
+        "head_dim": common["head_dim"],
+        "num_key_value_heads": kv_heads.get(FULL, config.kv_heads),
+    }
+    layers = [index for index, kind in enumerate(keys["layer_types"]) if kind == FULL]
+    return keys | {
+        "head_dim": size,
+        "num_key_value_heads": kv_heads.get(SLIDING, config.kv_heads),
+        "per_layer_config": dict.fromkeys(layers, full),
+        "attention_k_eq_v": any(f"blk.{at}.attn_v.weight" not in file.tensors for at in layers[:1]),
+        "num_kv_shared_layers": config.shared_kv_layers,
+        "use_double_wide_mlp": len(set(config.widths_by_layer)) > 1,
+        "final_logit_softcapping": config.final_logit_softcapping,
+        "hidden_size_per_layer_input": config.embedding_length_per_layer_input,
+        "vocab_size_per_layer_input": common["vocab_size"],
+        "enable_moe_block": bool(config.expert_count),
+        "num_experts": config.expert_count or None,
+        "top_k_experts": config.expert_used_count or None,
+        "moe_intermediate_size": config.expert_width or None,
+    }
+
+
+_GGUF_NAMES = GGUF_NAMES | {
+    "pre_ffw_norm_2": "pre_feedforward_layernorm_2",
+    "post_ffw_norm_1": "post_feedforward_layernorm_1",
+    "post_ffw_norm_2": "post_feedforward_layernorm_2",
+    "ffn_gate_inp.scale": "router.norm.weight",
+    "ffn_down_exps.scale": "router.per_expert_scale.weight",
+    "layer_output_scale": "layer_scalar",
+    "inp_gate": "layer_input.gate_proj",
+    "proj": "layer_input.out_proj",
+    "post_norm": "layer_input.norm",
+}
+GGUF = {"gemma4": GgufFamily("gemma4_text", _GgufConfig, _gguf_keys, _GGUF_NAMES)}

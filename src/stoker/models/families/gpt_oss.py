@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import ExpertsConfig, WindowedConfig
 from stoker.formats.model_config import Count, DecoderConfig, Multiplier
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Clamp, Experts
 from stoker.models.stack import FULL, SLIDING, every, stack, with_experts
 
@@ -48,3 +51,16 @@ def gpt_oss(stored: Json, context: int | None) -> Architecture:
     )
     model = stack(config, context, every(2, FULL, SLIDING)).with_attention(sinks=True)
     return replace(with_experts(model, experts), renames=_NAMES)
+
+
+class _GgufConfig(WindowedConfig, ExpertsConfig):
+    pass
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    """No key says that YaRN's range is not rounded to whole channels."""
+    rope = common["rope_parameters"] | {"truncate": False}
+    return config.expert_keys | {"sliding_window": config.window, "rope_parameters": rope}
+
+
+GGUF = {"gpt-oss": GgufFamily("gpt_oss", _GgufConfig, _gguf_keys)}

@@ -4,11 +4,14 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import StateSpaceConfig
 from stoker.formats.model_config import Count, DecoderConfig, Divisor, Multiplier, Size, Taps
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Experts, Mamba2
 from stoker.models.stack import (
     LINEAR,
@@ -105,3 +108,40 @@ def _multiplied(model: Architecture, config: _Config) -> Architecture:
         residual_scale=config.residual_multiplier,
         logit_scale=1 / config.logits_scaling,
     )
+
+
+class _GgufConfig(StateSpaceConfig):
+    """Zero stands for no scaling."""
+
+    attention_scale: Multiplier = Field(0, alias="attention.scale")
+    embedding_scale: Multiplier = 0
+    residual_scale: Multiplier = 0
+    logit_scale: Divisor
+    """Despite the name, logits are divided by it."""
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    """Granite 4's config can describe every Granite."""
+    kv_heads = config.kv_heads_by_layer or [1] * config.block_count
+    dense = 0 if config.expert_count else config.feed_forward_length
+    require_multiple("ssm.inner_size", config.inner_size, "the width", config.embedding_length)
+    return config.expert_keys | {
+        "attention_multiplier": config.attention_scale or common["head_dim"] ** -0.5,
+        "embedding_multiplier": config.embedding_scale or 1,
+        "residual_multiplier": config.residual_scale or 1,
+        "logits_scaling": config.logit_scale,
+        "shared_intermediate_size": config.shared_expert_width or dense,
+        "position_embedding_type": "rope" if config.rope_finetuned else "nope",
+        "layer_types": ["attention" if count else "mamba" for count in kv_heads],
+        "mamba_n_heads": config.state_heads,
+        "mamba_n_groups": config.groups,
+        "mamba_d_state": config.state_size,
+        "mamba_d_conv": config.taps,
+        "mamba_expand": config.inner_size // config.embedding_length or None,
+    }
+
+
+GGUF = dict.fromkeys(
+    ["granite", "granitemoe", "granitehybrid"],
+    GgufFamily("granitemoehybrid", _GgufConfig, _gguf_keys, interleaved=True),
+)

@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
+from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import HybridConfig
 from stoker.formats.model_config import Count, DecoderConfig, Divisor, Multiplier, Size, Taps
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Experts, ShortConvolution
 from stoker.models.stack import FULL, require_state_sizes, stack, with_experts
 
 CONVOLUTION = "conv"
+_GGUF_SIGMOID = 2
 _NAMES = (
     (r"\.embedding_norm\.", ".norm."),
     (r"\.operator_norm\.", ".input_layernorm."),
@@ -94,3 +99,33 @@ def _hybrid(config: _Config, context: int | None) -> Architecture:
     tied = model.tied_head if config.tie_embedding is None else config.tie_embedding
     model = model.with_attention(head_norms=True)
     return replace(model, epsilon=config.norm_eps, tied_head=tied, renames=_NAMES)
+
+
+class _GgufConfig(HybridConfig):
+    taps: Taps = Field(alias="shortconv.l_cache")
+    leading_dense_block_count: int = 0
+    expert_gating_func: int = _GGUF_SIGMOID
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    if config.expert_gating_func != _GGUF_SIGMOID:
+        raise UnsupportedModelError("'expert_gating_func' is implemented only for the sigmoid.")
+    return config.expert_keys | {
+        "layer_types": [FULL if count else CONVOLUTION for count in config.kv_heads_by_layer],
+        "norm_eps": config.epsilon,
+        "conv_L_cache": config.taps,
+        "block_auto_adjust_ff_dim": False,
+        "num_dense_layers": config.leading_dense_block_count,
+    }
+
+
+_GGUF_NAMES = {
+    "shortconv.conv": "mixer.conv1d",
+    "shortconv.in_proj": "mixer.in_proj",
+    "shortconv.out_proj": "mixer.out_proj",
+    "exp_probs_b.bias": "router.choice_bias.weight",
+}
+GGUF = {
+    "lfm2": GgufFamily("lfm2", _GgufConfig, _gguf_keys, _GGUF_NAMES),
+    "lfm2moe": GgufFamily("lfm2_moe", _GgufConfig, _gguf_keys, _GGUF_NAMES),
+}

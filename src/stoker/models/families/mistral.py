@@ -2,8 +2,13 @@
 
 from dataclasses import replace
 
+from pydantic import Field
+
 from stoker.core.requests import Json
-from stoker.formats.model_config import Count, DecoderConfig
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import GgufConfig
+from stoker.formats.model_config import Count, DecoderConfig, Multiplier
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Experts
 from stoker.models.stack import SLIDING, stack, with_experts
 
@@ -44,3 +49,17 @@ def mixtral(stored: Json, context: int | None) -> Architecture:
     )
     model = with_experts(stack(config, context, lambda _: SLIDING), experts)
     return replace(model, renames=_MIXTRAL_NAMES)
+
+
+class _GgufConfig(GgufConfig):
+    query_growth: Multiplier = Field(0, alias="attention.temperature_scale")
+    mscale_all_dim: Multiplier = Field(0, alias="rope.scaling.yarn_log_multiplier")
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    rope = {"mscale": 1, "mscale_all_dim": config.mscale_all_dim}
+    rope["llama_4_scaling_beta"] = config.query_growth
+    return {"rope_parameters": common["rope_parameters"] | rope}
+
+
+GGUF = {"mistral3": GgufFamily("ministral3", _GgufConfig, _gguf_keys, interleaved=True)}

@@ -7,7 +7,10 @@ from dataclasses import replace
 from pydantic import AliasChoices, Field
 
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import ExpertsConfig
 from stoker.formats.model_config import Count, DecoderConfig, Size
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Experts
 from stoker.models.stack import FULL, SLIDING, stack, with_experts
 
@@ -62,3 +65,15 @@ def qwen3_moe(stored: Json, context: int | None) -> Architecture:
     model = stack(config, context, lambda _: SLIDING if config.use_sliding_window else FULL)
     model = with_experts(model.with_attention(head_norms=True), experts, is_sparse=is_sparse)
     return replace(model, renames=EXPERT_NAMES)
+
+
+def _gguf_keys(config: ExpertsConfig, common: Json, file: Gguf) -> Json:
+    return config.expert_keys | {"norm_topk_prob": True}
+
+
+GGUF = {
+    "qwen2": GgufFamily("qwen2"),
+    "qwen3": GgufFamily("qwen3"),
+    "qwen3moe": GgufFamily("qwen3_moe", ExpertsConfig, _gguf_keys),
+    "qwen3vl": GgufFamily("qwen3"),
+}

@@ -2,10 +2,15 @@
 
 from dataclasses import replace
 
+from pydantic import Field, NonNegativeInt
+
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
+from stoker.formats.gguf import Gguf
+from stoker.formats.gguf_config import StateSpaceConfig
 from stoker.formats.model_config import Count, DecoderConfig, Size, Taps
 from stoker.models.families.qwen import EXPERT_NAMES
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, DeltaNet, Experts
 from stoker.models.stack import (
     FULL,
@@ -85,3 +90,39 @@ def _hybrid(config: _Config, context: int | None) -> Architecture:
     model = stack(config, context, kind_of, {LINEAR: net})
     model = model.with_attention(head_norms=True, output_gate=True)
     return replace(model, norm_offset=1.0, renames=_NAMES)
+
+
+class _GgufConfig(StateSpaceConfig):
+    feed_forward_length: Size = 1
+    full_attention_interval: Size = 4
+    recurrent_layers: list[bool] = Field([], alias="attention.recurrent_layers")
+    unused_blocks: NonNegativeInt = Field(0, alias="nextn_predict_layers")
+
+
+def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
+    layers = config.block_count - config.unused_blocks
+    return config.expert_keys | {
+        "num_hidden_layers": layers,
+        "layer_types": [LINEAR if each else FULL for each in config.recurrent_layers[:layers]],
+        "full_attention_interval": config.full_attention_interval,
+        "linear_conv_kernel_dim": config.taps,
+        "linear_key_head_dim": config.state_size,
+        "linear_value_head_dim": config.inner_size // config.state_heads,
+        "linear_num_key_heads": config.groups,
+        "linear_num_value_heads": config.state_heads,
+        "shared_expert_intermediate_size": config.shared_expert_width or None,
+    }
+
+
+_GGUF_NAMES = {
+    "attn_q": "self_attn.q_gate_proj",
+    "attn_qkv": "mixer.in_qkv_proj",
+    "attn_gate": "mixer.in_z_proj",
+    "ssm_alpha": "mixer.in_a_proj",
+    "ssm_beta": "mixer.in_b_proj",
+    "ffn_gate_inp_shexp": "mlp.scalar_gate",
+}
+GGUF = {
+    "qwen35": GgufFamily("qwen3_5_text", _GgufConfig, _gguf_keys, _GGUF_NAMES),
+    "qwen35moe": GgufFamily("qwen3_5_moe_text", _GgufConfig, _gguf_keys, _GGUF_NAMES),
+}

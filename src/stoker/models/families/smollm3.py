@@ -4,6 +4,7 @@
 
 from stoker.core.requests import Json
 from stoker.formats.model_config import DecoderConfig, Size
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture
 from stoker.models.stack import FULL, SLIDING, stack
 
@@ -33,3 +34,6 @@ def smollm3(stored: Json, context: int | None) -> Architecture:
 
     model = stack(config, context, kind_of)
     return model.with_mixers(lambda index, _: {} if config.turns(index) else {"rotary": None})
+
+
+GGUF = {"smollm3": GgufFamily("smollm3", interleaved=True)}
