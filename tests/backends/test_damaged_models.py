@@ -6,7 +6,7 @@ import pytest
 
 from stoker.core.errors import ModelError
 from stoker.models.architectures import describe
-from tests.support.damaged_models import run_any_model
+from tests.support.damaged_models import run_any_description, run_any_model
 
 CONFIG = {
     "model_type": "llama",
@@ -25,6 +25,11 @@ def test_any_model_runs_or_is_refused(tmp_path):
         (folder := tmp_path / f"seed-{seed}").mkdir()
         ran.append(run_any_model(folder, random.Random(seed).choice))
     assert min(ran.count(True), ran.count(False)) > 30
+
+
+def test_any_description_runs_or_is_refused():
+    ran = [run_any_description(random.Random(seed).choice) for seed in range(200)]
+    assert min(ran.count(True), ran.count(False)) > 40
 
 
 @pytest.mark.parametrize(

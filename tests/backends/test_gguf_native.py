@@ -63,7 +63,7 @@ def chosen(path, **options):
 @pytest.mark.parametrize(
     ("keys", "tensors", "named"),
     [
-        ({"expert_count": 8}, {}, "llama.expert_count"),
+        ({"expert_group_count": 8}, {}, "llama.expert_group_count"),
         ({"final_logit_softcapping": 30.0}, {}, "final_logit_softcapping"),
         ({"attention.causal": False}, {}, "attention.causal"),
         ({"pooling_type": 1}, {}, "pooling_type"),

@@ -169,7 +169,9 @@ def test_no_damage_to_the_header_raises_anything_but_a_model_error(path):
     check()
 
 
-@pytest.mark.parametrize("architecture", ["llama", "granite", "gemma3", "phi3"])
+@pytest.mark.parametrize(
+    "architecture", ["llama", "granite", "gemma2", "gemma3", "phi3", "mistral3"]
+)
 def test_no_value_of_a_key_raises_anything_but_a_model_error(tmp_path, floats, architecture):
     metadata, tensors = floats
     metadata = {key.replace("llama", architecture): value for key, value in metadata.items()}

@@ -69,7 +69,7 @@ def case_folder(tmp_path_factory):
 
 
 class TestContractWithWindows(BackendContract):
-    tolerance, state_tokens = 0, 256
+    tolerance, state_tokens, tight_capacity = 0, 256, 640
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -78,7 +78,7 @@ class TestContractWithWindows(BackendContract):
 
 
 class TestContractWithRecurrentState(BackendContract):
-    tolerance, state_tokens = 0, 320
+    tolerance, state_tokens, tight_capacity = 0, 320, 800
 
     @pytest.fixture(scope="class")
     @classmethod

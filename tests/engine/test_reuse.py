@@ -58,6 +58,14 @@ def test_another_user_reuses_the_system_prompt(kind):
 
 
 @every_kind
+def test_a_prefix_that_ends_at_no_checkpoint_is_reused_once_it_has_come_twice(kind):
+    rig = Rig(kind())
+    requests = (EngineRequest(user, (*SYSTEM, user, 1, 1), 1, GREEDY) for user in range(3))
+    reused = [rig.run(request)[0].outcome.cached_tokens for request in requests]
+    assert reused == [0, 0 if kind.needs_checkpoints else 300, 300]
+
+
+@every_kind
 def test_requests_that_arrive_together_compute_their_prefix_once(kind):
     rig = Rig(kind(), drafting=False)
     results = rig.run(*(EngineRequest(user, (*SYSTEM, user, 1, 1), 1, GREEDY) for user in range(6)))

@@ -1,11 +1,14 @@
 """Programs and rows to test kernels on."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations
 from stoker.backends.native.batch import Batch
 from stoker.backends.native.program import Program
+
+RANDOMS = st.integers(0, 2**32).map(np.random.default_rng)
 
 
 def start(rows, index_limit=None):

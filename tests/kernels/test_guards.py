@@ -5,13 +5,13 @@ import pytest
 
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, zeros
-from stoker.backends.native.batch import Extent, KvBatch
+from stoker.backends.native.batch import Batch, ExpertBatch, Extent, KvBatch, StateBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.layouts import Layout
 from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix
 from stoker.backends.native.packing import pack_floats
-from stoker.backends.native.program import Program
+from stoker.backends.native.program import Program, ScanRows
 
 
 @pytest.fixture
@@ -96,6 +96,49 @@ def test_a_bad_operation_is_not_listed(batch, message):
     with pytest.raises(ValueError, match=message):
         BAD_OPERATIONS[message](program)
     assert len(program.listed) == 0
+
+
+def on_states(floats=4096):
+    return Program(StateBatch(4, 100, zeros((3, floats))))
+
+
+def on_experts(experts):
+    return Program(ExpertBatch(2, experts, 2))
+
+
+def scan(program, keys=64, values=64, heads=2, key_size=32):
+    operands = ScanRows(rows(keys), rows(keys), rows(values), rows(32), rows(32))
+    program.scan(operands, zeros((heads,)), key_size, 0, delta_rule=True)
+
+
+BAD_ON_OTHER_BATCHES = {
+    "needs a StateBatch": lambda: scan(Program(Batch(4, 4))),
+    "needs a KvBatch": lambda: on_states().rope(rows(), zeros((70, 2, 16))),
+    "does not fit its page": lambda: scan(on_states(2047)),
+    "do not fit the values": lambda: scan(on_states(), heads=3),
+    "do not fit the keys": lambda: scan(on_states(), keys=1024, key_size=1024),
+    "share keys evenly": lambda: scan(on_states(), keys=96),
+    "state does not fit": lambda: on_states().convolve(
+        rows(), zeros((3, 64)), zeros((64,)), "silu", 4000
+    ),
+    "too many taps": lambda: on_states().convolve(rows(), zeros((17, 64)), zeros((64,)), "silu", 0),
+    "page number": lambda: on_states().batch.fill([0], [Extent(0, 1, [3])]),
+    "all drafts": lambda: on_states().batch.fill([0], [Extent(0, 1, [0], 1)]),
+    "too little room": lambda: on_states().route(rows(), ExpertBatch(3, 8, 2)),
+    "64 wide, not 128": lambda: on_states().route(rows(), ExpertBatch(4, 65, 2)),
+    "too few rows": lambda: on_states().combine(
+        rows(), ExpertBatch(4, 8, 2), zeros((8,)), rows(), accumulate=True
+    ),
+    "matrix is not padded": lambda: on_experts(3).matmul(rows(), matrix(128), rows()),
+    "experts are out of range": lambda: on_experts(1),
+    "only the kernels": lambda: on_experts(2).batch.fill([0]),
+}
+
+
+@pytest.mark.parametrize("message", BAD_ON_OTHER_BATCHES)
+def test_states_and_experts_are_guarded_too(message):
+    with pytest.raises(ValueError, match=message):
+        BAD_ON_OTHER_BATCHES[message]()
 
 
 @pytest.mark.parametrize("heads", [(3, 2, 32), (2, 0, 32), (2, 2, 40), (2, 2, 8192)])

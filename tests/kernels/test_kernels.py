@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stoker.backends import native
 from stoker.backends.native import ops
-from stoker.backends.native.arrays import activations, zeros
+from stoker.backends.native.arrays import activations, pad, zeros
 from stoker.backends.native.batch import Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
@@ -20,13 +20,12 @@ from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
 from stoker.backends.native.program import Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
-from tests.kernels.inputs import extreme_rows, filled, normal, start
+from tests.kernels.inputs import RANDOMS, extreme_rows, filled, normal, start
 from tests.kernels.machines import run_on_each
 from tests.support.contract import load_options, random_tokens
 from tests.support.models import write_tiny_model
 
 few = settings(max_examples=20)
-RANDOMS = st.integers(0, 2**32).map(np.random.default_rng)
 ROWS = st.integers(1, 20)
 WIDTHS = st.integers(1, 9).map(lambda runs: runs * ops.RUN)
 
@@ -128,6 +127,20 @@ def test_gather_norm_and_add(run, random, rows, groups, unpadded):
     np.testing.assert_allclose(y, before + normed.reshape(25, -1)[picks] * gains, atol=1e-5)
 
 
+@few
+@given(RANDOMS, ROWS, st.integers(1, 200))
+def test_layer_norm_activation_and_softcap(run, random, rows, width):
+    values, (gains, bias) = normal(random, rows, width) + 3, normal(random, 2, width)
+    program, x = start(rows), filled(pad(values, 1))
+    program.layer_norm(x, x, pad(gains), pad(bias), unpadded=width, epsilon=0.01)
+    program.activate(x, "silu")
+    program.softcap(x, 2)
+    run(program)
+    centred = values - values.mean(1, keepdims=True, dtype=float)
+    normed = centred / np.sqrt(centred.var(1, keepdims=True) + 0.01) * gains + bias
+    np.testing.assert_allclose(x, pad(2 * np.tanh(ACTIVATIONS["silu"](normed) / 2), 1), atol=2e-5)
+
+
 ACTIVATIONS = {
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
     "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
@@ -164,7 +177,7 @@ def test_rope(run, random, rows, pairs):
     np.testing.assert_allclose(x, values.reshape(rows, -1), atol=1e-5)
 
 
-def attend(run, shape, layer, sequences, threads, random):
+def attend(run, shape, layer, sequences, threads, random, **options):
     """A sequence is its queries, and the keys and values of all its tokens. Pages are dirty."""
     context = 3 * ops.SPAN_TOKENS
     counts = [-(-len(keys) // ops.PAGE_TOKENS) for _, keys, _ in sequences]
@@ -184,19 +197,23 @@ def attend(run, shape, layer, sequences, threads, random):
     program.store_kv(keys, values, layer)
     program.batch = KvBatch(len(queries), 1, cache, threads)
     program.batch.fill([0] * len(queries), asked)
-    program.attention(queries, y := activations(*queries.shape), layer, shape.head_size**-0.5)
+    program.attention(
+        queries, y := activations(*queries.shape), layer, shape.head_size**-0.5, **options
+    )
     run(program)
     return y
 
 
-def plain_attention(queries, keys, values, window):
+def plain_attention(queries, keys, values, window, ahead=0, softcap=None, sinks=None):
     group = queries.shape[1] // keys.shape[1]
     keys, values = (np.repeat(each, group, 1).astype(float) for each in (keys, values))
     scores = np.einsum("qhd,khd->hqk", queries, keys) / math.sqrt(keys.shape[2])
     ago = np.arange(len(keys))[-len(queries) :, None] - np.arange(len(keys))
-    scores[:, (ago < 0) | (ago >= (window or math.inf))] = -np.inf
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    weights /= weights.sum(-1, keepdims=True)
+    scores = softcap * np.tanh(scores / softcap) if softcap else scores
+    scores[:, (ago < -ahead) | (ago >= (window or math.inf))] = -np.inf
+    weights = np.exp(scores - (top := scores.max(-1, keepdims=True)))
+    sunk = 0 if sinks is None else np.exp(sinks[:, None, None] - top)
+    weights /= weights.sum(-1, keepdims=True) + sunk
     return np.einsum("hqk,khd->qhd", weights, values).reshape(len(queries), -1)
 
 
@@ -211,10 +228,12 @@ LENGTHS = st.integers(1, 768) | st.sampled_from([32, 33, 256, 257, 258, 513, 768
     size=st.sampled_from([32, 64, 96, 256]),
     int8=st.booleans(),
     window=st.none() | LENGTHS,
-    centred=st.booleans(),
+    ahead=st.just(0) | st.sampled_from([0, 3, 2**31 - 1]),
+    feature=st.sampled_from([None, "centres", "softcap", "sinks"]),
     chunks=st.lists(st.tuples(LENGTHS, st.integers(1, 14)), min_size=1, max_size=3),
 )
-def test_attention(run, random, kv_heads, group, size, int8, window, centred, chunks):
+def test_attention(run, random, kv_heads, group, size, int8, window, ahead, feature, chunks):
+    centred = feature == "centres"
     shape = KvShape(2, kv_heads * group, kv_heads, size, int8)
     centres = normal(random, 3, kv_heads, size) * 5 * centred
     sequences = [
@@ -225,10 +244,16 @@ def test_attention(run, random, kv_heads, group, size, int8, window, centred, ch
         )
         for length, rows in chunks
     ]
-    layer = KvLayer(1, window, centres if centred else None)
-    whole, split = (attend(run, shape, layer, sequences, threads, random) for threads in (1, 64))
+    layer = KvLayer(1, window, centres if centred else None, ahead)
+    options = {"softcap": {"softcap": 1.5}, "sinks": {"sinks": normal(random, shape.heads) * 5}}
+    options = options.get(feature, {})
+    whole, split = (
+        attend(run, shape, layer, sequences, threads, random, **options) for threads in (1, 64)
+    )
     np.testing.assert_array_equal(whole, split)
-    expected = np.concatenate([plain_attention(*each, window) for each in sequences])
+    expected = np.concatenate(
+        [plain_attention(*each, window, ahead, **options) for each in sequences]
+    )
     np.testing.assert_allclose(whole, expected, atol=0.05 if int8 else 3e-5)
 
 

@@ -72,6 +72,8 @@ class BackendContract:
     """The mean KL by which two ways to the same logits may differ. Quantised models need more."""
     state_tokens = 0
     """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
+    tight_capacity = 384
+    """It admits several sequences of 110 tokens, and cannot hold them once they have 168."""
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -294,7 +296,7 @@ class BackendContract:
     def test_the_engine_computes_the_same_through_preemption_and_drafts(self, backend):
         stem = random_tokens(70, seed=9)
         prompts = [stem + random_tokens(8, seed) for seed in range(4)]
-        replies, outcomes, stats = run_under_pressure(backend, prompts, self.state_tokens)
+        replies, outcomes, stats = run_under_pressure(backend, prompts, self.tight_capacity)
         assert stats.preemptions
         drafted = sum(each.timings.drafted_tokens for each in outcomes)
         accepted = sum(each.timings.accepted_tokens for each in outcomes)

@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from stoker.backends.native import load_gguf, load_safetensors
+from stoker.backends.native.loading import _load
 from stoker.core.backend import Chunk
 from stoker.core.errors import ModelError
 from stoker.core.models import LoadOptions
@@ -21,13 +22,18 @@ from stoker.formats.floats import numpy_type
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf_data import FLOAT_TYPES
 from stoker.formats.model_config import DecoderConfig
+from stoker.models.architectures import describe
 from stoker.models.gguf_architectures import FAMILIES
+from stoker.models.tensors import DecoderTensors
+from tests.support.architectures import CASES
 from tests.support.gguf import Blocks, prefixed, write_gguf
+from tests.support.models import TINY
 
 MEMORY = 2**30
 _NUMBERS = [0, 1, 2, 3, 6, 4097, 2**14, 2**31 - 1, 2**32 - 1, -1.0, 0.5, 1e-45, 3e38, np.nan]
 _ODD = [None, *_NUMBERS, True, "none", "yarn", "longrope", [4, 4], [0.5], [True], ["x"]]
 _ODD_IN_JSON = [*_ODD, 1e-320, 1e308, 10**400, [], {}, "\ud800", ["sliding_attention"]]
+_SIZES = [1, 2, 3, 4, 8, 32, 33, 64, 96, 192, True, False]
 _WORDS = [struct.pack("<I", each) for each in (0, 1, 8, 9, 30, 2**31, 2**32 - 1)]
 _WORDS += [struct.pack("<f", each) for each in (np.inf, 3e38, 1e18)] + [b"\0\x7c", b"\xff\x7b"]
 _BYTES = [bytes([each]) for each in range(256)]
@@ -38,6 +44,7 @@ _ROPES = [
     {"rope_type": "llama3", "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4},
     {"rope_type": "longrope", "short_factor": [1], "original_max_position_embeddings": 64},
 ]
+_DENSE = ["llama", "mistral3", "qwen2", "qwen3", "gemma3", "phi3", "granite", "smollm3"]
 _GGUF_KEYS = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
@@ -61,6 +68,35 @@ def run_any_model(folder, pick):
     return False
 
 
+def run_any_description(pick):
+    """Any architecture with odd values in its config, on whatever weights that implies."""
+    model_type, config = CASES[pick(list(CASES))]
+    config = TINY | config
+    for _ in range(pick([1, 2, 3])):
+        config[pick(sorted(config))] = pick(pick([_SIZES, _ODD_IN_JSON]))
+    with suppress(ModelError):
+        model = describe(config | {"model_type": model_type}, None)
+        if len(model.layers) < 9 and (tensors := _Made(model)).parameters < 2**22:
+            run(lambda _, options: _load(model, tensors, options), None, pick)
+            return True
+    return False
+
+
+class _Made(DecoderTensors):
+    origin, fingerprint = Path(), ""
+
+    def __init__(self, model):
+        super().__init__(model, "", "")
+        self.shapes = {
+            name: shape for name, shape in self._expected.items() if name.endswith("weight")
+        }
+        self.types = dict.fromkeys(self.shapes, "F32")
+
+    def read_raw(self, name, rows=slice(None)):
+        floats = _floats(self.shapes[name], np.float32)[rows]
+        return floats.reshape(len(floats), -1).view(np.uint8)
+
+
 def run(load, path, pick):
     options = LoadOptions(
         Path(os.devnull),  # No cache: a sanitizer cannot see where arrays end in a mapped file.
@@ -79,7 +115,7 @@ def run(load, path, pick):
 
 
 def write_any_gguf(folder, pick):
-    architecture, config = pick(list(FAMILIES)), _config(pick)
+    architecture, config = pick(_DENSE), _config(pick)
     family = FAMILIES[architecture]
     settings = {key: config[name] for name, key in _GGUF_KEYS.items()}
     settings["attention.key_length"] = settings["attention.value_length"] = config["head_dim"]
@@ -96,7 +132,7 @@ def write_any_gguf(folder, pick):
 
 
 def write_any_checkpoint(folder, pick):
-    kinds = sorted({family.model_type for family in FAMILIES.values()})
+    kinds = sorted({FAMILIES[name].model_type for name in _DENSE} | {"granite"})
     config = _config(pick) | {"model_type": pick(kinds)}
     kind = pick([ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
     shapes = {name: shape for name, _, shape in _tensors(config["model_type"], config, pick)}

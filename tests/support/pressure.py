@@ -8,8 +8,6 @@ from stoker.core.models import EngineOptions
 from stoker.core.sampling import Sampling
 from stoker.engine.engine import Engine
 
-_CAPACITY = 384
-
 
 class Cramped:
     """A back end with most of its capacity hidden."""
@@ -52,11 +50,12 @@ class Alternating:
         return [7, 7]
 
 
-def run_under_pressure(backend, prompts, state_tokens):
+def run_under_pressure(backend, prompts, capacity):
     """Returns the pieces of each reply, and the engine's outcomes and statistics."""
     clock = itertools.count().__next__  # Every step costs the same, so every draft pays.
-    cramped = Cramped(backend, _CAPACITY + state_tokens)
-    engine = Engine(cramped, Bytes(), EngineOptions(step_seconds=1000), clock=clock)
+    engine = Engine(
+        Cramped(backend, capacity), Bytes(), EngineOptions(step_seconds=1000), clock=clock
+    )
     for number, prompt in enumerate(prompts):
         sampling = Sampling(seed=number)
         request = EngineRequest(number, tuple(prompt), 90, sampling, logprobs=0, checkpoints=(70,))

@@ -58,6 +58,21 @@ class Reservation:
 
 
 @dataclass(frozen=True, slots=True)
+class Sparsity:
+    """How much of a mixture of experts a step reads. A dense model has the defaults."""
+
+    share: float = 0.0
+    """Of the weights that one token takes, those that are in experts."""
+    chance: float = 1.0
+    """That a token takes a given expert."""
+
+    def passes(self, tokens: int) -> float:
+        """The weights that so many tokens are expected to take, over those that one takes."""
+        experts = (1 - (1 - self.chance) ** max(tokens, 1)) / self.chance
+        return 1 + self.share * (experts - 1)
+
+
+@dataclass(frozen=True, slots=True)
 class Limits:
     context: int
     """The longest sequence. One of this length always fits when no other exists."""
@@ -78,6 +93,7 @@ class Limits:
     """The largest `draft_count`."""
     needs_checkpoints: bool = False
     """Whether a turn boundary can be resumed from only if the sequence was forked there."""
+    sparsity: Sparsity = Sparsity()
 
     @property
     def max_sequences(self) -> int:

@@ -43,7 +43,7 @@ class Engine:
         if draft_backend:
             vocabulary = min(limits.vocabulary, tokenizer.size)
             draft_model = DraftModel(draft_backend, vocabulary, options.step_seconds / 2, clock)
-        self._cost = StepCostModel()
+        self._cost = StepCostModel(limits.sparsity)
         self._kv = KVCacheManager(backend, disk)
         self._speculator = Speculator(
             self._cost,

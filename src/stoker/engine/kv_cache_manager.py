@@ -22,6 +22,7 @@ from stoker.engine.sequence import Scheduled, Sequence, Status
 
 _WORTH_WAITING_TOKENS = 16
 """Waiting for a leader must save more than this over the best hit that is ready."""
+_WORTH_A_CHECKPOINT_TOKENS = 64
 _SCORING_CANDIDATES = 64
 """How many of the closest entries are searched for a prompt's logprobs, which most lack."""
 
@@ -88,6 +89,7 @@ class KVCacheManager:
         sequence.output.adopt(hit.logprobs)
         segments = self._saved_beyond(sequence, hit) if from_disk else []
         sequence.computed = segments[0].segment.start if segments else hit.length
+        sequence.branch = self._missed_prefix(sequence, max(end_of(segments), hit.length))
         self._handles[sequence] = self._fork(hit.handle, sequence.computed)
         if not segments:
             return Status.RUNNING
@@ -120,7 +122,7 @@ class KVCacheManager:
     def next_stop(self, sequence: Sequence) -> int:
         """Where its next chunk must end at the latest, so that it can be forked there."""
         stops = (
-            *sequence.request.checkpoints,
+            *sequence.checkpoints,
             *self.fork_positions(sequence),
             len(sequence.tokens),
         )
@@ -144,7 +146,7 @@ class KVCacheManager:
     def advance(self, sequence: Sequence, position: int) -> None:
         """Notes that it has computed this far, and takes a checkpoint if one is due."""
         sequence.computed = position
-        if position in sequence.request.checkpoints and self._can_resume(sequence):
+        if position in sequence.checkpoints and self._can_resume(sequence):
             self._keep(sequence, self._fork(self._handles[sequence], position))
 
     def roll_back(self, sequence: Sequence, position: int) -> None:
@@ -245,6 +247,14 @@ class KVCacheManager:
             if self._backend.resume_point(hit.handle, start) == start:
                 return chain[index:]
         return chain
+
+    def _missed_prefix(self, sequence: Sequence, reused: int) -> int | None:
+        """The end of a prefix that is cached, but cannot be resumed from. It has now come twice."""
+        if self._backend.limits.needs_checkpoints and not sequence.output.generated:
+            for _, shared in islice(self._cache.matches(sequence.cache_key), 1):
+                if (end := sequence.max_reusable(shared)) >= reused + _WORTH_A_CHECKPOINT_TOKENS:
+                    return end
+        return None
 
     def _divergence(self, sequence: Sequence) -> int | None:
         """Where it leaves the closest entry. None if it extends or repeats that entry."""

@@ -176,14 +176,16 @@ class Scheduler:
 
     def _prefill_budget(self, decodes: list[Scheduled]) -> int:
         """In weighted tokens. Beside decodes it is what keeps the step near `step_seconds`."""
-        budget = self._limits.batch_tokens - sum(each.size for each in decodes)
+        decoded = sum(each.size for each in decodes)
+        budget = self._limits.batch_tokens - decoded
         if not decodes:
             return budget
         if self._decode_deficit >= 1:
             return 0
         # However slow the model, prefills get as much of a step as decodes do.
         decoding = self._decode_seconds(decodes)
-        return min(budget, self._cost.prefill_tokens(max(self._step_seconds - decoding, decoding)))
+        seconds = max(self._step_seconds - decoding, decoding)
+        return min(budget, self._cost.prefill_tokens(seconds, beside=decoded))
 
     def _decode_seconds(self, decodes: list[Scheduled]) -> float:
         forward = self._cost.forward_seconds(sum(each.size for each in decodes))

@@ -48,7 +48,13 @@ class Sequence:
     stats: SequenceStats
     status: Status = Status.WAITING
     computed: int = 0
+    branch: int | None = None
+    """Where it leaves an earlier sequence, if that is worth a checkpoint."""
     _key: CacheKey | None = None
+
+    @property
+    def checkpoints(self) -> tuple[int, ...]:
+        return (*self.request.checkpoints, *filter(None, [self.branch]))
 
     @property
     def owner(self) -> str:

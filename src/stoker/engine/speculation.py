@@ -35,14 +35,18 @@ class _Forecast:
         self, decodes: list[Scheduled], cost: StepCostModel, max_size: int, price: int
     ) -> None:
         """A draft token costs as much as `price` decoded ones."""
-        size = sum(each.size for each in decodes)
-        self.token_seconds = price * cost.decode_token_seconds
-        self.seconds = cost.forward_seconds(size)
+        self._cost, self._price = cost, price
+        self._size, self._max_size = sum(each.size for each in decodes), max_size
+        self.seconds = cost.forward_seconds(self._size)
         self._tokens = float(len(decodes))
-        self._spare = max_size - size
+
+    @property
+    def token_seconds(self) -> float:
+        return self._price * self._cost.decode_token_seconds(beside=self._size)
 
     def pays(self, tokens: float, seconds: float) -> bool:
-        return self._spare > 0 and tokens * self.seconds > self._tokens * seconds * _MARGIN
+        has_room = self._size < self._max_size
+        return has_room and tokens * self.seconds > self._tokens * seconds * _MARGIN
 
     def saving(self, tokens: float, seconds: float) -> float:
         """The seconds gained by spending these on so many more tokens."""
@@ -54,7 +58,7 @@ class _Forecast:
         decode.draft.append(token)
         self._tokens += chance
         self.seconds += self.token_seconds
-        self._spare -= 1
+        self._size += 1
         return True
 
 

@@ -7,6 +7,7 @@ from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 
 _VISION = ("v.", "mm.")
+_UNDERSTOOD = ("gemma3", "mistral3")
 _OWN_ARCHITECTURES = (
     "deepseekocr",
     "glm4moelite",
@@ -20,7 +21,7 @@ _OWN_ARCHITECTURES = (
 _OWN_TENSORS = {
     "gemma3": "dense.0.weight",  # EmbeddingGemma.
     "laguna": "blk.0.attn_g.weight",
-    "qwen3next": "blk.0.ssm_dt",
+    **dict.fromkeys(["qwen35", "qwen35moe", "qwen3next"], "blk.0.ssm_dt"),
 }
 """llama.cpp has the architecture, but no such tensor in it."""
 _LFM2_NORM = "token_embd_norm.weight"
@@ -63,17 +64,18 @@ def has_ollamas_layout(file: Gguf) -> bool:
     )
 
 
-def refuse_ollamas_layout(file: Gguf) -> None:
-    """For a file that is about to go to llama.cpp."""
+def refuse_ollamas_layout(file: Gguf, reader: str = "llama.cpp cannot") -> None:
     if has_ollamas_layout(file):
         raise ModelError(
-            f"It is in Ollama's own layout of {file.architecture!r}, which llama.cpp cannot read. "
+            f"It is in Ollama's own layout of {file.architecture!r}, which {reader} read. "
             "Take a GGUF of the same model from Hugging Face."
         )
 
 
 def standardised(file: Gguf) -> Gguf:
     """The language model alone. A file from llama.cpp's converter comes back as it was."""
+    if file.architecture not in _UNDERSTOOD:  # The same names could hold rows in another order.
+        refuse_ollamas_layout(file, reader="neither Stoker nor llama.cpp can")
     tensors = {name: each for name, each in file.tensors.items() if not name.startswith(_VISION)}
     is_gemma3 = file.architecture == "gemma3" and has_ollamas_layout(file)
     metadata = _gemma3_metadata(file) if is_gemma3 else file.metadata

@@ -63,7 +63,13 @@ def describe_gguf(file: Gguf, context: int | None) -> Architecture:
         "partial_rotary_factor": min((channels + 0.5) / head_size, 1),
         "rope_parameters": _rope(config),
     }
-    model = describe(common | family.own_keys(config, common, file), context)
+    try:
+        model = describe(common | family.own_keys(config, common, file), context)
+    except UnsupportedModelError:
+        raise
+    except ModelError as error:
+        cause = str(error).removeprefix("config.json: ").removesuffix(".")
+        raise _inconsistent(file, f"in the words of a config.json, {cause}") from None
     factors = _rope_factors(file, config, channels // 2, context)
     model = model.with_mixers(lambda _, mixer: _as_converted(mixer, config, factors))
     return replace(model, norm_offset=0.0)  # The converter has added it.

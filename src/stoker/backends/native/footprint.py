@@ -1,5 +1,6 @@
 """The memory that a decoder takes on the kernels. Padding and norms are left out."""
 
+import math
 from dataclasses import replace
 
 from stoker.backends.native.arrays import padded
@@ -9,12 +10,13 @@ from stoker.backends.native.gguf_weights import SAME_SIZE, kept_as, quantised_fi
 from stoker.backends.native.int4 import layout_for
 from stoker.backends.native.layers.recurrent import recurrent_layers
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache, vocabulary_bytes
+from stoker.core.backend import Sparsity
 from stoker.core.errors import OutOfMemoryError, gibibytes
 from stoker.core.models import LoadOptions, Precision
 from stoker.formats.quantised import MXFP4
 from stoker.models.gguf_tensors import GgufTensors
 from stoker.models.layers import Architecture
-from stoker.models.tensor_shapes import EMBEDDING, HEAD, matrix_shapes
+from stoker.models.tensor_shapes import EMBEDDING, HEAD, LAYER_EMBEDDING, matrix_shapes
 from stoker.models.tensors import DecoderTensors
 
 
@@ -58,6 +60,18 @@ def weight_bytes(model: Architecture, source: DecoderTensors | None, precision: 
     return sum(
         _matrix_bytes(model, module, *shape, precision=precision) for module, shape in shapes
     )
+
+
+def sparsity(model: Architecture) -> Sparsity:
+    mixtures = [layer.experts for layer in model.layers if layer.experts]
+    if not mixtures:
+        return Sparsity()
+    chance = mixtures[0].active / mixtures[0].count
+    only_looked_up = (LAYER_EMBEDDING, None if model.tied_head else EMBEDDING)
+    sizes = {name: math.prod(shape) for name, shape in matrix_shapes(model).items()}
+    experts = sum(size for name, size in sizes.items() if ".experts." in name)
+    others = sum(size for name, size in sizes.items() if name not in only_looked_up) - experts
+    return Sparsity(chance * experts / (chance * experts + others), chance)
 
 
 def _matrix_bytes(model: Architecture, module: str, *shape: int, precision: Precision) -> int:

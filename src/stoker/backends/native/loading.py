@@ -15,7 +15,7 @@ from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.cache_plan import CachePlan
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.decoder_weights import convert_decoder
-from stoker.backends.native.footprint import size_decoder
+from stoker.backends.native.footprint import size_decoder, sparsity
 from stoker.backends.native.gguf_weights import mention_other_sizes, quantised_file
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.weights import Converter
@@ -57,6 +57,7 @@ def _load(model: Architecture, source: DecoderTensors, options: LoadOptions) -> 
         max_growth=size.max_growth,
         token_bytes=size.token_bytes,
         needs_checkpoints=plan.needs_checkpoints,
+        sparsity=sparsity(model),
     )
     caches, pools = plan.allocate(limits.capacity + limits.max_growth, limits.context)
     decoder = Decoder(model, tensors, caches, limits.batch_tokens, options.threads)
