@@ -124,14 +124,14 @@ def prefill(backend, runner, machine):
 
 def decode(backend, runner, machine):
     backend.runner, handle = runner, backend.create()
-    steps = [arguments for arguments, _ in backend.decoder.program.steps]
-    size = sum(op.matrix.inputs * op.matrix.outputs for op in steps if isinstance(op, ops.Matmul))
+    matmuls = [step for step in backend.decoder.program.steps if isinstance(step[0], ops.Matmul)]
     rates, peaks = [], []
     for token in range(DECODE_STEPS):
         peaks.append(machine.bytes_a_second())
         began = time.perf_counter()
         backend.forward([Chunk(handle, [token], 1)])
-        rates.append(size / (time.perf_counter() - began))
+        seconds = time.perf_counter() - began
+        rates.append(sum(operations(*step) for step in matmuls) / 2 / seconds)
     rate, peak = statistics.median(rates), statistics.median(peaks)
     print(f"Decoding: {rate / 1e9:.1f} of {peak / 1e9:.1f} GB/s ({rate / peak:.0%})")
 

@@ -10,9 +10,12 @@ import pytest
 from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
+from stoker.models.architectures import ARCHITECTURES, NESTED
+from stoker.models.gguf_architectures import FAMILIES
 from tests.support.models import SMOL
 
 ROOT = Path(__file__).parent.parent
+SUPPORTED = ROOT / "docs/supported-models.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
@@ -24,6 +27,16 @@ def test_every_setting_is_listed_and_no_other():
 def test_every_request_field_is_listed():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
     assert {*ChatBody.model_fields, *CompletionBody.model_fields} <= listed
+
+
+def test_every_architecture_is_listed():
+    rows = re.findall(
+        r"^\| [^|]+ \| (`.*?) \| (`.*?) \|.*\|.*\|$", SUPPORTED.read_text(), re.MULTILINE
+    )
+    types, files = (
+        {*re.findall(r"`(.+?)`", " ".join(column))} for column in zip(*rows, strict=True)
+    )
+    assert (types, files) == ({*ARCHITECTURES, *NESTED}, {*FAMILIES})
 
 
 def anchors(page):

@@ -148,6 +148,14 @@ def test_real_configs_on_a_machine_of_32_gb(extras, name, size, expected):
     assert_verdict(found, expected, extras)
 
 
+@pytest.mark.parametrize("extras", ["without"], indirect=True)
+def test_every_reference_config_runs_with_the_default_install(extras):
+    folders = sorted((reference_dir() / "configs").iterdir())
+    verdicts = {folder.name: verdict(folder, GB, memory=64 * GB) for folder in folders}
+    assert len(verdicts) > 25
+    assert verdicts == dict.fromkeys(verdicts, "runs")
+
+
 def test_the_installed_transformers_says_which_types_it_has(tmp_path):
     kinds = {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "homemade", "qwen3_vl"}
     for kind in kinds:

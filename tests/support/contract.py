@@ -71,7 +71,7 @@ class BackendContract:
     tolerance = 1e-7
     """The mean KL by which two ways to the same logits may differ. Quantised models need more."""
     state_tokens = 0
-    """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
+    """At least `Limits.state_tokens`, in whole blocks. It sizes a cache before one is loaded."""
     tight_capacity = 384
     """It admits several sequences of 110 tokens, and cannot hold them once they have 168."""
 
@@ -190,7 +190,7 @@ class BackendContract:
         length = len(text)
         while point := backend.resume_point(handle, (length - 1) // BLOCK_TOKENS * BLOCK_TOKENS):
             backend.truncate(handle, length := point)
-            assert 0 <= used_tokens(backend) - length <= self.state_tokens
+            assert 0 <= used_tokens(backend) - length <= backend.limits.state_tokens
         if length < len(text):
             self.assert_same(feed(backend, handle, text[length:]), expected[length:])
         backend.free(handle)
@@ -206,7 +206,7 @@ class BackendContract:
         fork = backend.fork(source, 100)
         for handle, count in ((source, 50), (fork, 30), (stranger, 20)):
             feed(backend, handle, text[:count])
-        assert 0 <= demand - used_tokens(backend) <= BLOCK_TOKENS + 3 * self.state_tokens
+        assert 0 <= demand - used_tokens(backend) <= BLOCK_TOKENS + 3 * backend.limits.state_tokens
         for handle in (source, fork, stranger):
             backend.free(handle)
 

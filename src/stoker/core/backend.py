@@ -93,6 +93,8 @@ class Limits:
     """The largest `draft_count`."""
     needs_checkpoints: bool = False
     """Whether a turn boundary can be resumed from only if the sequence was forked there."""
+    state_tokens: int = 0
+    """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
     sparsity: Sparsity = Sparsity()
 
     @property

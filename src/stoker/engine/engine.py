@@ -87,6 +87,7 @@ class Engine:
         admitted, waiting = self._scheduler.admitted, self._scheduler.waiting
         upcoming = [*admitted, waiting.peek(admitted)] if waiting else admitted
         needed = self._kv.used + sum(each.uncomputed for each in upcoming)
+        needed += limits.state_tokens * sum(not each.output.generated for each in upcoming)
         is_tight = needed > _GROW_WHEN_FULLER_THAN * self._kv.capacity
         growth = (2 * needed if is_tight else self._kv.capacity) - limits.capacity
         return min(floor_to_block(growth), limits.max_growth)

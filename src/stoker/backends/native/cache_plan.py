@@ -39,7 +39,7 @@ class CachePlan:
         windows = sum(
             self._most_pages(each) * self._page_cost(each) for each in self._groups if each.window
         )
-        self.sequence_tokens = self._state_cost() + (windows if growing else 0)
+        self.state_tokens = self._state_cost() + (windows if growing else 0)
         """What a sequence takes at the most, beside the tokens that it holds."""
 
     @property
@@ -51,7 +51,7 @@ class CachePlan:
         """What one sequence of this length fits in."""
         pages = -(-context // PAGE_TOKENS)
         growing = [each for each in self._groups if not each.window] or self._groups
-        return pages * sum(map(self._page_cost, growing)) + self.sequence_tokens
+        return pages * sum(map(self._page_cost, growing)) + self.state_tokens
 
     def allocate(self, capacity: int, context: int) -> tuple[Caches, list[PagePool]]:
         """Each cache could hold all of the capacity, and one sequence more."""

@@ -111,5 +111,5 @@ def _size(model: Architecture, source: DecoderTensors | None, options: LoadOptio
         model_context=model.context,
         weight_bytes=weight_bytes(model, source, options.precision) + step_bytes,
         token_bytes=plan.token_bytes,
-        state_bytes=plan.sequence_tokens * plan.token_bytes,
+        state_bytes=plan.state_tokens * plan.token_bytes,
     )

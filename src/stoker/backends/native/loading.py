@@ -57,6 +57,7 @@ def _load(model: Architecture, source: DecoderTensors, options: LoadOptions) -> 
         max_growth=size.max_growth,
         token_bytes=size.token_bytes,
         needs_checkpoints=plan.needs_checkpoints,
+        state_tokens=plan.state_tokens,
         sparsity=sparsity(model),
     )
     caches, pools = plan.allocate(limits.capacity + limits.max_growth, limits.context)

@@ -69,7 +69,7 @@ def lfm2(stored: Json, context: int | None) -> Architecture:
         if config.block_ffn_dim_multiplier:
             width = int(min(config.block_ffn_dim_multiplier * width, 2**31))
             width += -width % config.block_multiple_of
-    config.intermediate_size = width
+    config.intermediate_size = max(width, 1)
     return _hybrid(config, context)
 
 
