@@ -146,6 +146,13 @@ def test_it_asks_to_grow_for_a_request_that_does_not_fit():
     assert rig.status(1) is Status.RUNNING
 
 
+@pytest.mark.parametrize(("state_tokens", "grows"), [(0, False), (400, True)])
+def test_it_asks_to_grow_for_the_state_of_a_short_request(state_tokens, grows):
+    rig = Rig(Paged(capacity=512, state_tokens=state_tokens))
+    rig.engine.submit(EngineRequest(0, distinct(0, 10), 100))
+    assert (rig.engine.growth_wanted > 0) == grows
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_shrinking_preempts_what_does_not_fit_and_fails_nothing(kind):
     requests = [EngineRequest(number, distinct(number, 300), 60, GREEDY) for number in range(3)]
