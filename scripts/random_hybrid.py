@@ -1,4 +1,4 @@
-"""Writes a hybrid of Qwen3.5-2B's shape with random weights, to time where no trained one is at hand.
+"""Writes a hybrid of Qwen3.5-2B's shape with random weights, for benchmarks.
 
 usage: python scripts/random_hybrid.py FOLDER
 It has SmolLM2's tokenizer and template. The rest of its vocabulary is computed, but never chosen.
