@@ -26,14 +26,12 @@ _WRAPPER = re.compile("|".join(WRAPPERS))
 _ROWS_AT_ONCE = 4096
 
 
-class Checkpoint:
-    """Its tensors go by the names that they have in the bare model."""
+class Safetensors:
+    """Some files of a folder. Their tensors go by the names that they have in the bare model."""
 
-    def __init__(self, folder: Path) -> None:
-        refuse_adapter(folder)
+    def __init__(self, folder: Path, files: list[Path]) -> None:
         self.folder = folder
-        self.files = safetensors_files(folder)
-        self.fingerprint = fingerprint_files(self.files)
+        self.files = files
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.types: dict[str, str] = {}
         """In safetensors' words, such as BF16."""
@@ -72,6 +70,16 @@ class Checkpoint:
                 )
             self.shapes[name], self.types[name] = tuple(tensor["shape"]), tensor["dtype"]
             self._homes[name] = path, stored, start + tensor["data_offsets"][0]
+
+
+class Checkpoint(Safetensors):
+    """A whole model's."""
+
+    def __init__(self, folder: Path) -> None:
+        refuse_adapter(folder)
+        files = safetensors_files(folder)
+        self.fingerprint = fingerprint_files(files)
+        super().__init__(folder, files)
 
 
 def _header(path: Path) -> tuple[Json, int]:

@@ -136,6 +136,12 @@ class TokenizerConfig(JsonDocument):
         return data | {"special tokens": named}
 
 
+def has_vocabulary(folder: Path) -> bool:
+    """Of any kind, read or not."""
+    patterns = (*(names[0] for names in VOCABULARIES), *_OTHER_VOCABULARIES)
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
 def vocabulary_files(folder: Path) -> list[Path]:
     """One of `VOCABULARIES`."""
     for names in VOCABULARIES:

@@ -96,17 +96,10 @@ class GgufTensors(DecoderTensors):
         return pairs.swapaxes(1, 2).reshape(data.shape)[rows]
 
     def _our_name(self, stored: str) -> str | None:
-        """None if it is not used, and empty if it is not known."""
-        names, prefix = _OUTER, ""
-        if at := _IN_BLOCK.fullmatch(stored):
-            layers = len(self._model.layers)
-            if layers <= int(at[1]) < self.file.setting("block_count"):
-                return None  # A head that drafts tokens.
-            names = _IN_A_LAYER | dict(FAMILIES[self.file.architecture].names)
-            prefix, stored = f"model.layers.{at[1]}.", at[2]
-        module, _, kind = stored.rpartition(".")
-        name = prefix + (names.get(stored) or f"{names.get(module, '')}.{kind}")
-        return None if is_unused(name, self._model) else name
+        at = _IN_BLOCK.fullmatch(stored)
+        if at and len(self._model.layers) <= int(at[1]) < self.file.setting("block_count"):
+            return None  # A head that drafts tokens.
+        return our_gguf_name(stored, self.file.architecture, self._model)
 
     def _is_vector(self, name: str) -> bool:
         return name.endswith(".bias") or len(self._expected.get(name, ())) == 1
@@ -128,6 +121,17 @@ class GgufTensors(DecoderTensors):
         if is_vector:
             return data.view(numpy_type(tensor.type))
         return data.reshape(len(data), *tensor.shape[1:-1], -1)
+
+
+def our_gguf_name(stored: str, architecture: str, model: Architecture) -> str | None:
+    """None if it is not used, and empty if it is not known. `architecture` is llama.cpp's."""
+    names, prefix = _OUTER, ""
+    if at := _IN_BLOCK.fullmatch(stored):
+        names = _IN_A_LAYER | dict(FAMILIES[architecture].names)
+        prefix, stored = f"model.layers.{at[1]}.", at[2]
+    module, _, kind = stored.rpartition(".")
+    name = prefix + (names.get(stored) or f"{names.get(module, '')}.{kind}")
+    return None if is_unused(name, model) else name
 
 
 def _as_rows(data: NDArray[Any]) -> NDArray[np.uint8]:

@@ -20,20 +20,29 @@ log = logging.getLogger(__name__)
 def load_folder(path: Path) -> tuple[Tokenizer, ModelCard]:
     """Takes the folder, or an ONNX file in it."""
     folder = folder_of(path)
+    assembled, settings = assemble(folder)
+    tokenizer = HuggingFaceTokenizer(assembled)
+    end = settings.named_tokens.get("eos_token")
+    end_id = assembled.token_to_id(end.content) if end else None
+    return tokenizer, read_card(folder, tokenizer, settings, end_id)
+
+
+def read_card(
+    folder: Path, tokenizer: Tokenizer, settings: TokenizerConfig, end: int | None
+) -> ModelCard:
+    """`end` is the id of the tokenizer's own end token."""
     config = ModelConfig.read(folder / "config.json", optional=True).text
     generation = GenerationConfig.read(folder / "generation_config.json", optional=True)
     if keys := ", ".join(generation.unimplemented()):
         log.warning("%s sets %s, which is not applied.", folder / "generation_config.json", keys)
-    assembled, settings = assemble(folder)
-    tokenizer = HuggingFaceTokenizer(assembled)
     special_tokens = {name: token.content for name, token in settings.named_tokens.items()}
     ends = {*config.eos_token_id, *generation.eos_token_id}
-    if (end := assembled.token_to_id(special_tokens.get("eos_token", ""))) is not None:
+    if end is not None:
         ends.add(end)
     vocabulary = min(config.vocab_size or tokenizer.size, tokenizer.size)
     if absent := {token for token in ends if not 0 <= token < vocabulary}:
         log.warning("%s names end tokens that its model does not have: %s.", folder, sorted(absent))
-    return tokenizer, ModelCard(
+    return ModelCard(
         context=config.context,
         end_tokens=frozenset(ends - absent),
         templates=_templates(folder, settings),
