@@ -110,7 +110,7 @@ _UNSUPPORTED = (
     _Unsupported(("system", "system_prompt"), "Write it into the prompt.", apis=("completions",)),
     _Unsupported(("prompt_embeds", "input_ids"), "Send token ids as a completion's prompt."),
     _Unsupported(("images", "image_data"), "This model reads only text."),
-    _Unsupported(("lora", "lora_path"), "Merge the adapter into the model, and serve that."),
+    _Unsupported(("lora", "lora_path"), "Serve the adapter, and send its name as `model`."),
     _Unsupported(("logits_processors", "custom_logit_processor"), "Leave it out."),
     _Unsupported(
         ("chat_template",),
