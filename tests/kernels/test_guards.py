@@ -57,6 +57,8 @@ def blocks(super_blocks=1):
 
 
 BAD_OPERATIONS = {
+    "are too few rows": lambda p: p.thin_matmul(rows(), matrix().panels, rows()),
+    r"not \(4, 8, 16\)": lambda p: p.thin_matmul(rows(8, 100), matrix().panels, rows(64, 100)),
     "too few rows": lambda p: p.add(rows(count=3), rows()),
     "128 wide, not 64": lambda p: p.add(rows(), rows(128)),
     "not padded": lambda p: p.add(rows(40), rows(40)),

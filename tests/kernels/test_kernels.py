@@ -74,6 +74,22 @@ def test_a_linear_layer(run, random, rows, inputs, outputs, int8, biased, accumu
     assert np.linalg.norm(y - expected) < (0.025 if int8 else 2e-6) * np.linalg.norm(expected)
 
 
+@settings(max_examples=8)
+@given(RANDOMS, st.integers(1, 300), st.integers(1, 40), st.booleans())
+def test_a_thin_product_touches_only_the_rows_that_it_names(
+    run, random, inputs, panels, accumulate
+):
+    x, weights = normal(random, 60, inputs), normal(random, panels * ops.PANEL, inputs)
+    before, rows = normal(random, 60, len(weights)), np.flatnonzero(random.random(60) < 0.8)
+    expected = before.astype(float)
+    expected[rows] = x[rows].astype(float) @ weights.T + before[rows] * accumulate
+    program, y = start(60), filled(before)
+    program.batch.fill(rows.tolist())
+    program.thin_matmul(filled(x), pack_floats(weights).panels, y, accumulate=accumulate)
+    run(program)
+    np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
 @few
 @given(RANDOMS, ROWS, WIDTHS, st.booleans())
 def test_embedding_reads_a_packed_matrix_back(run, random, rows, width, int8):

@@ -5,8 +5,10 @@ lies in arrays that the list keeps alive.
 """
 
 import ctypes
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from operator import itemgetter
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -47,6 +49,15 @@ class Listing:
     def run(self, runner: KernelRunner) -> None:
         runner.run(self.listed)
 
+    def spliced(self, others: Sequence[tuple["Listing", Sequence[int]]]) -> Self:
+        """A copy, with each operation of the others before the one here that its place gives."""
+        inserted = [each for other, at in others for each in zip(at, other.steps, strict=True)]
+        result = type(self)(self.batch)
+        placed = sorted([*inserted, *enumerate(self.steps)], key=itemgetter(0))
+        result.steps = [step for _, step in placed]
+        result.arrays = [*self.arrays, *(array for other, _ in others for array in other.arrays)]
+        return result
+
     def _list(self, *arguments: ctypes.Structure) -> None:
         self.steps += [(each, self.batch) for each in arguments]
         self._listed = None
@@ -63,10 +74,12 @@ class Listing:
         require(array.dtype == kind and array.flags.c_contiguous, "an array has the wrong layout")
         return self._keep(array)
 
-    def _rows(self, x: Floats, width: int | None = None, count: int = 0) -> ops.RowsStruct:
+    def _rows(
+        self, x: Floats, width: int | None = None, count: int = 0, step: int = ops.HEAD_ALIGNMENT
+    ) -> ops.RowsStruct:
         require(x.ndim == 2 and len(x) >= (count or self.batch.capacity), "there are too few rows")
         require(width in (None, x.shape[1]), f"rows are {x.shape[1]} wide, not {width}")
-        require(divides(ops.HEAD_ALIGNMENT, x.shape[1]), "rows are not padded")
+        require(x.shape[1] and x.shape[1] % step == 0, "rows are not padded")
         apart = x.strides[1] == 4 and x.strides[0] >= 4 * x.shape[1] and x.flags.aligned
         require(x.dtype == np.float32 and apart and x.flags.writeable, "rows have the wrong layout")
         return ops.RowsStruct(self._keep(x), x.strides[0] // 4, x.shape[1])

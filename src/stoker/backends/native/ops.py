@@ -220,6 +220,10 @@ class BlockMatmul(Structure):
     )
 
 
+class ThinMatmul(Structure):
+    _fields_ = (*_fields(RowsStruct, "x y"), ("panels", c_void_p), ("accumulate", c_int32))
+
+
 class Route(Structure):
     _fields_ = (
         ("scores", RowsStruct),
@@ -301,6 +305,7 @@ KINDS: tuple[type[Structure], ...] = (
     Attention,
     Matmul,
     BlockMatmul,
+    ThinMatmul,
     Dispatch,
     Convolve,
     Scan,

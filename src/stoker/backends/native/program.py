@@ -38,7 +38,8 @@ class Program(Listing):
     def gather(self, x: Floats, y: Floats) -> None:
         require(self.batch.index_limit <= len(x), "the source has too few rows")
         require(not np.may_share_memory(x, y), "rows cannot be gathered in place")
-        self._list(ops.Gather(self._rows(x, count=len(x)), self._rows(y, x.shape[1])))
+        source = self._rows(x, count=len(x), step=ops.PANEL)
+        self._list(ops.Gather(source, self._rows(y, x.shape[1], step=ops.PANEL)))
 
     def add(self, x: Floats, y: Floats) -> None:
         self._list(ops.Add(self._rows(x), self._rows(y, x.shape[1])))
@@ -141,6 +142,16 @@ class Program(Listing):
         weights, biases = self._matrix(matrix), self._optional(bias, matrix.outputs)
         outputs = self._rows(y, weights.outputs)
         self._list(ops.Matmul(inputs, x.strides[0], outputs, weights, biases, accumulate))
+
+    def thin_matmul(
+        self, x: Floats, panels: Floats, y: Floats, *, accumulate: bool = False
+    ) -> None:
+        """On just the rows that the batch's indices name. `x` needs no padding."""
+        require(not np.may_share_memory(x, y), "a matmul cannot overwrite its input")
+        count = self.batch.index_limit
+        rows = self._rows(x, count=count, step=1), self._rows(y, count=count, step=ops.PANEL)
+        weights = self._address(panels, (y.shape[1] // ops.PANEL, x.shape[1], ops.PANEL))
+        self._list(ops.ThinMatmul(*rows, weights, accumulate))
 
     def block_matmul(
         self,

@@ -10,6 +10,7 @@
 #include "quantise_blocks.h"
 #include "recurrent.h"
 #include "rowwise.h"
+#include "thin_matmul.h"
 
 enum { CHUNK_TASKS_AT_ONCE = 8 };  // Not one, since neighbouring tasks prefetch for each other.
 
@@ -40,6 +41,7 @@ static void run_task(const Op *op, int task) {
     case ATTENTION: attention(op->arguments, op->batch, task); break;
     case MATMUL: matmul(op->arguments, op->batch, task); break;
     case BLOCK_MATMUL: block_matmul(op->arguments, op->batch, task); break;
+    case THIN_MATMUL: thin_matmul(op->arguments, op->batch, task); break;
     case DISPATCH: dispatch(op->arguments, op->batch); break;
     case CONVOLVE: convolve(op->arguments, op->batch, task); break;
     case SCAN: scan(op->arguments, op->batch, task); break;
@@ -51,6 +53,7 @@ static int count_tasks(const Op *op) {
     case ATTENTION: return op->batch->attention_tasks;
     case MATMUL: return count_matmul_tasks(op->arguments, op->batch);
     case BLOCK_MATMUL: return count_block_tasks(op->arguments, op->batch);
+    case THIN_MATMUL: return count_thin_tasks(op->arguments, op->batch);
     case DISPATCH: return 1;  // Even with no rows, since it empties another batch.
     case CONVOLVE: return count_convolution_tasks(op->arguments, op->batch);
     case SCAN: return count_scan_tasks(op->arguments, op->batch);

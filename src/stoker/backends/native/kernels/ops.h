@@ -323,6 +323,14 @@ typedef struct {
   int32_t accumulate;
 } BlockMatmul;
 
+// On just those rows of `x` and `y` that the batch's indices name. `x` may have any width, and `y`
+// any multiple of PANEL.
+typedef struct {
+  Rows x, y;
+  const float *panels;  // [panel][input][PANEL]
+  int32_t accumulate;
+} ThinMatmul;
+
 typedef enum {
   // These work on one row at a time.
   EMBED,
@@ -351,6 +359,7 @@ typedef enum {
   ATTENTION,
   MATMUL,
   BLOCK_MATMUL,
+  THIN_MATMUL,
   DISPATCH,
   CONVOLVE,
   SCAN,
