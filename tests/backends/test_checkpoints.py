@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
 from stoker.models.architectures import describe
 from stoker.models.tensors import load_decoder
+from tests.support.adapters import write_adapter
 from tests.support.contract import alone, load_options, random_tokens
 from tests.support.models import TINY, reference_logits, write_tiny_model
 
@@ -111,18 +113,21 @@ def test_an_index_of_other_shards_is_named_as_such(folder):
 
 
 @pytest.mark.parametrize("backend", [None, "openvino", "torch"])
-def test_an_adapter_is_never_left_out_in_silence(folder, backend):
+def test_an_adapter_is_never_left_out_in_silence(folder, backend, monkeypatch):
+    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: False)
     (folder / "adapter_model.safetensors").touch()
-    with pytest.raises(ModelError, match=r"adapter_model\.safetensors is an adapter.*Merge it"):
+    with pytest.raises(ModelError, match=r"adapter_model\.safetensors is an adapter.*Move the"):
         logits_of(folder, backend)
 
 
-def test_a_folder_with_an_adapter_is_listed_as_such_whatever_else_it_has(folder):
-    (folder / "adapter_model.safetensors").touch()
-    for name in ("generation_config.json", "model.safetensors", "config.json"):
+def test_a_folder_with_an_adapter_is_listed_as_such_whatever_else_it_has(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    write_adapter(folder, "owner/base")
+    with pytest.raises(ModelError, match="is an adapter"):
+        find_model(str(folder))
+    for name in ("model.safetensors", "config.json"):
         (folder / name).unlink()
-        with pytest.raises(ModelError, match="is an adapter"):
-            find_model(str(folder))
+        assert find_model(str(folder)).adapter.base == "owner/base"
 
 
 def test_what_is_left_of_a_merged_adapter_is_mentioned(folder, caplog):

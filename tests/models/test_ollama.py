@@ -62,7 +62,7 @@ def test_models_are_served_in_place_and_a_go_template_is_not_guessed_at(store, t
     [
         ("ollama:small:70b", "not in Ollama's store, which has .*ollama:small:latest"),
         ("ollama:cloud", "no GGUF weights on this machine"),
-        ("ollama:tuned", "LoRA adapter"),
+        ("ollama:tuned", "sha256-ee is missing"),
         ("ollama:lost", "sha256-ff is missing"),
         ("ollama:garbled", "not an Ollama manifest"),
     ],

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import selectors
 from unittest import mock
 
@@ -9,6 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from stoker.catalog.listing import list_folder
+from stoker.cli.adapters import Bases
 from stoker.core.backend import Limits
 from stoker.core.encoder import EncoderLimits, EncoderOutput
 from stoker.core.engine import EngineOutput, EngineStats, Outcome
@@ -86,6 +88,11 @@ class FakeWorker:
         self.on_growth_wanted = lambda _: None
         self.requests = {}
         """Its open `EngineRequest` or `Encode` by id, oldest first."""
+        self.adapters = []
+        """The keys of those that are loaded. Each is a name and a count of loads."""
+        self.refusal = None
+        """What loading an adapter raises."""
+        self._adapter_loads = itertools.count(1)
 
     @property
     def busy(self):
@@ -103,6 +110,16 @@ class FakeWorker:
     async def shrink(self, tokens):
         await asyncio.sleep(0.1)
         self.kv_growth -= tokens
+
+    async def load_adapter(self, source):
+        if self.refusal:
+            raise self.refusal
+        self.adapters.append(f"{source.id} {next(self._adapter_loads)}")
+        return self.adapters[-1]
+
+    def unload_adapter(self, key):
+        assert all(request.adapter != key for request in self.requests.values())
+        self.adapters.remove(key)
 
     async def stop(self):
         self.alive = False
@@ -201,7 +218,7 @@ class Rig:
         options = LoadOptions(self.folder, threads=1, memory=0)
         return {
             name: found if isinstance(found, ModelError) else ServingConfig(found, options)
-            for name, found in list_folder(self.folder).items()
+            for name, found in Bases(None).add_to(list_folder(self.folder)).items()
         }
 
     async def _start_worker(self, load, make_room):

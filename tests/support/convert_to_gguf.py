@@ -1,13 +1,14 @@
 """Runs llama.cpp's converter on many models, since importing it takes longer than a tiny one.
 
 Its arguments are llama.cpp's folder, and as JSON a list of the converter's command lines. The
-models have no tokenizer, so the files get no vocabulary.
+models have no tokenizer, so the files get no vocabulary. A line with `--base` converts an adapter.
 """
 
 import json
+import runpy
 import sys
 
-sys.path[0] = sys.argv[1]  # In place of this folder, whose gguf.py would hide the package.
+sources = sys.path[0] = sys.argv[1]  # This folder's gguf.py would hide the package.
 
 import convert_hf_to_gguf as converter  # noqa: E402
 
@@ -23,4 +24,7 @@ def without_vocabulary(*arguments, **options):
 converter.get_model_class = without_vocabulary
 for command_line in json.loads(sys.argv[2]):
     sys.argv[1:] = command_line
-    converter.main()
+    if "--base" in command_line:
+        runpy.run_path(f"{sources}/convert_lora_to_gguf.py", run_name="__main__")
+    else:
+        converter.main()

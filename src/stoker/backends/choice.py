@@ -178,6 +178,8 @@ def first_willing(
     source: ModelSource, options: LoadOptions, *, tensors: bool = True
 ) -> tuple[Candidate, ModelError | None]:
     """That candidate or else the last, and what stood in the way of the preferred one."""
+    if source.adapter:
+        raise ModelError(f"{source.id} is an adapter, which runs only over its base.")
     if source.format == "onnx":
         raise ModelError("ONNX files serve embeddings only. Use the model's safetensors or a GGUF.")
     candidates = [

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from stoker.catalog.adapters import holds_only_an_adapter, inspect_adapter
 from stoker.catalog.gguf import inspect_gguf
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError
@@ -32,7 +33,8 @@ log = logging.getLogger(__name__)
 _GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 _DEEPEST_MODEL = 2
 """As in publisher/repository, which is how LM Studio and many people file their models."""
-_MARKS_OF_A_MODEL = ("config.json", "*.safetensors", "openvino_model.*", "*.onnx", "pytorch_model*")
+_CONFIGS = ("config.json", "adapter_config.json")
+_WEIGHTS = ("*.safetensors", "openvino_model.*", "*.onnx", "pytorch_model*")
 
 
 def local_id(path: Path) -> str:
@@ -63,6 +65,8 @@ def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
     with contained(path):
         if path.is_dir() and not _holds_one_model(path):
             path = _only_gguf(path)
+        if path.is_dir() and holds_only_an_adapter(path):
+            return inspect_adapter(path.absolute(), model_id=model_id, owner=owner)
         if path.is_dir() or path.suffix.lower() == ".onnx":
             return _inspect_described(path.absolute(), model_id, owner)
         if path.suffix.lower() in (".safetensors", ".xml", ".json"):
@@ -117,8 +121,6 @@ def _inspect_gguf_once(path: Path, model_id: str, owner: str, _version: object) 
 
 def _inspect_described(path: Path, model_id: str, owner: str) -> ModelSource:
     folder = folder_of(path)
-    if not (folder / "config.json").exists():
-        refuse_adapter(folder)
     config = read_json(folder / "config.json")
     task = task_of(folder, config)
     kind, weights = _weights(folder, config) if path.is_dir() else _onnx(path)
@@ -137,7 +139,7 @@ def _inspect_described(path: Path, model_id: str, owner: str) -> ModelSource:
 
 def _holds_one_model(folder: Path) -> bool:
     """Repositories of GGUF files often carry a config.json too."""
-    marks = _MARKS_OF_A_MODEL[1:] if _gguf_files(folder) else _MARKS_OF_A_MODEL
+    marks = _WEIGHTS if _gguf_files(folder) else _CONFIGS + _WEIGHTS
     return any(any(folder.glob(pattern)) for pattern in marks)
 
 

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from stoker.catalog.adapters import inspect_adapter
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource, Task
 from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.gguf_lora import is_adapter
 
 _POOLED = (1, 2, 3)
 _RANKED = 4
@@ -16,7 +18,6 @@ _ACCESSORIES = {
     "clip": "a projector for images or sound (mmproj)",
     "mmproj": "a projector for images or sound (mmproj)",
     "projector": "a projector for images or sound (mmproj)",
-    "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix",
 }
 
@@ -24,6 +25,8 @@ _ACCESSORIES = {
 def inspect_gguf(path: Path, *, model_id: str, owner: str) -> ModelSource:
     """Takes any part of a split model."""
     file = read_gguf(path.absolute())
+    if is_adapter(file):
+        return inspect_adapter(file.parts[0], model_id=model_id, owner=owner)
     if accessory := _accessory(file):
         raise ModelError(f"{path} is {accessory}, not a model. Name the model's own GGUF file.")
     created = int(max(part.stat().st_mtime for part in file.parts))

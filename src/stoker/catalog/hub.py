@@ -17,6 +17,7 @@ from stoker.catalog.hub_names import HubName
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
+from stoker.formats import peft
 from stoker.formats.files import read_json
 from stoker.formats.onnx import external_data
 
@@ -84,6 +85,8 @@ class _Repository:
 def _download(repository: _Repository, model_id: str, check: Check | None) -> Path:
     """The weights come last, so that their presence shows that the download was completed."""
     name, files = repository.name, repository.files
+    if not name.variant and (descriptions := hub_files.adapter_descriptions(files)):
+        return _download_adapter(repository, descriptions)
     one_file = name.variant or not hub_files.weights(files, prefer_onnx=False)
     weights = hub_files.variant_files(name.repository, files, name.variant) if one_file else []
     if weights and hub_files.format_of(weights) == "gguf":
@@ -107,6 +110,16 @@ def _download(repository: _Repository, model_id: str, check: Check | None) -> Pa
         if rest := sorted(named.intersection(files).difference(weights)):
             repository.get(rest)
     return folder / weights[0] if one_file else folder
+
+
+def _download_adapter(repository: _Repository, descriptions: list[str]) -> Path:
+    peft.read_config(repository.get(descriptions))  # It refuses what is not implemented.
+    if peft.WEIGHTS not in repository.files:
+        raise NoSuchModelError(f"{repository.name} has no {peft.WEIGHTS}. {peft.SAVE_AGAIN}")
+    weights = [peft.WEIGHTS]
+    repository.require_space(weights)
+    log.info("Downloading %s (%s)", repository.name, _in_words(repository.size(weights)))
+    return repository.get(weights)
 
 
 def _runnable_weights(files: list[str], folder: Path) -> list[str]:

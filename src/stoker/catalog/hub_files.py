@@ -6,10 +6,12 @@ from fnmatch import fnmatch
 from stoker.catalog.folders import gguf_stem, is_gguf_model, plain_onnx
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import Format
+from stoker.formats import peft
 from stoker.formats.tokenizer_config import VOCABULARIES
 
+_MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 _DESCRIPTIONS = (
-    *("*.json", "*.jinja", "*.py", "additional_chat_templates/*.jinja"),
+    *("*.json", "*.jinja", "*.py", _MORE_TEMPLATES),
     *("[0-9]_*/config.json", "[0-9]_*/model.safetensors"),  # sentence-transformers' modules
 )
 _FORMATS: dict[str, Format] = {
@@ -33,6 +35,14 @@ def descriptions(repository: str, files: list[str]) -> list[str]:
                 f"{repository} has no {name}, which Stoker needs. Look for a GGUF conversion of it."
             )
     return _matching(files, *_DESCRIPTIONS, *tokenizer)
+
+
+def adapter_descriptions(files: list[str]) -> list[str]:
+    """Empty unless the repository holds a PEFT adapter, and no whole model or GGUF file."""
+    if peft.CONFIG not in files or weights(files, prefer_onnx=False) or variants(files):
+        return []
+    vocabularies = (name for each in VOCABULARIES for name in each)
+    return _matching(files, "*.json", "*.jinja", _MORE_TEMPLATES, "*.model", *vocabularies)
 
 
 def weights(files: list[str], *, prefer_onnx: bool) -> list[str]:

@@ -50,12 +50,26 @@ def inspect(name: str, manifest: Path) -> ModelSource:
     layers = _layers(manifest)
     if "model" not in layers:
         raise ModelError(f"{name} has no GGUF weights on this machine. Is it a cloud model?")
-    if "adapter" in layers:
-        raise ModelError(f"{name} applies a LoRA adapter, which is not supported. Merge it first.")
-    blob = manifest.parents[4] / "blobs" / Path(layers["model"].replace(":", "-")).name
+    blob = _blob(manifest, layers.get("adapter", layers["model"]))
     with contained(blob):
         source = inspect_gguf(blob, model_id=name, owner=manifest.parents[1].name)
+    if source.adapter:  # The manifest overrides what the adapter's own file says.
+        source = replace(source, adapter=replace(source.adapter, base=_base_of(manifest)))
     return replace(source, go_template="template" in layers)
+
+
+def _blob(manifest: Path, digest: str) -> Path:
+    return manifest.parents[4] / "blobs" / Path(digest.replace(":", "-")).name
+
+
+def _base_of(manifest: Path) -> str:
+    """The name of the same weights with no adapter, or else their path."""
+    weights = _layers(manifest)["model"]
+    for name, other in manifests().items():
+        with suppress(ModelError):
+            if (layers := _layers(other)).get("model") == weights and "adapter" not in layers:
+                return name
+    return str(_blob(manifest, weights))
 
 
 def _stores() -> list[Path]:
@@ -76,6 +90,9 @@ def _manifests_in(store: Path) -> Iterator[tuple[str, Path]]:
 def _layers(manifest: Path) -> dict[str, str]:
     try:
         layers = read_json(manifest).get("layers") or []
-        return {layer["mediaType"].removeprefix(_LAYER): str(layer["digest"]) for layer in layers}
+        kinds = [layer["mediaType"].removeprefix(_LAYER) for layer in layers]
+        if kinds.count("adapter") > 1:
+            raise ModelError(f"{manifest} applies several adapters at once. Merge them first.")
+        return {kind: str(layer["digest"]) for kind, layer in zip(kinds, layers, strict=True)}
     except (KeyError, TypeError, AttributeError):
         raise ModelError(f"{manifest} is not an Ollama manifest. Pull the model again.") from None

@@ -43,6 +43,9 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
 
 
 def _model_lines(model: Model) -> Iterator[str]:
+    if model.host is not model:
+        yield f"  Adapter       {model.source.id} (over {model.host.source.id})"
+        return
     yield f"  Model         {_describe(model)}"
     if model.worker and isinstance(limits := model.worker.limits, Limits):
         growth = ", and grows into free memory" if limits.max_growth else ""

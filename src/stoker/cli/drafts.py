@@ -27,8 +27,10 @@ def find_drafts(
 
 def _first_language_model(named: Listing) -> str:
     for name, found in named.items():
-        if isinstance(found, ModelError) or found.task == "generation":
+        if isinstance(found, ModelError):
             return name
+        if found.task == "generation":
+            return (found.adapter and found.adapter.base) or name
     raise SettingsError(
         "--draft is for the first language model named, and none is. Name one, or set `draft` "
         "for a model in stoker.toml."
@@ -42,4 +44,6 @@ def _find(origin: str, name: str, check: Check) -> ModelSource:
         raise SettingsError(f"{origin}: {error}") from None
     if source.task != "generation":
         raise SettingsError(f"{origin}: {name} is not a language model. Name a small one.")
+    if source.adapter:
+        raise SettingsError(f"{origin}: {name} is an adapter. Name a small model that is whole.")
     return source

@@ -10,14 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from stoker.cli.settings import AnyCase, KvCacheSize
 from stoker.core.errors import SettingsError
-from stoker.core.models import BackendName, Pooling, Precision, Task
+from stoker.core.models import AdapterFacts, BackendName, Pooling, Precision, Task
 from stoker.dialects.options import SamplingBody
 from stoker.formats.settings_text import read_text
 
 _UNQUOTED_NAME = re.compile(r"""^\s*\[models\.[^"'\]]*[/: ][^\]]""", re.MULTILINE)
 _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _FOR_EMBEDDING = {"pooling", "prompts"}
-_FOR_GENERATION = {"draft", "kv_cache_size", "template", "max_tokens", *SamplingBody.model_fields}
+_FOR_REQUESTS = {"template", "max_tokens", *SamplingBody.model_fields}
+_FOR_GENERATION = {"draft", "kv_cache_size", *_FOR_REQUESTS}
+_FOR_ADAPTERS = {"owner", *_FOR_REQUESTS}
 
 
 class ModelSettings(SamplingBody):
@@ -85,7 +87,14 @@ def _hint(text: str) -> str:
     return " Write a Windows path in 'single quotes'." if "\\" in text else ""
 
 
-def refuse_misplaced(path: Path, model: str, settings: ModelSettings, task: Task) -> None:
+def refuse_misplaced(
+    path: Path, model: str, settings: ModelSettings, task: Task, adapter: AdapterFacts | None = None
+) -> None:
+    if adapter and (keys := sorted(settings.model_fields_set - _FOR_ADAPTERS)):
+        raise SettingsError(
+            f"{path}: {keys[0]} of {model} has no effect on an adapter. Set it for its base, "
+            f"{adapter.base}."
+        )
     misplaced = set() if task == "generation" else set(_FOR_GENERATION)
     misplaced |= set() if task == "embedding" else _FOR_EMBEDDING
     if keys := sorted(settings.model_fields_set & misplaced):

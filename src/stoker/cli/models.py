@@ -11,7 +11,7 @@ from stoker.cli.options import with_settings
 from stoker.cli.settings import FolderSettings, Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.core.logs import configure_logging
-from stoker.core.models import ModelSource
+from stoker.core.models import LoadOptions, ModelSource
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,15 @@ def pull(
 ) -> None:
     """Download a model, so that serving it needs no network."""
     from stoker.catalog import find_model
+    from stoker.catalog.bases import find_base
 
     configure_logging("info")
-    source = find_model(model, check=_warn_unless_servable)
+    _report(source := find_model(model, check=_warn_unless_servable))
+    if source.adapter:
+        _report(find_base(source, download=True, check=_warn_unless_servable))
+
+
+def _report(source: ModelSource) -> None:
     print(f"{source.id} ({source.format}, {_size(source)}) is in {source.path}")
 
 
@@ -43,7 +49,6 @@ def list_models(settings: FolderSettings) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from stoker.backends import preferred_backend
     from stoker.catalog.listing import list_folder, list_hub_cache, list_ollama
 
     folder = settings.models_folder(by_default=True)
@@ -56,16 +61,30 @@ def list_models(settings: FolderSettings) -> None:
     problems = []
     for origin, listing in listings.items():
         for name, found in listing.items():
-            if isinstance(found, ModelError):
-                problems.append(f"Cannot serve {name}: {found}")
-            else:
-                facts = found.task, found.format, _size(found), preferred_backend(found)
-                table.add_row(_path(found) if origin == "folder" else name, *facts, origin)
+            try:
+                if isinstance(found, ModelError):
+                    raise found
+                table.add_row(_path(found) if origin == "folder" else name, *_facts(found), origin)
+            except ModelError as error:
+                problems.append(f"Cannot serve {name}: {error}")
     # So wide that it never cuts a name short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table if table.rows else "No models yet. Get one with `stoker pull`.")
     for problem in problems:
         console.print(problem, style="dim", soft_wrap=True)
+
+
+def _facts(source: ModelSource) -> tuple[str, ...]:
+    """Raises for an adapter whose base is not here, or does not take it."""
+    from stoker.backends import preferred_backend
+    from stoker.backends.adapters import check_adapter
+    from stoker.catalog.bases import find_base
+
+    if not source.adapter:
+        return source.task, source.format, _size(source), preferred_backend(source)
+    base = find_base(source, download=False)
+    check_adapter(source, base, LoadOptions(Path(), threads=1, memory=0))
+    return f"adapter of {base.id}", source.format, _size(source), "native"
 
 
 def _path(source: ModelSource) -> str:

@@ -4,12 +4,15 @@ import logging
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from stoker.backends import check_before_download
+from stoker.backends.adapters import check_adapter
 from stoker.catalog import Check, find_model, id_of
 from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, inspected, list_folder
+from stoker.cli.adapters import Bases
 from stoker.cli.drafts import find_drafts
 from stoker.cli.model_settings import ModelSettings, read_model_settings, refuse_misplaced
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
@@ -33,31 +36,31 @@ def create_pool(settings: Settings) -> Pool:
     _refuse_oversized_caches(settings, each_model)
     folder = settings.models_folder(by_default=not settings.models)
     defaults = [] if settings.models or folder else [DEFAULT_MODEL]
-    named = _find_all(settings.models or defaults, preflight(settings), others=bool(folder))
-    first = next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
+    named = _find_all(settings.models or defaults, preflight(settings))
+    bases = _fetch_bases(settings, named, others=bool(folder))
+    listing = partial(_list_anew, named, _local_paths(settings.models, named), folder)
+    resolved = {name: each for name, each in bases.add_to(listing()).items() if name in named}
+    first = _first_servable(resolved, others=bool(folder))
     companion = _find_meanwhile(DEFAULT_EMBEDDING_MODEL, named) if defaults else None
     not_for_drafts = dict.fromkeys(["context", "backend", "kv_cache_size"])
     check_draft = preflight(settings.model_copy(update=not_for_drafts))
-    drafts = find_drafts(settings, each_model, named, check_draft)
+    drafts = find_drafts(settings, each_model, resolved, check_draft)
     memory = _memory(settings)
     settings = settings.model_copy(update={"threads": settings.threads or usable_cores()})
     unset = ModelSettings.parse({})
-    paths = (Path(name).expanduser() for name in settings.models)
-    local = {local_id(path): path for path in paths if path.exists()}
-    local = {name: path for name, path in local.items() if not _is_plugin(named[name])}
 
     def discover() -> Discovered:
-        found = named | {name: inspected(path, name, "local") for name, path in local.items()}
-        for name, each in (list_folder(folder) if folder else {}).items():
-            found.setdefault(name, each)
+        found = listing()
         return {
-            name: _serving_config(
-                each, settings, each_model.get(name, unset), memory, drafts.get(name)
-            )
+            name: configure(each, implied=name not in found)
             if isinstance(each, ModelSource)
             else each
-            for name, each in found.items()
+            for name, each in bases.add_to(found).items()
         }
+
+    def configure(source: ModelSource, *, implied: bool) -> ServingConfig:
+        own, draft = each_model.get(source.id, unset), drafts.get(source.id)
+        return replace(_serving_config(source, settings, own, memory, draft), implied=implied)
 
     discovered = discover()
     names = list(dict.fromkeys([*discovered, companion.name] if companion else discovered))
@@ -65,7 +68,8 @@ def create_pool(settings: Settings) -> Pool:
         log.warning("%s has settings for %s, which is not served.", config, name)
     for name in each_model.keys() & discovered.keys():
         if isinstance(serving := discovered[name], ServingConfig):
-            refuse_misplaced(config, name, each_model[name], serving.source.task)
+            source = serving.source
+            refuse_misplaced(config, name, each_model[name], source.task, source.adapter)
     aliases, stand_ins = _aliases(settings.alias, names)
     _refuse_rivals([discovered.get(name) for name in stand_ins])
     options = PoolOptions(
@@ -82,6 +86,19 @@ def create_pool(settings: Settings) -> Pool:
     return Pool(discover, options)
 
 
+def _local_paths(names: list[str], named: Listing) -> dict[str, Path]:
+    paths = (Path(name).expanduser() for name in names)
+    local = {local_id(path): path for path in paths if path.exists()}
+    return {name: path for name, path in local.items() if not _is_plugin(named[name])}
+
+
+def _list_anew(named: Listing, local: dict[str, Path], folder: Path | None) -> Listing:
+    found = named | {name: inspected(path, name, "local") for name, path in local.items()}
+    for name, each in (list_folder(folder) if folder else {}).items():
+        found.setdefault(name, each)
+    return found
+
+
 def _is_plugin(found: ModelSource | ModelError) -> bool:
     """One may write into its own folder, which must not count as a new version of it."""
     return isinstance(found, ModelSource) and found.format == "plugin"
@@ -90,13 +107,26 @@ def _is_plugin(found: ModelSource | ModelError) -> bool:
 def preflight(settings: Settings) -> Check:
     """Refuses a download that these settings could not serve."""
 
-    def check(source: ModelSource) -> None:
-        own = _each_model(settings).get(source.id, ModelSettings.parse({}))
-        check_before_download(
-            source, _serving_config(source, settings, own, _memory(settings)).options
-        )
+    return lambda source: check_before_download(source, _load_options(source, settings))
 
-    return check
+
+def _fetch_bases(settings: Settings, named: Listing, *, others: bool) -> Bases:
+    def check(adapters: list[ModelSource], base: ModelSource) -> None:
+        for adapter in adapters:
+            check_adapter(adapter, base, _load_options(base, settings), tensors=False)
+        preflight(settings)(base)
+
+    whole = all(isinstance(each, ModelSource) and not each.adapter for each in named.values())
+    if settings.lora_base and whole and not others:
+        raise SettingsError("--lora-base is for LoRA adapters, and none is named. Leave it out.")
+    bases = Bases(settings.lora_base)
+    bases.fetch(named, check)
+    return bases
+
+
+def _load_options(source: ModelSource, settings: Settings) -> LoadOptions:
+    own = _each_model(settings).get(source.id, ModelSettings.parse({}))
+    return _serving_config(source, settings, own, _memory(settings)).options
 
 
 def _each_model(settings: Settings) -> dict[str, ModelSettings]:
@@ -141,8 +171,8 @@ def _find_meanwhile(name: str, found: Listing) -> Companion:
     return Companion(name, done)
 
 
-def _find_all(names: list[str], check: Check, *, others: bool) -> Listing:
-    """A mistyped name stops the start. A broken file does only if nothing else can be served."""
+def _find_all(names: list[str], check: Check) -> Listing:
+    """A mistyped name stops the start."""
     found: Listing = {}
     for name in dict.fromkeys(names):
         each: ModelSource | ModelError
@@ -156,10 +186,15 @@ def _find_all(names: list[str], check: Check, *, others: bool) -> Listing:
         if model_id in found:
             raise SettingsError(f"Two models would both be called {model_id!r}. Rename one.")
         found[model_id] = each
-    errors = [each for each in found.values() if isinstance(each, ModelError)]
-    if errors and len(errors) == len(found) and not others:
-        raise errors[0]
     return found
+
+
+def _first_servable(named: Listing, *, others: bool) -> str | None:
+    """A broken file stops the start only if nothing else can be served."""
+    errors = [each for each in named.values() if isinstance(each, ModelError)]
+    if errors and len(errors) == len(named) and not others:
+        raise errors[0]
+    return next((name for name, each in named.items() if isinstance(each, ModelSource)), None)
 
 
 def _aliases(pairs: list[str], served: list[str]) -> tuple[dict[str, str], tuple[str, ...]]:

@@ -130,7 +130,8 @@ class Settings(CacheSettings, FolderSettings):
     models: Names = Field(
         [],
         description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF or ONNX "
-        f"files, or ollama:name:tag. Default: {DEFAULT_MODEL} and {DEFAULT_EMBEDDING_MODEL}.",
+        "files, or ollama:name:tag, of models or LoRA adapters. "
+        f"Default: {DEFAULT_MODEL} and {DEFAULT_EMBEDDING_MODEL}.",
     )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(
@@ -205,6 +206,9 @@ class Settings(CacheSettings, FolderSettings):
     )
     draft: str | None = Field(
         None, description="A small model that drafts tokens for the first language model named."
+    )
+    lora_base: str | None = Field(
+        None, description="The model that LoRA adapters are applied to. Default: each one's own."
     )
     step_seconds: float = Field(
         0.25,

@@ -57,8 +57,9 @@ class EngineRequest:
     """Turn boundaries in the prompt, for a back end that resumes only from checkpoints."""
     cache_salt: str = ""
     adapter: str = ""
+    """The key that the back end gave a LoRA adapter: a hash of its content. Empty for none."""
     media: tuple[MediaSpan, ...] = ()
-    """This and the adapter are part of the cache key, like the salt. No route sets them yet."""
+    """This and the adapter are part of the cache key, like the salt. No route sets it yet."""
     grammar_spec: GrammarSpec | None = None
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""

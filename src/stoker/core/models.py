@@ -19,6 +19,14 @@ PREFIXES_FOLDER = "prefixes"
 
 
 @dataclass(frozen=True, slots=True)
+class AdapterFacts:
+    base: str | None
+    """The model that it is applied to: as its files name it, or once found, as that is served."""
+    memory: int
+    """The bytes that it adds to the base's worker."""
+
+
+@dataclass(frozen=True, slots=True)
 class ModelSource:
     id: str
     path: Path
@@ -34,6 +42,8 @@ class ModelSource:
     """What it was trained for, if it says."""
     go_template: bool = False
     """Ollama keeps a template for it, so it is a chat model even if its own file has none."""
+    adapter: AdapterFacts | None = None
+    """Set if it is a LoRA adapter, and no whole model."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,6 @@ from stoker.formats.files import require_file
 
 log = logging.getLogger(__name__)
 
-_MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and save that."
-
 
 class _Index(JsonDocument):
     weight_map: dict[str, Name] = Field(min_length=1)
@@ -56,8 +54,8 @@ def refuse_adapter(folder: Path) -> None:
     """Nothing in the files tells whether the weights beside an adapter include it already."""
     for adapter in adapter_files(folder):
         raise ModelError(
-            f"{adapter} is an adapter, which Stoker does not apply. {_MERGE} If the folder holds "
-            "the merged weights already, move the adapter out."
+            f"{adapter} is an adapter, and the weights beside it may include it already. Move the "
+            "adapter's files to a folder of their own, and serve either folder."
         )
 
 

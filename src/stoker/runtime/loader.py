@@ -8,13 +8,15 @@ Invariants:
 - A model with users is never unloaded. Of the others, the least recently used goes first.
 - A worker that is lost is replaced, after a back-off that grows with each consecutive failure.
 - A worker has the revision of its model, and ends once that model is retired and not in use.
+- An adapter loads into its base's worker, and adds to that worker's claim. Idle adapters are
+  unloaded before any idle model.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
@@ -26,6 +28,7 @@ from stoker.core.errors import (
     WorkerLostError,
     gibibytes,
 )
+from stoker.runtime.adapter import Adapter
 from stoker.runtime.kv_growth import lend, reclaim, reserved_bytes
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
@@ -39,10 +42,13 @@ StartWorker: TypeAlias = Callable[[Load, MakeRoom], Awaitable[Worker]]
 """Returns once the model is loaded. The worker calls `MakeRoom` before it takes its memory."""
 
 _Result = TypeVar("_Result")
+_Model = TypeVar("_Model", bound=Model)
 _LONGEST_HELD_SECONDS = 5
 """A request waits for a restart that is due within this time, and is refused otherwise."""
 _GENERATION_WEIGHT = 1.5
 """Someone is usually reading a reply as it is written, so it gets more of the cores' time."""
+_ADAPTERS_PART = 8
+"""A base leaves its adapters room, up to one part in so many of the memory that is available."""
 
 
 class Loader:
@@ -52,6 +58,7 @@ class Loader:
         self._budget = budget
         self._time_slicer = time_slicer
         self._loaded: dict[Model, Worker] = {}
+        self._adapters: set[Adapter] = set()
         self._retiring: dict[Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -65,7 +72,11 @@ class Loader:
         if model.history.wait > _LONGEST_HELD_SECONDS:
             raise _backing_off(model)
         if model.loading is None or model.loading.done():
-            model.loading = self._begin(self._load_when_due(model, alone=alone))
+            model.loading = self._begin(
+                self._load_adapter(model, alone=alone)
+                if isinstance(model, Adapter)
+                else self._load_when_due(model, alone=alone)
+            )
         loading = model.loading
         await asyncio.wait([loading])
         if loading.cancelled():
@@ -74,7 +85,7 @@ class Loader:
 
     async def unload_idle(self, seconds: float) -> None:
         async with self._changing:
-            for model in self._idle():
+            for model in (*self._idle_adapters(), *self._idle()):
                 if not model.users and time.monotonic() - model.last_used >= seconds:
                     await self._unload(model)
 
@@ -86,7 +97,7 @@ class Loader:
             if model.loading:
                 await asyncio.wait([model.loading])
             async with self._changing:
-                if model in self._loaded:
+                if model in self._loaded or model in self._adapters:
                     await self._unload(model)
 
         model.retired = True
@@ -139,11 +150,12 @@ class Loader:
         await self._wait_for_predecessor(model, alone=alone)
         async with self._changing:
             began = time.monotonic()
-            reclaimable = sum(self._loaded[idle].limits.memory for idle in self._idle())
+            available = self._unclaimed() + self._reclaimable()
+            for_adapters = min(model.adapters_memory, available // _ADAPTERS_PART)
             options = replace(
                 model.config.options,
-                memory=self._unclaimed() + reclaimable,
-                spare_memory=self._spare(alone=alone),
+                memory=available - for_adapters,
+                spare_memory=max(self._spare(alone=alone) - model.adapters_memory, 0),
             )
             log.info("Loading %s", model.source.id)
             load = Load(model.source, options, model.config.engine, end_tokens, model.config.draft)
@@ -166,6 +178,27 @@ class Loader:
             log.info("Loaded %s in %.1f s", model.source.id, ready - began)
             return worker
 
+    async def _load_adapter(self, adapter: Adapter, *, alone: bool) -> Worker:
+        with adapter.in_use():  # Or its base might be unloaded to make room for it.
+            await _refuse_changed(adapter)
+            await adapter.read_descriptions()
+            worker = await self.load(adapter.host, alone=alone)
+            async with self._changing:
+                try:
+                    await self._make_room(adapter.memory)
+                except OutOfMemoryError as error:
+                    reason = f"Cannot load {adapter.source.id}. {error} Raise --memory."
+                    raise self._with_holders(OutOfMemoryError(reason)) from None
+                key = await worker.load_adapter(adapter.source)
+                if await adapter.has_changed():
+                    worker.unload_adapter(key)
+                    raise ModelChangedError(adapter.source.id)
+                adapter.worker, adapter.adapter_key = worker, key
+                self._adapters.add(adapter)
+                _add_to_claim(worker, adapter.memory)
+        log.info("Loaded %s over %s", adapter.source.id, adapter.host.source.id)
+        return worker
+
     async def _wait_for_predecessor(self, model: Model, *, alone: bool) -> None:
         """Beside its earlier revision, a model might not fit, or get a smaller KV cache."""
         for earlier, retiring in list(self._retiring.items()):
@@ -185,11 +218,11 @@ class Loader:
 
     async def _make_room(self, needed: int) -> None:
         while (unclaimed := self._unclaimed()) < needed:
-            if not (idle := self._idle()):
+            if (available := unclaimed + self._reclaimable()) < needed:
                 raise OutOfMemoryError(
-                    f"It needs {gibibytes(needed)}, and {gibibytes(unclaimed)} is available."
+                    f"It needs {gibibytes(needed)}, and {gibibytes(available)} is available."
                 )
-            await self._unload(idle[0])
+            await self._unload((self._idle_adapters() or self._idle())[0])
         least_used_first = sorted(self._loaded, key=lambda model: (model.users, model.last_used))
         await reclaim([self._loaded[model] for model in least_used_first], needed - self._free())
 
@@ -199,7 +232,14 @@ class Loader:
 
     async def _unload(self, model: Model) -> None:
         log.info("Unloading %s", model.source.id)
-        await self._loaded.pop(model).stop()
+        if not isinstance(model, Adapter):
+            await self._loaded.pop(model).stop()
+            return
+        self._adapters.discard(model)
+        if worker := model.worker:
+            model.worker = None
+            worker.unload_adapter(model.adapter_key)
+            _add_to_claim(worker, -model.memory)
 
     def _unclaimed(self) -> int:
         self._loaded = {model: worker for model, worker in self._loaded.items() if worker.alive}
@@ -209,10 +249,17 @@ class Loader:
         workers = (worker for worker in self._loaded.values() if worker.alive)
         return self._budget - sum(map(reserved_bytes, workers))
 
+    def _reclaimable(self) -> int:
+        """What unloading all that is idle would free. A base's claim covers its adapters."""
+        adapters = sum(each.memory for each in self._idle_adapters() if each.host.users)
+        return adapters + sum(self._loaded[idle].limits.memory for idle in self._idle())
+
     def _idle(self) -> list[Model]:
-        return sorted(
-            (model for model in self._loaded if not model.users), key=lambda model: model.last_used
-        )
+        return _idle_of(self._loaded)
+
+    def _idle_adapters(self) -> list[Adapter]:
+        self._adapters = {adapter for adapter in self._adapters if adapter.worker}
+        return _idle_of(self._adapters)
 
     def _with_holders(self, error: OutOfMemoryError) -> OutOfMemoryError:
         busy = ", ".join(
@@ -236,6 +283,14 @@ class Loader:
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # Marks it as retrieved, since all who waited for it may have hung up.
+
+
+def _idle_of(models: Iterable[_Model]) -> list[_Model]:
+    return sorted((model for model in models if not model.users), key=lambda model: model.last_used)
+
+
+def _add_to_claim(worker: Worker, memory: int) -> None:
+    worker.limits = replace(worker.limits, memory=worker.limits.memory + memory)
 
 
 async def _refuse_changed(model: Model) -> None:

@@ -57,6 +57,18 @@ class Resize:
 
 
 @dataclass(frozen=True, slots=True)
+class LoadAdapter:
+    source: ModelSource
+
+
+@dataclass(frozen=True, slots=True)
+class UnloadAdapter:
+    """No request that uses it is open."""
+
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
 class Stop:
     """Save what is worth keeping, then exit."""
 
@@ -116,6 +128,14 @@ class Resized:
 
 
 @dataclass(frozen=True, slots=True)
+class AdapterLoaded:
+    """The answer to `LoadAdapter`."""
+
+    result: str | StokerError
+    """The key by which requests name it, or why it is not loaded."""
+
+
+@dataclass(frozen=True, slots=True)
 class Encoded:
     outputs: list[EncoderOutput]
     stats: EngineStats
@@ -137,7 +157,19 @@ class GaveUp:
     error: StokerError
 
 
-Command: TypeAlias = Load | Granted | Submit | Encode | Cancel | Pause | Resume | Resize | Stop
+Command: TypeAlias = (
+    Load
+    | Granted
+    | LoadAdapter
+    | UnloadAdapter
+    | Submit
+    | Encode
+    | Cancel
+    | Pause
+    | Resume
+    | Resize
+    | Stop
+)
 Report: TypeAlias = (
     Spawned
     | Claim
@@ -146,6 +178,7 @@ Report: TypeAlias = (
     | Refused
     | Stepped
     | Resized
+    | AdapterLoaded
     | Encoded
     | Paused
     | Logged

@@ -9,6 +9,8 @@ from typing import Literal, TypeAlias
 from stoker.chat.turn_ends import with_turn_ends
 from stoker.core.engine import EngineStats
 from stoker.core.errors import InvalidRequestError
+from stoker.core.models import ModelCard
+from stoker.core.tokenizer import Tokenizer
 from stoker.runtime.history import History
 from stoker.runtime.input_processor import InputProcessor
 from stoker.runtime.revision import Revision, revision_of
@@ -31,11 +33,20 @@ class Model:
         self.users = 0
         self.last_used = time.monotonic()
         self.loading: asyncio.Task[Worker] | None = None
+        self.adapter_key = ""
+        """For its engine requests. Only an adapter has one, once it is loaded."""
+        self.adapters_memory = 0
+        """What all the adapters over it would add to its worker."""
         self._worker: Worker | None = None
         self._processor: InputProcessor | None = None
         self._text_processor: TextProcessor | None = None
         self._reading = asyncio.Lock()
         self._unused = asyncio.Event()
+
+    @property
+    def host(self) -> "Model":
+        """The model that its worker was started for: an adapter's base, or else itself."""
+        return self
 
     @property
     def worker(self) -> Worker | None:
@@ -104,7 +115,8 @@ class Model:
         """The tokenizer and template, which need no worker."""
         async with self._reading:
             if self._processor is None:
-                self._processor = await asyncio.to_thread(self._read_processor)
+                tokenizer, card = await self._read_tokenizer()
+                self._processor = await asyncio.to_thread(self._make_processor, tokenizer, card)
         return self._processor
 
     async def chat_processor(self) -> InputProcessor:
@@ -117,6 +129,8 @@ class Model:
             )
         return processor
 
-    def _read_processor(self) -> InputProcessor:
-        tokenizer, card = load_tokenizer(self.source)
+    async def _read_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
+        return await asyncio.to_thread(load_tokenizer, self.source)
+
+    def _make_processor(self, tokenizer: Tokenizer, card: ModelCard) -> InputProcessor:
         return InputProcessor(tokenizer, with_turn_ends(self.config.amend(card), tokenizer))

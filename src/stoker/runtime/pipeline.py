@@ -35,12 +35,14 @@ class Pipeline:
         request = replace(request, options=replace(request.options, owner=owner))
         is_chat = isinstance(request, ChatRequest)
         with model.in_use(), ExitStack() as leaving:
-            async with self._admission.enqueue(model, owner) as place:
+            async with self._admission.enqueue(model.host, owner) as place:
                 processor = await (model.chat_processor() if is_chat else model.processor())
                 worker = await self.load(model)
                 assert isinstance(worker.limits, Limits)
                 processed = await offload(size, partial(processor.process, request, worker.limits))
-                inbox = worker.router.submit(processed.engine_requests)
+                inbox = worker.router.submit(
+                    [replace(each, adapter=model.adapter_key) for each in processed.engine_requests]
+                )
                 leaving.callback(worker.router.cancel, inbox)
                 self._admission.start_timeout(place)
                 await inbox.until_admitted()
@@ -62,5 +64,5 @@ class Pipeline:
                 return processor.finish(request, processed, vectors)
 
     async def load(self, model: Model) -> Worker:
-        alone = len(self._registry.models_for("generation")) == 1
+        alone = len({each.host for each in self._registry.models_for("generation")}) == 1
         return await self._loader.load(model, alone=alone)

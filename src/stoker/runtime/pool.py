@@ -74,7 +74,7 @@ class Pool:
             await self.pipeline.load(await self.registry.find(name))
         except ModelError as error:
             companion = self._options.companion
-            names = {model.source.id for model in self.registry.models}
+            names = {model.source.id for model in self.registry.models if not model.config.implied}
             if not names - {name, companion and companion.name}:
                 raise
             log.warning("%s", error)

@@ -12,8 +12,9 @@ from typing import TypeAlias
 
 from stoker.core.errors import InvalidRequestError, ModelError, ModelNotFoundError
 from stoker.core.models import Task
+from stoker.runtime.adapter import Adapter
 from stoker.runtime.model import Model
-from stoker.runtime.revision import is_half_written, revision_of
+from stoker.runtime.revision import ModelChangedError, is_half_written, revision_of
 from stoker.runtime.serving_config import ServingConfig
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,11 @@ class Registry:
         return list(self._models.values())
 
     @property
+    def hosts(self) -> list[Model]:
+        """The models that have a worker of their own when loaded: all but the adapters."""
+        return [model for model in self.models if model.host is model]
+
+    @property
     def aliases(self) -> dict[str, Model]:
         pairs = self._aliases.items()
         return {alias: self._models[name] for alias, name in pairs if name in self._models}
@@ -79,6 +85,9 @@ class Registry:
         for name, model in before.items():
             if self._models.get(name) is not model:
                 self._retire(model)
+        adapters = [model for model in self.models if isinstance(model, Adapter)]
+        for host in self.hosts:
+            host.adapters_memory = sum(each.memory for each in adapters if each.host is host)
         broken = {name: str(each) for name, each in current.items() if isinstance(each, ModelError)}
         for name, reason in broken.items() - self.broken.items():
             log.warning("Cannot serve %s: %s", name, reason)
@@ -110,8 +119,18 @@ class Registry:
         return model or self._only_model(task)
 
     def _survey(self) -> dict[str, Model | ModelError]:
-        found = self._discover().items()
-        return {name: _current(self._models.get(name), each) for name, each in found}
+        found = self._discover()
+        current: dict[str, Model | ModelError] = {}
+        for name in sorted(found, key=lambda name: _base_name(found[name]) is not None):
+            base = current.get(_base_name(found[name]) or "")
+            current[name] = _current(self._models.get(name), found[name], base)
+        ordered = {name: current[name] for name in found}
+        for name, adapter in current.items():
+            # One that stays while its files are being written keeps its base, or goes with it.
+            host = adapter.host if isinstance(adapter, Adapter) else None
+            if host and ordered.setdefault(host.source.id, host) is not host:
+                ordered[name] = ModelChangedError(name)
+        return ordered
 
     def _stand_in(self, task: Task) -> Model | None:
         return next(
@@ -120,6 +139,7 @@ class Registry:
 
     def _only_model(self, task: Task | None) -> Model:
         able = self.models_for(task) if task else self.models_for("generation") or self.models
+        able = [model for model in able if not model.config.implied]
         if len(able) == 1:
             return able[0]
         if able or not task:
@@ -137,12 +157,25 @@ class Registry:
         return ", ".join(model.source.id for model in self.models_for(task)) or "none"
 
 
-def _current(known: Model | None, found: ServingConfig | ModelError) -> Model | ModelError:
+def _base_name(found: ServingConfig | ModelError) -> str | None:
+    adapter = found.source.adapter if isinstance(found, ServingConfig) else None
+    return adapter.base if adapter else None
+
+
+def _current(
+    known: Model | None, found: ServingConfig | ModelError, base: Model | ModelError | None
+) -> Model | ModelError:
     """Replaced files are a new model. A loaded one stays until they are fully written."""
+    if isinstance(base, ModelError):
+        return base
+    if known and base and known.host is not base:
+        known = None
     loaded = known if known and known.worker else None
     if isinstance(found, ModelError):
         return loaded or found
     revision = revision_of(found.source)
     if known and (known.source, known.revision) == (found.source, revision):
         return known
-    return loaded if loaded and is_half_written(found.source) else Model(found, revision)
+    if loaded and is_half_written(found.source):
+        return loaded
+    return Adapter(found, revision, base) if base else Model(found, revision)

@@ -20,6 +20,8 @@ class ServingConfig:
     """Whether a text that is too long to embed or rerank is cut, unless the request says."""
     prompts: Mapping[str, str] = field(default_factory=dict)
     """What is put in front of a text to embed, by name. They add to the model's own."""
+    implied: bool = False
+    """It is served only because it is an adapter's base."""
 
     def amend(self, card: ModelCard) -> ModelCard:
         """The operator's settings override the model's own."""

@@ -24,8 +24,10 @@ from stoker.core.errors import (
     StokerError,
     WorkerLostError,
 )
+from stoker.core.models import ModelSource
 from stoker.runtime.messages import (
     HEADER_BYTES,
+    AdapterLoaded,
     Cancel,
     Claim,
     Command,
@@ -35,6 +37,7 @@ from stoker.runtime.messages import (
     GaveUp,
     Granted,
     Load,
+    LoadAdapter,
     Logged,
     Pause,
     Paused,
@@ -48,6 +51,7 @@ from stoker.runtime.messages import (
     Stepped,
     Stop,
     Submit,
+    UnloadAdapter,
     frame,
 )
 from stoker.runtime.progress import LoadProgress
@@ -86,6 +90,7 @@ class Worker:
         self._paused: asyncio.Event | None = None
         self._ready = asyncio.Event()
         self._resized = asyncio.Event()
+        self._adapter_results: asyncio.Queue[str | StokerError] = asyncio.Queue()
         self._failure: StokerError | None = None
         self._owes_report = True
         self._progress = LoadProgress(model_id)
@@ -160,6 +165,17 @@ class Worker:
             self._send(Resize(self.kv_growth))
             await self._resized.wait()
 
+    async def load_adapter(self, source: ModelSource) -> str:
+        """Returns the key by which requests name it."""
+        self._expect_report()
+        self._send(LoadAdapter(source))
+        if isinstance(result := await self._adapter_results.get(), StokerError):
+            raise result
+        return result
+
+    def unload_adapter(self, key: str) -> None:
+        self._send(UnloadAdapter(key))
+
     async def stop(self) -> None:
         """Gives the worker time to save its cache."""
         self._stopping = True
@@ -177,10 +193,13 @@ class Worker:
 
     def _send_for_router(self, command: Submit | Encode | Cancel) -> None:
         if not isinstance(command, Cancel):
-            if not self.alive:
-                raise self._lost() if self._failure else ShuttingDownError()
-            self._owes_report = True
+            self._expect_report()
         self._send(command)
+
+    def _expect_report(self) -> None:
+        if not self.alive:
+            raise self._lost() if self._failure else ShuttingDownError()
+        self._owes_report = True
 
     def _send(self, command: Command) -> None:
         assert self._process.stdin is not None
@@ -200,6 +219,7 @@ class Worker:
         self._failure = self._failure or StokerError(_explain_exit(code))
         self._ready.set()
         self._resized.set()
+        self._adapter_results.put_nowait(self._lost())
         self.router.fail_all(lambda: self._lost(CrashedInRequestError))
         self._note_paused()
         if not self._stopping:
@@ -225,8 +245,19 @@ class Worker:
                 self._note_step(report)
             case Resized(growth) if growth == self.kv_growth:
                 self._resized.set()
+            case AdapterLoaded(result):
+                self._adapter_results.put_nowait(result)
             case Paused():
                 self._note_paused()
+            case Logged(level, text):
+                log.log(level, "%s: %s", self._model_id, text)
+            case GaveUp(error):
+                self._failure = error
+            case _:
+                await self._follow_load(report)
+
+    async def _follow_load(self, report: Report) -> None:
+        match report:
             case Spawned(pid):
                 self.pid = pid
             case Claim(memory):
@@ -236,10 +267,6 @@ class Worker:
             case Ready(limits, backend):
                 self.limits, self.backend, self._owes_report = limits, backend, False
                 self._ready.set()
-            case Logged(level, text):
-                log.log(level, "%s: %s", self._model_id, text)
-            case GaveUp(error):
-                self._failure = error
 
     def _note_step(self, report: Stepped | Encoded | Refused) -> None:
         self.router.route(report)

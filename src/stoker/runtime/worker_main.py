@@ -5,10 +5,11 @@ import os
 from dataclasses import replace
 
 from stoker.backends import describe_backend, load_encoder
+from stoker.backends.adapters import AdapterHost, runs_elsewhere
 from stoker.backends.draft import load_with_draft, require_same_tokens
 from stoker.core.engine import EngineRequest
 from stoker.core.errors import ModelError, StokerError
-from stoker.core.models import PREFIXES_FOLDER
+from stoker.core.models import PREFIXES_FOLDER, ModelSource
 from stoker.engine.batcher import Batcher
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
@@ -16,11 +17,14 @@ from stoker.engine.grammar import GrammarCompiler
 from stoker.engine.grammar_queue import GrammarQueue
 from stoker.runtime.child import Pipe
 from stoker.runtime.messages import (
+    AdapterLoaded,
     Cancel,
+    Command,
     Encode,
     Encoded,
     GaveUp,
     Load,
+    LoadAdapter,
     Ready,
     Refused,
     Resize,
@@ -28,6 +32,7 @@ from stoker.runtime.messages import (
     Stepped,
     Stop,
     Submit,
+    UnloadAdapter,
 )
 from stoker.tokenizer import load_tokenizer
 
@@ -47,15 +52,17 @@ def main() -> None:
             _Generator(pipe, load).run()
         else:
             _run_encoder(pipe, load)
-    except StokerError as error:
-        pipe.send(GaveUp(error))
     except Exception as error:
-        log.debug("The worker failed.", exc_info=True)
-        reason = str(error).strip().rpartition("\n")[2]
-        pipe.send(
-            GaveUp(ModelError(f"{type(error).__name__}: {reason} (--log-level debug shows more.)"))
-        )
+        pipe.send(GaveUp(_explained(error)))
     os._exit(0)  # Tearing down gigabytes in order would only take time.
+
+
+def _explained(error: Exception) -> StokerError:
+    if isinstance(error, StokerError):
+        return error
+    log.debug("The worker failed.", exc_info=error)
+    reason = str(error).strip().rpartition("\n")[2]
+    return ModelError(f"{type(error).__name__}: {reason} (--log-level debug shows more.)")
 
 
 def _run_encoder(pipe: Pipe, load: Load) -> None:
@@ -87,7 +94,7 @@ class _Generator:
             disk = DiskCache(
                 backend, load.options.cache_dir / PREFIXES_FOLDER, load.engine.disk_cache_bytes
             )
-        self._pipe = pipe
+        self._pipe, self._load, self._backend = pipe, load, backend
         self._engine = Engine(
             backend, tokenizer, load.engine, disk=disk, draft_backend=backends.draft
         )
@@ -99,21 +106,42 @@ class _Generator:
         self._step()  # It reports the size of the KV cache.
         while True:
             for command in self._pipe.commands(wait=self._engine.idle):
-                match command:
-                    case Submit(requests):
-                        for request in requests:
-                            self._submit(request)
-                    case Cancel(ids):
-                        for request_id in ids:
-                            self._cancel(request_id)
-                    case Resize(growth):
-                        self._engine.resize(growth)
-                        self._pipe.send(Resized(growth))
-                    case Stop():
-                        self._engine.close()
-                        return
+                if isinstance(command, Stop):
+                    self._engine.close()
+                    return
+                self._obey(command)
             self._submit_compiled()
             self._step()
+
+    def _obey(self, command: Command) -> None:
+        match command:
+            case Submit(requests):
+                for request in requests:
+                    self._submit(request)
+            case Cancel(ids):
+                for request_id in ids:
+                    self._cancel(request_id)
+            case Resize(growth):
+                self._engine.resize(growth)
+                self._pipe.send(Resized(growth))
+            case LoadAdapter(source):
+                self._pipe.send(AdapterLoaded(self._load_adapter(source)))
+            case UnloadAdapter(key):
+                self._adapter_host().unload_adapter(key)
+
+    def _load_adapter(self, source: ModelSource) -> str | StokerError:
+        """Whatever is wrong with it, the base and its other adapters go on."""
+        try:
+            return self._adapter_host().load_adapter(source.path)
+        except Exception as error:
+            failure = _explained(error)
+        return ModelError(f"Cannot load {source.id}. {failure}")
+
+    def _adapter_host(self) -> AdapterHost:
+        if not isinstance(self._backend, AdapterHost):
+            base = self._load.source
+            raise runs_elsewhere(base, describe_backend(base, self._load.options))
+        return self._backend
 
     def _step(self) -> None:
         engine = self._engine

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 
+from stoker.backends.native.adapters import Adapters
 from stoker.backends.native.batch import Extent
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.library import KernelRunner
@@ -29,10 +31,12 @@ class NativeBackend(PagedKvCache):
         self.decoder = decoder
         self.runner = runner
         self._logits = decoder.add_head()
+        self._adapters = Adapters(decoder)
         self._states = pools[-1] if isinstance(pools[-1], StatePool) else None
         self._drafts = self._states.drafts if self._states else {}
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
+        program = self._adapters.program_for(chunks)
         for handle in list(self._drafts):
             self._settle(handle)
         self.extend(chunks)
@@ -46,9 +50,15 @@ class NativeBackend(PagedKvCache):
             decoder.states.fill(tokens, _extents(self._states, chunks))
             self._keep_drafts(chunks)
         decoder.angles.reach(max((self.length(chunk.handle) for chunk in chunks), default=0))
-        decoder.program.run(self.runner)
+        program.run(self.runner)
         self.slide(chunks)
         return self._logits[: len(wanted)]
+
+    def load_adapter(self, path: Path) -> str:
+        return self._adapters.load(path)
+
+    def unload_adapter(self, key: str) -> None:
+        self._adapters.unload(key)
 
     def fork(self, source: Handle, length: int) -> Handle:
         handle = super().fork(source, length)

@@ -1,6 +1,7 @@
 """What every kind of layer builds its part of a program with: norms, projections and buffers."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,13 +9,29 @@ from numpy.typing import NDArray
 
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import Floats, activations, padded, times, zeros
-from stoker.backends.native.batch import ExpertBatch
+from stoker.backends.native.batch import Batch, ExpertBatch
 from stoker.backends.native.operands import BlockMatrix, BlockRows, Matrix, stored_matrix
 from stoker.backends.native.program import Program
 from stoker.backends.native.projections import Projection, padded_head
 from stoker.backends.native.rotation import rotate, unrotate
 
 _Buffer = TypeVar("_Buffer")
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a program computes y from x by a projection, which an adapter may add to."""
+
+    projection: Projection
+    batch: Batch
+    x: Floats | None
+    """None for an embedding."""
+    y: Floats
+    factor: float
+    output_factors: Floats | None
+    start: int
+    """`x` is as it was given before this operation, and `y` is complete before the one at `end`."""
+    end: int
 
 
 class Builder:
@@ -28,14 +45,16 @@ class Builder:
         self.tensors = tensors
         self.width = width
         self.epsilon = epsilon
+        self.sites: list[Site] = []
         self._buffers: dict[tuple[str, int, ExpertBatch | None], Any] = {}
 
     def embed(self, name: str, factor: float = 1.0) -> Floats:
         [(_, table)] = self._matrices(name, factor)
-        x = self.buffer(name, table.inputs)
+        x, start = self.buffer(name, table.inputs), len(self.program.steps)
         self.program.embed(table, x)
         if (smoothing := self.tensors.get(f"{name}.smoothing")) is not None:
             unrotate(self.program, x, 1 / smoothing)
+        self._add_site(Projection.of(name), None, x, factor, start)
         return x
 
     def norm(self, x: Floats, name: str, factor: float = 1.0, y: Floats | None = None) -> Floats:
@@ -48,7 +67,10 @@ class Builder:
         self, x: Floats, projection: Projection, *, factor: float = 1.0, onto: Floats | None = None
     ) -> Floats:
         """Overwrites `x`."""
-        return self.multiply(self.rotate(x, projection), projection, factor=factor, onto=onto)
+        start = len(self.program.steps)
+        y = self.multiply(self.rotate(x, projection), projection, factor=factor, onto=onto)
+        self._add_site(projection, x, y, factor, start)
+        return y
 
     def rotate(self, x: Floats, projection: Projection) -> Floats:
         """The first half of `linear`: it puts `x` as the projection's weights expect it."""
@@ -106,6 +128,14 @@ class Builder:
     def buffer(self, purpose: str, width: int) -> Floats:
         """All layers share it."""
         return self._shared(purpose, width, activations)
+
+    def _add_site(
+        self, projection: Projection, x: Floats | None, y: Floats, factor: float, start: int
+    ) -> None:
+        batch, end = self.program.batch, len(self.program.steps)
+        # A router's factors are its experts', and do not multiply its own outputs.
+        factors = None if projection.exact else self.tensors.get(f"{projection.name}.factors")
+        self.sites.append(Site(projection, batch, x, y, factor, factors, start, end))
 
     def _multiply(
         self,

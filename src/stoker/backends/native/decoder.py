@@ -39,7 +39,7 @@ class Decoder:
         rows: int,
         threads: int,
     ) -> None:
-        self._model = model
+        self.model = model
         self._caches = caches
         self._attentions, self._recurrent = model.attentions, recurrent_layers(model)
         self.angles = Angles(caches.kv[0].context)
@@ -49,6 +49,7 @@ class Decoder:
         self.drafts, self.accepted = Batch(rows, rows), StateBatch(rows, rows, caches.states)
         self.program, self.settling = Program(self.tokens[caches.kv[0]]), Program(self.accepted)
         self._build = Builder(self.program, tensors, model.width, model.epsilon)
+        self.sites = self._build.sites
         self._settle = Builder(self.settling, tensors, model.width, model.epsilon)
         self._batches = self.tokens
         self.hidden = self._forward()
@@ -56,15 +57,15 @@ class Decoder:
 
     def add_head(self) -> Floats:
         """Goes on from `hidden`, which it overwrites, to the logits."""
-        model = self._model
-        head = Projection.of(EMBEDDING if model.tied_head else HEAD)
+        model = self.model
+        head = Projection(EMBEDDING if model.tied_head else HEAD, (HEAD,))
         logits = self._build.linear(self.hidden, head, factor=model.logit_scale)
         if model.logit_softcap:
             self.program.softcap(logits, model.logit_softcap)
         return logits[:, : model.vocabulary]
 
     def _forward(self) -> Floats:
-        model, build = self._model, self._build
+        model, build = self.model, self._build
         x = build.embed(EMBEDDING, model.embedding_scale)
         streams = [x, layer_inputs.embed(build, x, model)] if model.layer_input_width else [x]
         # Once the last layer that has a cache has written to it, only the wanted rows matter.

@@ -112,7 +112,7 @@ class _Readings(Collector):
         for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (meaning, read) in table.items():
                 family = kind(f"stoker_{name}", meaning, labels=["model"])
-                for model in self._pool.registry.models:
+                for model in self._pool.registry.hosts:
                     family.add_metric([model.source.id], read(self._pool, model))
                 yield family
         yield from self._processes()

@@ -27,6 +27,7 @@ def describe(model: Model) -> Json:
         "object": "model",
         "created": model.source.created,
         "owned_by": model.source.owner,
+        "parent": None if model.host is model else model.host.source.id,
         "loaded": model.worker is not None,
         # Clients look for the context under OpenRouter's name or under vLLM's.
         "context_length": model.context,

@@ -44,7 +44,7 @@ def _server_status(pool: Pool) -> Json:
 
 def _model_status(model: Model) -> Json:
     facts = describe(model) | {"task": model.source.task, "state": model.state}
-    if worker := model.worker:
+    if model.host is model and (worker := model.worker):  # An adapter counts as part of its base.
         facts |= asdict(model.stats)
         facts["memory_bytes"] = _resident_bytes(worker.pid)
         facts["memory_reserved_bytes"] = reserved_bytes(worker)

@@ -59,12 +59,13 @@ function charts(status, samples) {
 
 function modelRow(model) {
   const context = model.context_length && `context ${count(model.context_length)}`;
-  const about = [TASKS[model.task], context].filter(Boolean).join(", ");
+  const kind = model.parent ? `Adapter of ${model.parent}` : TASKS[model.task];
+  const about = [kind, context].filter(Boolean).join(", ");
   return row(
     model.id,
     stateOf(model),
     about,
-    model.loaded && gauge("Memory", model.memory_bytes, model.memory_reserved_bytes, bytes),
+    model.memory_reserved_bytes && gauge("Memory", model.memory_bytes, model.memory_reserved_bytes, bytes),
     model.kv_tokens_total && gauge("Cached tokens", model.kv_tokens_used, model.kv_tokens_total, count),
   );
 }
