@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chat.rig import calls_in, own_rig, tool
+from tests.chat.rig import call, calls_in, own_rig, tool
 
 TOOLS = [tool("now"), tool("here")]
 NOW, HERE = (
@@ -57,6 +57,38 @@ def test_models_also_write_calls_that_their_templates_would_not(name, reply, spe
     assert rig.accepts(reply, tools=tools)
     choice = rig.parse(reply, tools=tools)
     assert (calls_in(choice), choice.joined("text")) == ([("say", {"text": "it's\n"})], "")
+
+
+@pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])
+@pytest.mark.parametrize("trigger", ["<|tool_call|>", "<tool_call>"])
+def test_granite_may_begin_its_calls_in_either_way(trigger, special):
+    rig = own_rig("Granite3", special)
+    calls = trigger + '[{"name": "now", "arguments": {}}, {"name": "here", "arguments": {}}]'
+    for before, body in (
+        ("", {}),
+        ("Well.", {}),
+        ("<think>Hm.</think><response>Well.", {}),
+        ("", {"tool_choice": "required"}),
+        ("", {"response_format": {"type": "json_object"}}),
+    ):
+        assert rig.accepts(before + calls, tools=TOOLS, **body)
+        choice = rig.parse(before + calls, tools=TOOLS, **body)
+        assert calls_in(choice) == [("now", {}), ("here", {})]
+        assert choice.joined("text") == before.rpartition(">")[2]
+        assert not rig.accepts(before + calls.replace("here", "later"), tools=TOOLS, **body)
+    assert not rig.accepts(calls, tools=TOOLS, tool_choice="none")
+
+
+def test_a_model_that_sees_tools_and_may_not_call_is_told_so_at_the_end():
+    rig = own_rig("Hermes")
+    free, forbidden = (rig.prompt(tools=TOOLS, tool_choice=each).text for each in ("auto", "none"))
+    assert forbidden == free.replace("[user]Hi", "[user]Hi\n\nAnswer without calling a tool.")
+    messages = [
+        {"role": "assistant", "tool_calls": [call("a", "now", {})]},
+        {"role": "tool", "tool_call_id": "a", "content": "Late"},
+    ]
+    after_result = rig.prompt(messages=messages, tools=TOOLS, tool_choice="none")
+    assert after_result.text == rig.prompt(messages=messages, tools=TOOLS).text
 
 
 def test_a_marker_inside_a_formatted_answer_is_part_of_it():

@@ -83,15 +83,17 @@ def detect_capabilities(template: Template, special_tokens: Json) -> TemplateCap
         has_call_format=bool(call_format),
         shows_tools=shows_tools,
     )
+    marked = _tells_results_apart(probe)
     if not (call_format and (form := _find_form(probe, call_format))):
-        return replace(capabilities, shows_results=_shows_results_of_text(probe, capabilities))
+        shown = _shows_results_of_text(probe, capabilities)
+        return replace(capabilities, shows_results=marked and shown)
     return replace(
         capabilities,
         argument_form=form,
         writes_calls=True,
         shows_text_beside_calls=_PREAMBLE in probe.calling(1, form, _PREAMBLE),
         writes_parallel_calls="argument1" in probe.calling(2, form, call_format.empty_content),
-        shows_results="result0" in probe.calling(1, form, call_format.empty_content),
+        shows_results=marked and "result0" in probe.calling(1, form, call_format.empty_content),
     )
 
 
@@ -162,6 +164,13 @@ def _shows_results_of_text(probe: _Probe, capabilities: TemplateCapabilities) ->
     shown, unknown = (probe.render(turn, *_results(2, role)).lower() for role in ("tool", "xyzzy"))
     knows_role = capabilities.shows_tools or shown != unknown.replace("xyzzy", "tool")
     return knows_role and "result0" in shown and "result1" in shown
+
+
+def _tells_results_apart(probe: _Probe) -> bool:
+    """SmolLM3's writes one just as a user's turn, and the model takes it for the user's words."""
+    turn = {"role": "assistant", "content": _PREAMBLE}
+    as_result, as_user = (probe.render(turn, *_results(1, role)) for role in ("tool", "user"))
+    return as_result != as_user or "result0" not in as_user
 
 
 def _results(count: int, role: str) -> list[Json]:

@@ -21,6 +21,8 @@ If a tool is needed, write:
 {example}
 If no tool is needed, or you already have its result, answer the user directly in plain text."""
 _AFTER_RESULTS = "Use this to answer me, or to go on with the task. Do not repeat a call."
+# Kept from its trigger by the grammar alone, SmolLM3 writes the call out as its answer.
+_NO_CALL = "Answer without calling a tool."
 _NAMES_FOR_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 
 
@@ -32,15 +34,18 @@ def arrange(
     messages = paired(shielded, call_format.call_id)
     may_call = bool(request.tools) and request.tool_choice.mode != "none"
     if not (capabilities.writes_calls or capabilities.shows_tools or may_call):
-        return _results_as_text(list(_calls_recounted(messages)))
+        return _results_as_turns(list(_calls_recounted(messages)), None)
     if not capabilities.writes_calls:
         messages = [_calls_as_text(message, call_format) for message in messages]
     elif not capabilities.writes_parallel_calls:
         messages = list(one_call_a_turn(messages))
     if not capabilities.shows_results:
-        messages = _results_as_text(messages)
+        tags = call_format.around_result if capabilities.has_call_format else None
+        messages = _results_as_turns(messages, tags)
     if may_call and (instructions := _instructions(request.tools, capabilities, spans)):
         messages = _with_instructions(messages, instructions)
+    if request.tools and capabilities.shows_tools and not may_call:
+        messages = _with_note(messages, _NO_CALL)
     return messages
 
 
@@ -119,16 +124,23 @@ def _calls_recounted(messages: Sequence[Message]) -> Iterator[Message]:
             yield Message("user", f"The tool {call.name} was called with {arguments}.")
 
 
-def _results_as_text(messages: Sequence[Message]) -> list[Message]:
+def _results_as_turns(messages: Sequence[Message], tags: tuple[str, str] | None) -> list[Message]:
     """The results of one turn's calls make one user's turn."""
     turns: list[Message] = []
     for are_results, group in groupby(messages, lambda message: message.role == "tool"):
-        if are_results:
+        if not are_results:
+            turns += group
+        elif tags:
+            turns.append(Message("user", "\n".join(_tagged(each.content, *tags) for each in group)))
+        else:
             texts = [*map(result_as_text, group), _AFTER_RESULTS]
             turns.append(Message("user", "\n\n".join(texts)))
-        else:
-            turns += group
     return turns
+
+
+def _tagged(result: str, opening: str, closing: str) -> str:
+    """A client that was written for the bare template adds the tags itself."""
+    return result if result.startswith(opening) else f"{opening}\n{result}\n{closing}"
 
 
 def _instructions(
@@ -151,3 +163,11 @@ def _with_instructions(messages: list[Message], instructions: str) -> list[Messa
     if first.role == "system":
         return [replace(first, content=f"{first.content}\n\n{instructions}"), *rest]
     return [Message("system", instructions), *messages]
+
+
+def _with_note(messages: list[Message], note: str) -> list[Message]:
+    """At the end, so that all before it stays cached. A tool's result is not altered."""
+    *earlier, last = messages
+    if last.role != "user":
+        return messages
+    return [*earlier, replace(last, content=f"{last.content}\n\n{note}")]

@@ -42,6 +42,8 @@ class ToolCallFormat:
     """
 
     trigger: str
+    other_triggers: tuple[str, ...] = ()
+    """What some of its models write in place of the trigger that their template names."""
     opening = ""
     before_name = ""
     after_name = ""
@@ -59,10 +61,16 @@ class ToolCallFormat:
     id_pattern = "[0-9]{1,9}"
     id_format = "{}"
     """What a model may write for `CALL_ID`, and how a call's number is written there."""
+    around_result: tuple[str, str] | None = None
+    """What its models know a result by, for templates that leave results unmarked."""
     empty_content: ClassVar[str | None] = ""
     """What its templates want as the content of a turn that holds only calls."""
     hints: tuple[str, ...] = ()
     """Texts that give the call format away in a template that writes no calls."""
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return (self.trigger, *self.other_triggers)
 
     def recognises(self, sample: str, name: str) -> bool:
         """Whether a rendered conversation begins a call to `name` as this call format does."""
@@ -96,20 +104,25 @@ class ToolCallFormat:
         self, lark: Lark, policy: ToolPolicy, arguments: dict[str, str], answer: str | None
     ) -> str:
         """`arguments` has an expression for each tool, and `answer` one for the format."""
-        no_call = self.without(lark, ANY_TEXT, self.trigger) if policy.forbidden else ANY_TEXT
-        prose = answer or no_call
+        no_call = ANY_TEXT
+        for trigger in self.triggers if policy.forbidden else ():
+            no_call = self.without(lark, no_call, trigger)
+        frame = ""
         if self.before_answer and not policy.continued and (self.frames_answers or not answer):
-            prose = f"({lark.until(literal(''), self.before_answer)})? {prose}"
+            frame = f"({lark.until(literal(''), self.before_answer)})? "
+        prose = frame + (answer or no_call)
         if self.after_answer and not answer:
             prose = f"{prose} ({lark.marker(self.after_answer)})?"
         if not arguments:
             return prose
         calls = self.calls_rule(lark, policy, arguments)
         if policy.required:
-            return f"{lark.marker(self.trigger)} {calls}"
-        if answer:
-            return either(prose, f"{lark.until(literal(''), self.trigger)} {calls}")
-        return either(prose, f"{self.until(lark, ANY_TEXT, self.trigger)} {calls}")
+            return f"{either(*map(lark.marker, self.triggers))} {calls}"
+        starts = (
+            lark.until(literal(""), each) if answer else frame + self.until(lark, ANY_TEXT, each)
+            for each in self.triggers
+        )
+        return either(prose, f"{either(*starts)} {calls}")
 
     def until(self, lark: Lark, text: str, marker: str) -> str:
         """This and `without` are for a marker that may end free text."""
@@ -148,14 +161,14 @@ class ToolCallFormat:
         """Reads an answer that has markers around it, if one comes next."""
         opened = policy.continued or (yield from reader.take(self.before_answer)) is not None
         if opened and self.after_answer and not policy.formatted:
-            ends = [self.after_answer, *([self.trigger] if policy.tools else [])]
-            if (yield from reader.until(*ends, write=blocks.text)) == self.trigger:
-                reader.put_back_marker(self.trigger)
+            ends = [self.after_answer, *(self.triggers if policy.tools else ())]
+            if (end := (yield from reader.until(*ends, write=blocks.text))) in self.triggers:
+                reader.put_back_marker(end)
 
     def read(self, reader: Reader, blocks: BlockWriter, policy: ToolPolicy) -> Reading[None]:
         if policy.tools and not policy.formatted:
-            yield from reader.until(self.trigger, write=blocks.text)
-        elif not policy.tools or not (yield from reader.take(self.trigger)):
+            yield from reader.until(*self.triggers, write=blocks.text)
+        elif not policy.tools or not (yield from reader.take(*self.triggers)):
             yield from reader.until(write=blocks.text)
         tools = {tool.name + self.after_name: tool for tool in policy.tools}
         longest_first = sorted(tools, key=len, reverse=True)

@@ -8,4 +8,5 @@ class Hermes(ToolCallFormat):
     before_name = '\n{"name": "'
     after_name = '", "arguments": '
     after_arguments = "}\n</tool_call>"
+    around_result = ("<tool_response>", "</tool_response>")
     hints = ('<tool_call>{"name"',)

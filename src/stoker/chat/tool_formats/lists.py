@@ -24,6 +24,7 @@ class JsonListWithIds(JsonList):
 
 class Granite3(JsonList):
     trigger = "<|tool_call|>"
+    other_triggers = ("<tool_call>",)  # Granite 3.1, whatever its prompt says.
     hints = (trigger,)
     before_answer = "<response>"
     after_answer = "</response>"
