@@ -38,9 +38,27 @@ def test_results_keep_their_role_only_where_the_template_knows_it():
     assert "[USER]The tool look returned" in printing.prompt(messages=HISTORY, tools=LOOK).text
 
 
-def test_tools_that_a_template_leaves_out_of_one_prompt_are_filled_in():
+def test_results_that_would_pass_for_the_users_words_are_marked():
+    as_user = ANY_ROLE.replace("m.role", "m.role | replace('tool', 'user')")
+    tagged = "<tool_response>\nGone.\n</tool_response>"
+    messages = [
+        HISTORY[0],
+        {"role": "assistant", "tool_calls": [call(each, "look", {}) for each in "ab"]},
+        HISTORY[2],
+        {"role": "tool", "tool_call_id": "b", "content": tagged},
+    ]
+    trained = Rig(TEACHING + as_user).prompt(messages=messages, tools=LOOK).text
+    assert trained.endswith(f"[USER]<tool_response>\nFound.\n</tool_response>\n{tagged}{END}")
+    untrained = Rig(LISTING + as_user).prompt(messages=messages, tools=LOOK).text
+    assert "[USER]The tool look returned:\nFound." in untrained
+
+
+@pytest.mark.parametrize(
+    ("system", "turns"), [("Be brief.", HISTORY[:1]), ("Use look.", HISTORY[:1]), ("", HISTORY)]
+)
+def test_tools_that_a_template_leaves_out_of_one_prompt_are_filled_in(system, turns):
     before = f"{{% if messages[0].role != 'system' %}}{TEACHING}{{% endif %}}"
-    messages = [{"role": "system", "content": "Be brief."}, HISTORY[0]]
+    messages = [{"role": "system", "content": system}, *turns]
     text = Rig(template("", before=before)).prompt(messages=messages, tools=LOOK).text
     assert "Does look." in text
 

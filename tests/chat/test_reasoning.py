@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from stoker.core.engine import Piece
 from stoker.core.events import TokenLogprob
-from tests.chat.rig import END, calls_in, own_rig, rig_for, tool
+from tests.chat.rig import END, Rig, calls_in, own_rig, rig_for, tool
+from tests.chat.templates import template
 
 CHOICE = {"structured_outputs": {"choice": ["yes", "no"]}}
 FINAL = "<|channel|>final<|message|>"
@@ -145,6 +146,36 @@ def test_reasoning_that_is_cut_off_is_still_reasoning():
     choice = rig.read(processed, rig.pieces("Let me see"), "length")
     assert (parts(choice), choice.reason) == (("Let me see", ""), "length")
     assert processed.parsers[0].reasoning_tokens == len("Let me see")
+
+
+def continuing(**turn):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": ""} | turn]
+    return {"messages": messages, "continue_final_message": True}
+
+
+@pytest.mark.parametrize("name", OWN_THINKERS)
+def test_reasoning_that_was_cut_off_can_be_continued(name):
+    rig, (opening, closing) = own_rig(name), OWN_THINKERS[name]
+    body = continuing(reasoning_content=f"Let{END}")
+    prompt = rig.prompt(**body)
+    assert prompt.text == f"{rig.prompt().text}{opening}Let{END}"
+    assert prompt.tokens.count(rig.end) == 1
+    assert rig.accepts(f" me see.{closing}yes", **body, **CHOICE)
+    assert parts(rig.parse(f" me see.{closing}yes", **body)) == (" me see.", "yes")
+
+
+def test_an_empty_turn_is_continued_as_a_new_one():
+    rig = own_rig("Hermes", False)
+    assert parts(rig.parse("<think>Hm.</think>Yes", **continuing())) == ("Hm.", "Yes")
+    begun = continuing(content="<think>Let")
+    assert parts(rig.parse(" me see.</think>Yes", **begun)) == (" me see.", "Yes")
+
+
+def test_reasoning_that_the_prompt_rules_out_is_reported():
+    rig = Rig(template("", opens="<think></think>"))
+    assert rig.prompt(reasoning=True).ignored == ("reasoning",)
+    prompt = rig.prompt(**continuing(reasoning_content="Let"))
+    assert prompt.ignored == ("messages[1].reasoning_content",)
 
 
 def test_the_spelling_of_a_control_token_is_no_marker():

@@ -7,7 +7,7 @@ from stoker.core.events import Block, BlockClosed, BlockOpened, Delta, Event, To
 
 
 class BlockWriter:
-    def __init__(self, choice: int) -> None:
+    def __init__(self, choice: int, *, mid_thought: bool) -> None:
         self.logprobs: list[TokenLogprob] = []
         """Of tokens read since the last delta. They leave with the next."""
         self.calls = 0
@@ -15,6 +15,7 @@ class BlockWriter:
         """Whether a call has begun whose arguments are not whole."""
         self.in_reasoning = False
         self._choice = choice
+        self._mid_thought = mid_thought
         self._events: list[Event] = []
         self._open: Block | None = None
         self._space = ""
@@ -23,7 +24,7 @@ class BlockWriter:
         self._prose("text", text)
 
     def reasoning(self, text: str) -> None:
-        started = self._open is not None and self._open.kind == "reasoning"
+        started = self._mid_thought or (self._open is not None and self._open.kind == "reasoning")
         self._prose("reasoning", text if started else text.lstrip())
 
     def end_reasoning(self) -> None:

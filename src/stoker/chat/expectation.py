@@ -14,6 +14,8 @@ class Expectation:
     policy: ToolPolicy
     thinking: ThinkingMarkers | None
     stage: Stage
+    mid_thought: bool = False
+    """Whether the client has the start of the reasoning, so that whitespace is part of it."""
 
     @property
     def may_reason(self) -> bool:

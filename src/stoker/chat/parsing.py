@@ -17,7 +17,7 @@ class ChatReply:
         self._choice = choice
         self._expectation = expectation
         self._reader = Reader(expectation.markers)
-        self._blocks = BlockWriter(choice)
+        self._blocks = BlockWriter(choice, mid_thought=expectation.mid_thought)
         self._tokens = 0
         self._reading = self._read()
 

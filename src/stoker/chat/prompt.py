@@ -17,11 +17,12 @@ from stoker.chat.thinking import Stage
 from stoker.chat.tool_formats import ToolPolicy
 from stoker.core.errors import InvalidRequestError
 from stoker.core.models import ModelCard
-from stoker.core.requests import ChatRequest, Json, Message
+from stoker.core.requests import ChatRequest, Json, Message, Tool
 from stoker.core.tokenizer import Tokenizer
 
 _CUT_HERE = "\ufdd2"
 _MARK = re.compile("\ufdd3[0-9]+\ufdd3")
+_UNUSED_NAME = "probe_f3a9c1d7"
 _NAMES_FOR_EFFORT = ("reasoning_effort", "reasoning_strength")
 _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 
@@ -68,23 +69,30 @@ class Prompter:
         self, request: ChatRequest, context: int | None = None, *, boundaries: bool = False
     ) -> Prompt:
         """`boundaries` takes more renders, and only state that cannot rewind needs them."""
+        request, thought = _without_unanswered_turn(request)
         form, messages, text = self._render(request)
         if request.ending == "continue":
             text = text.rpartition(_CUT_HERE)[0]
+        expectation = self._expectation(request, form, text)
+        ignored = _ignored(request, form, expectation)
+        if thought and expectation.thinking and expectation.may_reason:
+            text += expectation.thinking.beginning(expectation.stage) + self._spans.shield(thought)
+            expectation = replace(expectation, stage="in_reasoning", mid_thought=True)
+        elif thought:
+            ignored += (f"messages[{len(request.messages)}].reasoning_content",)
         refuse_oversize(text, self._spans.encode, context, "messages")
         tokens = self._spans.encode(text)
         if not tokens:
             raise InvalidRequestError(
                 "The conversation renders to an empty prompt.", param="messages"
             )
-        expectation = self._expectation(request, form, text)
         return Prompt(
             tuple(tokens),
             unshield(text),
             expectation,
             self._boundaries(form, messages, tokens) if boundaries else (),
             self._stop,
-            _ignored(request, form, expectation),
+            ignored,
         )
 
     def _detected(self, source: str) -> tuple[Template, TemplateCapabilities]:
@@ -100,7 +108,7 @@ class Prompter:
         # And SmolLM3's leaves the tools out after `/system_override`.
         with suppress(TemplateRefusedError):
             form, messages, text = self._render_repaired(request, template, capabilities)
-            if self._spans.shield(request.tools[0].name) in text:
+            if _shows_tools(form, messages):
                 return form, messages, text
         return self._render_repaired(request, template, replace(capabilities, shows_tools=False))
 
@@ -142,9 +150,9 @@ class Prompter:
             stage = thinking.stage_after(text)
         elif thinking and request.ending == "continue":
             stage = thinking.stage_within(self._spans.shield(request.messages[-1].content))
-        return Expectation(
-            self._markers, form.capabilities.call_format, _policy(request), thinking, stage
-        )
+        mid_thought = request.ending == "continue" and stage == "in_reasoning"
+        call_format, policy = form.capabilities.call_format, _policy(request)
+        return Expectation(self._markers, call_format, policy, thinking, stage, mid_thought)
 
     def _boundaries(
         self, form: _Form, messages: list[Message], tokens: list[int]
@@ -161,6 +169,13 @@ class Prompter:
             shared = next((at for at, (ours, theirs) in pairs if ours != theirs), len(other))
             ends.add(min(shared, len(tokens) - 1))
         return tuple(sorted(ends - {0}))
+
+
+def _shows_tools(form: _Form, messages: list[Message]) -> bool:
+    """Under another name, since the conversation may mention a tool that is not listed."""
+    listed = tool_for_template(Tool(_UNUSED_NAME))
+    marked = replace(form, variables=form.variables | {"tools": [listed]})
+    return _UNUSED_NAME in marked.render(messages, opens_turn=True)
 
 
 def _shows_every_system_message(form: _Form, messages: list[Message]) -> bool:
@@ -198,7 +213,7 @@ def _ignored(request: ChatRequest, form: _Form, expected: Expectation) -> tuple[
         names.append("reasoning_effort")
     if reasoning.budget is not None and not expected.may_reason:
         names.append("thinking_budget")
-    elif reasoning.enabled and not (reasoning.effort or expected.thinking):
+    elif reasoning.enabled and not (reasoning.effort or expected.may_reason):
         names.append("reasoning")
     return tuple(names)
 
@@ -223,6 +238,15 @@ def _policy(request: ChatRequest) -> ToolPolicy:
         formatted=request.options.output_format is not None,
         continued=request.ending == "continue",
     )
+
+
+def _without_unanswered_turn(request: ChatRequest) -> tuple[ChatRequest, str]:
+    """A turn to continue that has no answer yet is a new turn. Also returns its reasoning."""
+    *earlier, last = request.messages
+    unanswered = last.role == "assistant" and not (last.content or last.tool_calls)
+    if request.ending == "continue" and earlier and unanswered:
+        return replace(request, messages=tuple(earlier), ending="new_turn"), last.reasoning
+    return request, ""
 
 
 def _marked_for_cutting(messages: list[Message]) -> list[Message]:

@@ -26,6 +26,11 @@ class ThinkingMarkers:
         """
         return self.spacing.format(self.closing)
 
+    def beginning(self, stage: Stage) -> str:
+        """What takes a prompt from this stage to the first word of reasoning."""
+        newline = "\n" if self.spacing.startswith("\n") else ""
+        return self.opening + newline if stage == "before_reasoning" else ""
+
     def stage_after(self, prompt: str) -> Stage:
         """For a prompt that opens a new turn."""
         end = prompt.rstrip()
