@@ -15,6 +15,7 @@ Sampling is greedy. Wrong logits would show as `weak`: `divergence.py` measures 
 import argparse
 import asyncio
 import json
+import re
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -58,6 +59,8 @@ TOOLS = [
     {"type": "function", "function": {"name": name, "description": text, "parameters": schema}}
     for name, (text, schema) in FUNCTIONS.items()
 ]
+ARGUMENT = re.compile(r"""(city|ticker)["']?[:=>]""")
+"""As any call format has it, and not as prose would."""
 RESULTS = {"Paris": "17 degrees, fog", "Rome": "25 degrees, sun"}
 WEATHER = "What is the weather in Paris?"
 SUM = "What is 17 + 25?"
@@ -138,8 +141,7 @@ class Trial:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_name or self.model)
 
     def tokenize(self, body):
-        body = body | {"model": self.model}
-        return httpx2.post(f"{self.url}/tokenize", json=body).raise_for_status().json()["tokens"]
+        return self._post("/tokenize", body)["tokens"]
 
     def chat(self, body):
         completion = self.openai.chat.completions.create(
@@ -158,14 +160,9 @@ class Trial:
 
     def unconstrained(self, body):
         """What the model writes after the same prompt, with its control tokens."""
-        completion = self.openai.completions.create(
-            model=self.model,
-            prompt=self.tokenize(body),
-            max_tokens=body["max_tokens"],
-            temperature=0,
-            logprobs=0,
-        )
-        return "".join(completion.choices[0].logprobs.tokens)
+        fields = {"max_tokens": body["max_tokens"], "temperature": 0, "logprobs": 0}
+        completion = self._post("/v1/completions", fields | {"prompt": self.tokenize(body)})
+        return "".join(completion["choices"][0]["logprobs"]["tokens"])
 
     def require(self, good, body, reply, *words):
         """A poor reply is the server's fault if it lacks words that the model writes by itself."""
@@ -221,10 +218,17 @@ class Trial:
             raise WeakModelError(f"{called, answer}, as in chat completions")
         return repr(answer)
 
+    def _post(self, path, body):
+        body = body | {"model": self.model}
+        response = httpx2.post(self.url + path, json=body, timeout=PATIENCE_SECONDS)
+        return response.raise_for_status().json()
+
     def _sound(self, reply):
         """What holds whatever a model writes."""
         markers = [each for each in self.tokenizer.get_added_vocab() if each in reply.text]
         assert not markers, f"{markers} is left in the text of {reply}"
+        is_call = any(name in reply.text for name in FUNCTIONS) and ARGUMENT.search(reply.text)
+        assert not is_call, f"a call is left in the text of {reply}"
         if reply.finish != "length":
             assert (reply.finish == "tool_calls") == bool(reply.calls), reply
             for name, arguments in reply.calls:
@@ -298,6 +302,11 @@ def parallel_calls(trial):
     reply = trial.weather_calls(body, "Paris", "Rome")
     assert (streamed := trial.stream(body)) == reply, f"{reply}, but streamed {streamed}"
     return repr(trial.answer(with_results(body, reply), "17", "25").text)
+
+
+def tool_choice_none(trial):
+    reply = trial.chat(tool_body(user(WEATHER), tool_choice="none", max_tokens=24))
+    assert not reply.calls, reply
 
 
 def no_tool_needed(trial):
@@ -445,7 +454,7 @@ CHECKS = {
     for check in (
         *(prompt_ids, prompt_ids_with_tools, second_turn),
         *(tool_call, tool_call_with_system_prompt, tool_call_streamed, tool_result),
-        *(parallel_calls, no_tool_needed),
+        *(parallel_calls, tool_choice_none, no_tool_needed),
         *(reasoning, reasoning_off, reasoning_budget, reasoning_then_tool_call),
         *(schema, reasoning_then_schema),
         *(agents_sdk, anthropic_sdk, page),
