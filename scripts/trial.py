@@ -430,16 +430,16 @@ def anthropic_sdk(trial):
 def page(trial):
     """Each turn must show what the API gives for the request that the page sent."""
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    budget = {"thinking_budget": BUDGET} if trial.reasons else {}
     with sync_playwright() as playwright, launch_chromium(playwright) as chromium:
         context = chromium.new_context(permissions=["clipboard-read", "clipboard-write"])
         chat = ChatPage(context.new_page(), trial.url)
         chat.page.get_by_label("Model", exact=True).select_option(trial.model)
         chat.set({"System prompt": "Be brief.", "Temperature": "0", "Max tokens": "60"})
-        chat.add_to_requests(**budget)
+        if trial.reasons:
+            chat.set({"Reasoning budget": str(BUDGET)})
         for question in (SUM, "And twice that?"):
             chat.ask(question)
-            reply = trial.stream(chat.sent[-1] | budget)
+            reply = trial.stream(chat.sent[-1])
             shown = (
                 chat.reply.locator("details div").text_content(),
                 chat.copied("Copy reply"),

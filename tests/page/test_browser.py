@@ -121,7 +121,9 @@ def test_reasoning_is_folded_and_a_broken_stream_says_so(visit, tiny):
     stream = "".join(f"data: {json.dumps({'choices': [{'delta': each}]})}\n\n" for each in deltas)
     chat = visit(tiny)
     chat.page.route(chat.COMPLETIONS, lambda route: route.fulfill(body=f": wait\n\n{stream}"))
+    chat.set({"Reasoning budget": "0"})
     chat.ask("2 + 2?")
+    assert chat.sent[-1]["thinking_budget"] == 0
     expect(chat.answer).to_have_text("Four")
     expect(chat.reply.get_by_role("alert")).to_contain_text("ended before the reply did")
     expect(chat.reply.get_by_text("Let me <think>.")).to_be_hidden()
