@@ -148,6 +148,12 @@ def test_each_providers_switch_for_reasoning(body, expected):
     assert (request.reasoning, request.ignored) == (expected, ())
 
 
+@pytest.mark.parametrize("name", ["thinking_budget", "reasoning_budget_tokens"])
+def test_a_response_takes_a_thinking_budget_as_a_chat_does(name):
+    request = translate("responses", reasoning={"effort": "low"}, **{name: 9})
+    assert (request.reasoning, request.ignored) == (Reasoning(None, "low", 9), ())
+
+
 @pytest.mark.parametrize(
     ("apis", "body", "param"),
     [

@@ -30,6 +30,11 @@ def _as_biases(value: Any) -> Any:
 
 
 TokenLimit = Annotated[int, Field(ge=-2, description="-1 and -2 mean the rest of the context.")]
+Budget = Annotated[
+    int,
+    Field(ge=-1, description="-1 means no limit."),
+    AfterValidator(lambda tokens: None if tokens < 0 else tokens),
+]
 Biases = Annotated[dict[int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_as_biases)]
 Seed = Annotated[int, AfterValidator(lambda seed: None if seed in _RANDOM_SEEDS else seed)]
 Stops = Annotated[

@@ -1,18 +1,11 @@
 """Whether and how long a model reasons, as each provider of chat completions asks for it."""
 
-from typing import Annotated
-
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AliasChoices, Field
 
 from stoker.core.requests import Reasoning
 from stoker.dialects.foreign import spellings
+from stoker.dialects.options import Budget
 from stoker.dialects.wire import Body
-
-_Budget = Annotated[
-    int,
-    Field(ge=-1, description="-1 means no limit."),
-    AfterValidator(lambda tokens: None if tokens < 0 else tokens),
-]
 
 
 class ReasoningOptions(Body):
@@ -21,14 +14,14 @@ class ReasoningOptions(Body):
     type: str = ""
     enabled: bool | None = None
     effort: str | None = None
-    max_tokens: _Budget | None = Field(
+    max_tokens: Budget | None = Field(
         default=None, validation_alias=AliasChoices("max_tokens", "budget_tokens")
     )
 
 
 class ChatReasoningBody(Body):
     reasoning_effort: str | None = None
-    thinking_budget: _Budget | None = Field(None, validation_alias=spellings("thinking_budget"))
+    thinking_budget: Budget | None = Field(None, validation_alias=spellings("thinking_budget"))
     reasoning: bool | str | ReasoningOptions = Field(
         ReasoningOptions(), validation_alias=spellings("reasoning"), union_mode="left_to_right"
     )

@@ -12,7 +12,7 @@ from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, OutputF
 from stoker.dialects.foreign import spellings
 from stoker.dialects.formats import ANY_OBJECT, FormatHolder
 from stoker.dialects.openai import MOST_ALTERNATIVES
-from stoker.dialects.options import OptionsBody, TokenLimit
+from stoker.dialects.options import Budget, OptionsBody, TokenLimit
 from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, to_messages
 from stoker.dialects.responses.tools import (
     Mode,
@@ -35,8 +35,10 @@ _LOGPROBS = "message.output_text.logprobs"
 class ReasoningBody(Body):
     effort: str | None = None
 
-    def to_reasoning(self) -> Reasoning:
-        return Reasoning(enabled=False) if self.effort == "none" else Reasoning(effort=self.effort)
+    def to_reasoning(self, budget: int | None) -> Reasoning:
+        if self.effort == "none":
+            return Reasoning(enabled=False, budget=budget)
+        return Reasoning(effort=self.effort, budget=budget)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,7 @@ class ResponsesBody(OptionsBody):
     parallel_tool_calls: bool = True
     text: FormatHolder = FormatHolder()
     reasoning: ReasoningBody = ReasoningBody()
+    thinking_budget: Budget | None = Field(None, validation_alias=spellings("thinking_budget"))
     chat_template_kwargs: Json = {}
     max_tokens: TokenLimit | None = Field(None, validation_alias=spellings("max_output_tokens"))
     top_logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] = 0
@@ -102,7 +105,7 @@ class ResponsesBody(OptionsBody):
             options=self.options(self._logprobs()),
             tools=toolbox.tools,
             tool_choice=toolbox.choice(self.tool_choice, parallel=self.parallel_tool_calls),
-            reasoning=self.reasoning.to_reasoning(),
+            reasoning=self.reasoning.to_reasoning(self.thinking_budget),
             template_arguments=self.chat_template_kwargs,
             ignored=(*self.unknown_keys(), *self._idle_hints(), *reader.ignored),
         )
