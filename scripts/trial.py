@@ -65,6 +65,7 @@ RESULTS = {"Paris": "17 degrees, fog", "Rome": "25 degrees, sun"}
 WEATHER = "What is the weather in Paris?"
 SUM = "What is 17 + 25?"
 PERSON = strings("name", "city")
+WARMTH = strings("degrees")
 EXTRACT = "Give the name and city as JSON: Ada Lovelace, 36, lives in London."
 BRIEF = {"role": "system", "content": "Be brief."}
 NO_REASONING = {"reasoning_effort": "none"}
@@ -357,10 +358,13 @@ def require_person(text):
         raise WeakModelError(text)
 
 
+def fitting(schema):
+    wanted = {"name": "reply", "strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": wanted}
+
+
 def person_body():
-    wanted = {"name": "person", "strict": True, "schema": PERSON}
-    response_format = {"type": "json_schema", "json_schema": wanted}
-    return chat_body(BRIEF, user(EXTRACT), response_format=response_format, **NO_REASONING)
+    return chat_body(BRIEF, user(EXTRACT), response_format=fitting(PERSON), **NO_REASONING)
 
 
 def schema(trial):
@@ -369,6 +373,12 @@ def schema(trial):
 
 def reasoning_then_schema(trial):
     require_person(within_budget(trial, person_body()).text)
+
+
+def tools_and_schema(trial):
+    first = tool_body(user("How warm is Paris?"), response_format=fitting(WARMTH))
+    reply = trial.chat(first | {"tool_choice": "required", "parallel_tool_calls": False})
+    jsonschema.validate(json.loads(trial.answer(with_results(first, reply), "17").text), WARMTH)
 
 
 def agents_sdk(trial):
@@ -456,7 +466,7 @@ CHECKS = {
         *(tool_call, tool_call_with_system_prompt, tool_call_streamed, tool_result),
         *(parallel_calls, tool_choice_none, no_tool_needed),
         *(reasoning, reasoning_off, reasoning_budget, reasoning_then_tool_call),
-        *(schema, reasoning_then_schema),
+        *(schema, reasoning_then_schema, tools_and_schema),
         *(agents_sdk, anthropic_sdk, page),
     )
 }

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from tests.chat.rig import call, calls_in, own_rig, tool
+from tests.chat.rig import END, call, calls_in, own_rig, tool
 
 TOOLS = [tool("now"), tool("here")]
 NOW, HERE = (
@@ -89,6 +91,16 @@ def test_a_model_that_sees_tools_and_may_not_call_is_told_so_at_the_end():
     ]
     after_result = rig.prompt(messages=messages, tools=TOOLS, tool_choice="none")
     assert after_result.text == rig.prompt(messages=messages, tools=TOOLS).text
+
+
+def test_a_model_that_must_call_or_fit_a_schema_is_shown_the_schema():
+    rig, schema = own_rig("Hermes"), {"type": "object", "description": f"é{END}"}
+    body = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    prompt = rig.prompt(tools=TOOLS, **body)
+    assert f"this schema: {json.dumps(schema, ensure_ascii=False)}{END}[user]Hi" in prompt.text
+    assert prompt.tokens.count(rig.end) == 3
+    assert rig.prompt(tools=TOOLS, tool_choice="required", **body).text == prompt.text
+    assert rig.prompt(**body).text == rig.prompt().text
 
 
 def test_a_marker_inside_a_formatted_answer_is_part_of_it():
