@@ -81,6 +81,20 @@ def test_granite_may_begin_its_calls_in_either_way(trigger, special):
     assert not rig.accepts(calls, tools=TOOLS, tool_choice="none")
 
 
+@pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])
+@pytest.mark.parametrize("before", ["", "\n", "<think>Hm.</think>\n\n", "<think></think>\n\n\n"])
+def test_an_answer_that_begins_as_a_call_with_no_tags_is_a_call(before, special):
+    rig, bare = own_rig("Hermes", special), before + '{"name": "here", "arguments": {}}'
+    assert rig.accepts(bare, tools=TOOLS)
+    assert not rig.accepts(bare.replace("{}", '{"key": 1}'), tools=TOOLS)
+    choice = rig.parse(bare, tools=TOOLS)
+    assert (calls_in(choice), choice.joined("text")) == ([("here", {})], "")
+    assert choice.reason == "tool_calls"
+    for answer in (bare.replace("here", "Ada"), before + '{"name": "here", "age": 1}'):
+        assert rig.accepts(answer, tools=TOOLS)
+        assert rig.parse(answer, tools=TOOLS).joined("text").strip() == answer[len(before) :]
+
+
 def test_a_model_that_sees_tools_and_may_not_call_is_told_so_at_the_end():
     rig = own_rig("Hermes")
     free, forbidden = (rig.prompt(tools=TOOLS, tool_choice=each).text for each in ("auto", "none"))
