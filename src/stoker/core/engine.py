@@ -27,6 +27,8 @@ class GrammarSpec:
     grammar: str
     """In any form that llguidance reads."""
     budget: ThinkingBudget | None = None
+    triggers: tuple[str, ...] = ()
+    """Texts that the mask must not make likelier, where the grammar allows anything else."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
+from numpy.typing import NDArray
 
 from stoker.core.backend import Logits
 from stoker.core.engine import EngineRequest, ThinkingBudget
@@ -104,6 +106,11 @@ class _Grammar:
         self._matcher = compiled.matcher.deep_copy()
         self._vocabulary = compiled.vocabulary
         self._end_tokens = np.array([*request.end_tokens], np.int64)
+        triggers = request.grammar_spec.triggers if request.grammar_spec else ()
+        encode = partial(self._vocabulary.encode, controls=True)
+        self._triggers = [encode(each) for each in triggers]
+        starts = {encode(each[: at + 1])[0] for each in triggers for at in range(len(each))}
+        self._trigger_starts = np.array([*starts], np.int64)
 
     def apply_mask(self, logits: Logits) -> None:
         mask = np.frombuffer(self._run(self._matcher.compute_bitmask), np.uint8)
@@ -111,7 +118,10 @@ class _Grammar:
         if not biases[self._vocabulary.end_token]:
             # The request's own end tokens are no part of the grammar.
             biases[self._end_tokens[self._end_tokens < len(biases)]] = 0
-        logits += biases
+        if any(self._matcher.validate_tokens(each) == len(each) for each in self._triggers):
+            _mask_without_favouring(logits, biases, self._trigger_starts)
+        else:
+            logits += biases
 
     def advance(self, token: int) -> None:
         self._run(lambda: self._matcher.consume_token(token))
@@ -182,6 +192,21 @@ class _BudgetedGrammar(_Grammar):
         # It cannot be closed in the middle of a character.
         elif self._matcher.validate_tokens(self._ending) == len(self._ending):
             self._watched, self._forced_ending = None, list(self._ending)
+
+
+def _mask_without_favouring(logits: Logits, biases: Logits, tokens: NDArray[np.int64]) -> None:
+    """`tokens` keep their probability, and the other allowed ones share what is masked."""
+    kept = logits[tokens] + biases[tokens]
+    logits[tokens] = -np.inf
+    before = _log_sum_exp(logits)
+    logits += biases
+    after = _log_sum_exp(logits)
+    logits[tokens] = kept + (after - before if after > -np.inf else 0)
+
+
+def _log_sum_exp(logits: Logits) -> float:
+    top = logits.max()
+    return float(top + np.log(np.exp(logits - top).sum()) if top > -np.inf else top)
 
 
 def _checked(matcher: LLMatcher) -> LLMatcher:
