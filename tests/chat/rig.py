@@ -165,7 +165,7 @@ class Rig:
     def _allows(self, constraint, token):
         logits = np.zeros(self.tokenizer.size, np.float32)
         constraint.apply_mask(logits)
-        return logits[token] == 0
+        return logits[token] > -np.inf
 
 
 @cache

@@ -1,5 +1,4 @@
-import json
-
+import numpy as np
 import pytest
 
 from tests.chat.rig import END, call, calls_in, own_rig, tool
@@ -107,14 +106,30 @@ def test_a_model_that_sees_tools_and_may_not_call_is_told_so_at_the_end():
     assert after_result.text == rig.prompt(messages=messages, tools=TOOLS).text
 
 
-def test_a_model_that_must_call_or_fit_a_schema_is_shown_the_schema():
-    rig, schema = own_rig("Hermes"), {"type": "object", "description": f"é{END}"}
-    body = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
-    prompt = rig.prompt(tools=TOOLS, **body)
-    assert f"this schema: {json.dumps(schema, ensure_ascii=False)}{END}[user]Hi" in prompt.text
-    assert prompt.tokens.count(rig.end) == 3
-    assert rig.prompt(tools=TOOLS, tool_choice="required", **body).text == prompt.text
-    assert rig.prompt(**body).text == rig.prompt().text
+@pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])
+@pytest.mark.parametrize(
+    ("ranking", "tool_choice", "reason"),
+    [
+        (["It", NOW, "{}"], "auto", "stop"),
+        ([NOW, "It", "{}"], "auto", "tool_calls"),
+        (["It", "{}", NOW], "required", "tool_calls"),
+    ],
+)
+def test_a_model_that_wants_prose_gets_the_format_and_not_a_call(
+    ranking, tool_choice, reason, special
+):
+    rig = own_rig("Hermes", special)
+
+    def logits_after(reply):
+        logits = np.zeros(rig.tokenizer.size, np.float32)
+        for logit, text in zip((10, 20, 30), ranking[::-1], strict=True):
+            if text.startswith(reply):
+                logits[rig.tokenizer.encode((text + END)[len(reply) :], controls=True)[0]] = logit
+        return logits
+
+    body = {"tools": TOOLS, "tool_choice": tool_choice, "response_format": {"type": "json_object"}}
+    choice, *_ = rig.generate(logits_after, temperature=0, max_tokens=99, **body)
+    assert (choice.reason, choice.joined("text")) == (reason, "{}" * (reason == "stop"))
 
 
 def test_a_marker_inside_a_formatted_answer_is_part_of_it():

@@ -12,7 +12,7 @@ from stoker.chat.capabilities import TemplateCapabilities
 from stoker.chat.history import decoded, one_call_a_turn, paired, result_as_text
 from stoker.chat.spans import SpanEncoder
 from stoker.chat.tool_formats import ToolCallFormat
-from stoker.core.requests import ChatRequest, Json, JsonFormat, Message, Tool, ToolCall
+from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
 
 _TOOLS = "You can use these tools:\n{tools}"
 # Without their last sentences, SmolLM2-1.7B greets with a call, and answers a result with another.
@@ -21,8 +21,6 @@ If a tool is needed, write:
 {example}
 If no tool is needed, or you already have its result, answer the user directly in plain text."""
 _AFTER_RESULTS = "Use this to answer me, or to go on with the task. Do not repeat a call."
-# Left to choose between a call and a brace, SmolLM3 answers each result with the same call.
-_HOW_TO_ANSWER = "Once you need no more tools, answer with JSON that fits this schema: {schema}"
 # Kept from its trigger by the grammar alone, SmolLM3 writes the call out as its answer.
 _NO_CALL = "Answer without calling a tool."
 _NAMES_FOR_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
@@ -46,9 +44,6 @@ def arrange(
         messages = _results_as_turns(messages, tags)
     if may_call and (instructions := _instructions(request.tools, capabilities, spans)):
         messages = _with_instructions(messages, instructions)
-    if request.tools and isinstance(output := request.options.output_format, JsonFormat):
-        schema = json.dumps(spans.shield(output.schema), ensure_ascii=False)
-        messages = _with_instructions(messages, _HOW_TO_ANSWER.format(schema=schema))
     if request.tools and capabilities.shows_tools and not may_call:
         messages = _with_note(messages, _NO_CALL)
     return messages

@@ -53,7 +53,16 @@ def chat_grammar_spec(
     if arguments:
         with _compiling("The tools", "tools"):
             lark.check(start)
-    return GrammarSpec(lark.source(start), budget), replace(expected, policy=policy), writer.ignored
+    spec = GrammarSpec(lark.source(start), budget, _rivals_of_answer(expected))
+    return spec, replace(expected, policy=policy), writer.ignored
+
+
+def _rivals_of_answer(expected: Expectation) -> tuple[str, ...]:
+    """A model that wants prose, and is left a call or a brace, would otherwise call for ever."""
+    policy, call_format = expected.policy, expected.call_format
+    if not (policy.tools and policy.formatted) or policy.required or call_format.frames_answers:
+        return ()
+    return tuple(each for each in call_format.triggers if not each.startswith("{"))
 
 
 def _after_reasoning(lark: Lark, expected: Expectation, rest: str) -> str:
