@@ -94,16 +94,19 @@ def test_an_answer_that_begins_as_a_call_with_no_tags_is_a_call(before, special)
         assert rig.parse(answer, tools=TOOLS).joined("text").strip() == answer[len(before) :]
 
 
-def test_a_model_that_sees_tools_and_may_not_call_is_told_so_at_the_end():
+def test_a_model_that_may_not_call_sees_tools_only_once_it_has_used_them():
     rig = own_rig("Hermes")
-    free, forbidden = (rig.prompt(tools=TOOLS, tool_choice=each).text for each in ("auto", "none"))
-    assert forbidden == free.replace("[user]Hi", "[user]Hi\n\nAnswer without calling a tool.")
-    messages = [
+    assert rig.prompt(tools=TOOLS, tool_choice="none").text == rig.prompt().text
+    history = [
         {"role": "assistant", "tool_calls": [call("a", "now", {})]},
         {"role": "tool", "tool_call_id": "a", "content": "Late"},
     ]
-    after_result = rig.prompt(messages=messages, tools=TOOLS, tool_choice="none")
-    assert after_result.text == rig.prompt(messages=messages, tools=TOOLS).text
+    for messages in (history, [*history, {"role": "user", "content": "Go"}]):
+        free, forbidden = (
+            rig.prompt(messages=messages, tools=TOOLS, tool_choice=each).text
+            for each in ("auto", "none")
+        )
+        assert forbidden == free.replace("[user]Go", "[user]Go\n\nAnswer without calling a tool.")
 
 
 @pytest.mark.parametrize("special", [True, False], ids=["controls", "text"])

@@ -100,7 +100,11 @@ class Prompter:
         return template, detect_capabilities(template, self._special_tokens)
 
     def _render(self, request: ChatRequest) -> tuple[_Form, list[Message], str]:
-        uses_tools = request.tools or any(message.tool_calls for message in request.messages)
+        has_called = any(message.tool_calls for message in request.messages)
+        if request.tool_choice.mode == "none" and not has_called:
+            # Granite 3.1 begins a call whenever it sees tools. Later they stay, for the cache.
+            request = replace(request, tools=())
+        uses_tools = request.tools or has_called
         template, capabilities = self._for_tools if uses_tools else self._default
         if not (request.tools and capabilities.shows_tools):
             return self._render_repaired(request, template, capabilities)
