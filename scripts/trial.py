@@ -307,7 +307,8 @@ def parallel_calls(trial):
 
 def tool_choice_none(trial):
     reply = trial.chat(tool_body(user(WEATHER), tool_choice="none", max_tokens=24))
-    assert not (reply.calls or "tool_call" in reply.text), reply
+    assert not reply.calls, reply
+    assert "tool_call" not in reply.text, reply
 
 
 def no_tool_needed(trial):
