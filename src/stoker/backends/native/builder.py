@@ -133,8 +133,7 @@ class Builder:
         self, projection: Projection, x: Floats | None, y: Floats, factor: float, start: int
     ) -> None:
         batch, end = self.program.batch, len(self.program.steps)
-        # A router's factors are its experts', and do not multiply its own outputs.
-        factors = None if projection.exact else self.tensors.get(f"{projection.name}.factors")
+        factors = self.tensors.get(f"{projection.name}.factors")
         self.sites.append(Site(projection, batch, x, y, factor, factors, start, end))
 
     def _multiply(

@@ -30,7 +30,7 @@ class ExpertsLayer:
         if shape.own_norms:
             yield converter.norm(f"{router}.norm")
             factors *= converter.floats(f"{router}.per_expert_scale")
-        yield f"{router}.factors", factors
+        yield f"{self.layer}.experts.factors", factors
         sizes, hidden = (
             converter.normed_sizes(norm),
             self._smooth_hidden(converter, norm, output_norm),
@@ -70,7 +70,7 @@ class ExpertsLayer:
         program.batch = tokens
         y = build.buffer("experts", x.shape[1]) if onto is None else onto
         scale = 1 if onto is None else self.model.residual_scale
-        factors = times(build.tensors[f"{router}.factors"], scale)
+        factors = times(build.tensors[f"{self.layer}.experts.factors"], scale)
         program.combine(outputs, experts, factors, y, accumulate=onto is not None)
         return y
 
