@@ -1,6 +1,7 @@
 import random
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,8 +12,8 @@ from stoker.engine.batcher import Batcher
 class Summing:
     """A text's vector is its length and the sum of its tokens."""
 
-    def __init__(self, batch_tokens=512, batch_texts=512):
-        self.limits = EncoderLimits(1000, 2, batch_tokens, batch_texts, memory=0)
+    def __init__(self, batch_tokens=512, batch_texts=512, padded=True):
+        self.limits = EncoderLimits(1000, 2, batch_tokens, batch_texts, memory=0, padded=padded)
         self.batches = []
 
     def encode(self, texts):
@@ -32,11 +33,11 @@ arrivals = st.lists(st.integers(1, 300), min_size=1, max_size=30)
 actions = st.lists(st.one_of(arrivals, st.just("step"), st.integers(0, 20)), max_size=25)
 
 
-@given(actions, st.integers(1, 600), st.integers(1, 8))
+@given(actions, st.integers(1, 600), st.integers(1, 8), st.booleans())
 def test_each_request_gets_its_own_vectors_once_within_the_limits(
-    actions, batch_tokens, batch_texts
+    actions, batch_tokens, batch_texts, padded
 ):
-    encoder = Summing(batch_tokens, batch_texts)
+    encoder = Summing(batch_tokens, batch_texts, padded)
     batcher, waiting = Batcher(encoder), {}
 
     def step():
@@ -61,7 +62,7 @@ def test_each_request_gets_its_own_vectors_once_within_the_limits(
     assert not waiting
     for batch in encoder.batches:
         assert len(batch) <= batch_texts
-        assert len(batch) == 1 or len(batch) * max(batch) <= batch_tokens
+        assert len(batch) == 1 or (len(batch) * max(batch) if padded else sum(batch)) <= batch_tokens
 
 
 def test_a_mixed_upload_needs_little_padding_and_fills_its_batches():
@@ -75,8 +76,16 @@ def test_a_mixed_upload_needs_little_padding_and_fills_its_batches():
     assert sum(lengths) / len(encoder.batches) > 0.75 * 512
 
 
-def test_a_query_is_answered_in_the_next_step_of_an_upload():
-    batcher = Batcher(Summing())
+def test_without_padding_texts_of_any_length_share_a_batch():
+    batcher = Batcher(Summing(padded=False))
+    for request, length in enumerate([12, 300, 201, 200]):
+        batcher.submit(request, texts_of([length]))
+    assert completed(batcher) == [0, 1, 3]
+
+
+@pytest.mark.parametrize("padded", [True, False])
+def test_a_query_is_answered_in_the_next_step_of_an_upload(padded):
+    batcher = Batcher(Summing(padded=padded))
     batcher.submit(0, texts_of([200] * 100))
     batcher.step()
     batcher.submit(1, texts_of([7]))

@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from stoker.backends.choice import choose_backend, first_willing, foresee_backend, require_openvino
+from stoker.backends.choice import choose_backend, first_willing, foresee_backend
+from stoker.backends.encoder_choice import choose_encoder_backend, first_willing_encoder
 from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
@@ -46,9 +47,9 @@ def check_before_download(source: ModelSource, options: LoadOptions) -> None:
         asked = options.backend if options.backend == "llamacpp" else None
         foresee_backend(source, replace(options, backend=asked))
     elif source.task != "generation":
-        _check_encoder_config(source)
-        fit_encoder(source, options)
-        _require_encoder_backend(source, options)
+        read_encoder_card(source.path)
+        fit_encoder(source, options, first_willing_encoder(source, options)[0])
+        choose_encoder_backend(source, options)
     elif source.format != "plugin":
         foresee_backend(source, options)
 
@@ -68,16 +69,22 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
-    options = _without_int4(options)
     if source.format == "gguf":
         refuse_ollamas_layout(read_gguf(source.path))
-    if _require_encoder_backend(source, options) == "llamacpp":
+    name = choose_encoder_backend(source, options)
+    if name == "native":
+        from stoker.backends.native.encoder import load_native_encoder
+
+        encoder = load_native_encoder(source, options)
+        release_free_memory()
+        return encoder
+    if name == "llamacpp":
         from stoker.backends.llamacpp.encoder import load_gguf_encoder
 
-        return load_gguf_encoder(source, options)
+        return load_gguf_encoder(source, _without_int4(options))
     from stoker.backends.openvino.encoder import load_openvino_encoder
 
-    return load_openvino_encoder(source, options)
+    return load_openvino_encoder(source, _without_int4(options))
 
 
 def _without_int4(options: LoadOptions) -> LoadOptions:
@@ -87,35 +94,9 @@ def _without_int4(options: LoadOptions) -> LoadOptions:
     return replace(options, precision="int8")
 
 
-def _require_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:
-    only = _encoder_backend(source)
-    if options.backend not in (None, only):
-        raise ModelError(f"It runs on {only}, not {options.backend}. Leave `backend` out.")
-    if only == "llamacpp":
-        require_llama_cpp()
-    else:
-        require_openvino()
-    return only
-
-
-def _check_encoder_config(source: ModelSource) -> None:
-    read_encoder_card(source.path)
-    kind = read_json(source.path / "config.json").get("model_type")
-    if source.format == "pickle" or (source.format == "safetensors" and kind not in BERT_TYPES):
-        raise UnsupportedModelError(
-            f"Embedding and reranking models of the type {kind!r} do not run from the "
-            f"{source.format} format. Use an ONNX, OpenVINO or GGUF conversion of it."
-        )
-
-
 def _backend_name(source: ModelSource, options: LoadOptions) -> str:
     if source.format == "plugin":
         return "plug-in"
     if source.task != "generation":
-        return _encoder_backend(source)
+        return first_willing_encoder(source, options)[0]
     return first_willing(source, options)[0].name
-
-
-def _encoder_backend(source: ModelSource) -> BackendName:
-    """Each format of an embedding or reranking model has one back end, so there is no choice."""
-    return "llamacpp" if source.format == "gguf" else "openvino"

@@ -10,7 +10,7 @@ from dataclasses import replace
 from stoker.backends.sizing import require_memory, room_for_weights, size_cache
 from stoker.backends.transformers_reach import quantisation_of
 from stoker.core.errors import OutOfMemoryError
-from stoker.core.models import LoadOptions, ModelSource
+from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.files import read_json
 
 _GROWTH = {"fp8": 1.5, "mxfp8": 1.5, "mxfp4": 3.0}
@@ -30,8 +30,13 @@ def fit_file(source: ModelSource, options: LoadOptions) -> None:
     require_memory(options, source.size)
 
 
-def fit_encoder(source: ModelSource, options: LoadOptions) -> None:
-    require_memory(options, source.size * _ENCODER_COPIES)
+def fit_encoder(source: ModelSource, options: LoadOptions, backend: BackendName) -> None:
+    if backend != "native":
+        require_memory(options, source.size * _ENCODER_COPIES)
+        return
+    from stoker.backends.native.encoder import size_native_encoder
+
+    size_native_encoder(source, replace(options, claim_memory=lambda _: None))
 
 
 def fit_native(source: ModelSource, options: LoadOptions) -> None:

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from stoker.core.errors import UnsupportedModelError
+from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import Task
 from stoker.core.requests import Json
-from stoker.formats.encoder_card import BERT_TYPES
+from stoker.formats.encoder_card import BERT_TYPES, task_by_name
 from stoker.formats.model_config import ModelConfig
+from stoker.formats.sentence_transformers import is_cross_encoder
 
 
 def task_of(folder: Path, config: Json) -> Task:
@@ -20,7 +21,11 @@ def task_of(folder: Path, config: Json) -> Task:
                 f"{folder} holds a classifier with {labels} labels. A reranker has one."
             )
         return "rerank"
-    if (folder / "modules.json").exists() or name.endswith("ForMaskedLM"):
+    if (folder / "modules.json").exists():
+        return "rerank" if is_cross_encoder(folder) else "embedding"
+    if named := task_by_name(folder, model.model_type):
+        return named
+    if name.endswith("ForMaskedLM") or config.get("use_bidirectional_attention") is True:
         return "embedding"
     if name.endswith(("LMHeadModel", "ForCausalLM")) or "CausalLM" in str(model.auto_map):
         return "generation"
@@ -30,4 +35,12 @@ def task_of(folder: Path, config: Json) -> Task:
 
 def needs_export(folder: Path, config: Json) -> bool:
     """Whether it runs only from a graph (ONNX or OpenVINO's), and not from bare weights."""
-    return task_of(folder, config) != "generation" and config.get("model_type") not in BERT_TYPES
+    if task_of(folder, config) == "generation":
+        return False
+    from stoker.models.encoders import describe_encoder
+
+    try:
+        describe_encoder(config)
+    except ModelError as error:
+        return isinstance(error, UnsupportedModelError)
+    return False

@@ -35,10 +35,12 @@ class EncoderLimits:
     width: int
     """The numbers in a vector. A reranker's is its one score."""
     batch_tokens: int
-    """The most in a batch of several texts, each counted at the length of the longest."""
+    """The most in a batch of several texts."""
     batch_texts: int
     memory: int
     """The bytes that the worker holds at the most."""
+    padded: bool = True
+    """Whether each text of a batch counts, and costs, as much as the longest."""
 
 
 class Encoder(Protocol):

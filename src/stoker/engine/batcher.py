@@ -1,9 +1,10 @@
 """Texts of all waiting requests, batched by length.
 
 Invariants:
-- Requests take turns as the anchor, which sets a batch's text length. A new request comes before
+- Requests take turns as the anchor, which comes first in a batch. A new request comes before
   the last anchor, so a query waits for one batch of a bulk upload, not for the upload.
-- A batch holds the anchor's longest text, and others only if they are nearly as long.
+- A batch holds the anchor's longest text. If the encoder pads, others join only if they are nearly
+  as long. If not, any that fit do.
 """
 
 from bisect import bisect_left, bisect_right
@@ -78,6 +79,19 @@ class Batcher:
             self._requests[self._anchor] = self._requests.pop(self._anchor)
         self._anchor, anchor = next(iter(self._requests.items()))
         longest = anchor.length(anchor.waiting[-1])
+        return self._padded(longest) if self._encoder.limits.padded else self._packed(longest)
+
+    def _packed(self, longest: int) -> dict[int, list[int]]:
+        limits = self._encoder.limits
+        tokens, texts = max(limits.batch_tokens, longest), limits.batch_texts
+        batch: dict[int, list[int]] = {}
+        for request_id, request in self._requests.items():
+            while texts and (taken := request.take(0, tokens, 1)):
+                batch.setdefault(request_id, []).extend(taken)
+                tokens, texts = tokens - request.length(*taken), texts - 1
+        return batch
+
+    def _padded(self, longest: int) -> dict[int, list[int]]:
         shortest = longest - max(longest * _MOST_PADDING, _FREE_PADDING)
         limits = self._encoder.limits
         max_texts = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)

@@ -56,16 +56,6 @@ class ModelConfig(_TextConfig):
         return _TextConfig(**inner | self.model_dump(exclude_unset=True))
 
 
-class BertConfig(JsonDocument):
-    model_type: str
-    hidden_size: Size = 768
-    num_hidden_layers: Count = 12
-    num_attention_heads: Count = 12
-    hidden_act: str = "gelu"
-    layer_norm_eps: NonNegativeFloat = 1e-12
-    pad_token_id: int = 1
-
-
 class _Rope(JsonDocument):
     rope_type: str | None = None
     type: str | None = None

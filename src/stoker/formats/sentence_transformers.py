@@ -3,22 +3,34 @@
 # ruff: noqa: RUF012  (Pydantic copies mutable defaults.)
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, cast, get_args
 
-from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat
+from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt
 
 from stoker.core.errors import UnsupportedModelError
+from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument, Name, as_list
-from stoker.formats.encoder_card import ROBERTA_TYPES, EncoderCard, first_position
+from stoker.formats.encoder_card import (
+    DECODER_TYPES,
+    ROBERTA_TYPES,
+    EncoderCard,
+    MessageFormat,
+    Module,
+    first_position,
+    task_by_name,
+)
 from stoker.formats.files import read_json_value
 from stoker.formats.model_config import ModelConfig
 
-_KNOWN_MODULES = ("Transformer", "Pooling", "Dense", "Normalize")
+_Kind = Literal["Transformer", "Pooling", "Dense", "LayerNorm", "Normalize", "LogitScore"]
 _POOLING_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "lasttoken": "last"}
 _NO_LIMIT = 10**9
+_LONGEST_CONTEXT = 8192
+"""A text is computed in one pass, whose memory is claimed. So longer ones have to be asked for."""
 
 
 class _Wrapper(JsonDocument):
+    model_type: str = ""
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     activation_fn: str | None = None
@@ -29,10 +41,16 @@ class _EncoderConfig(ModelConfig):
     sentence_transformers: _Wrapper | None = None
     sbert_ce_default_activation_function: str | None = None
 
+    @property
+    def is_language_model(self) -> bool:
+        return any(name.endswith("ForCausalLM") for name in self.architectures[:1])
+
 
 class _Transformer(JsonDocument):
     max_seq_length: NonNegativeFloat | None = None
     do_lower_case: bool = False
+    modality_config: dict[str, Json] = {}
+    processing_kwargs: dict[str, Json] = {}
 
 
 class _TokenizerLimit(JsonDocument):
@@ -71,6 +89,12 @@ class DenseConfig(JsonDocument):
     activation_function: str = "Tanh"
     bias: bool = True
     use_residual: bool = False
+    module_input_name: str = "sentence_embedding"
+
+
+class _LogitScore(JsonDocument):
+    true_token_id: NonNegativeInt
+    false_token_id: NonNegativeInt | None = None
 
 
 def read_encoder_card(folder: Path) -> EncoderCard:
@@ -79,21 +103,22 @@ def read_encoder_card(folder: Path) -> EncoderCard:
     tokenizer = _TokenizerLimit.read(folder / "tokenizer_config.json", optional=True)
     wrapper = _Wrapper.read(folder / "config_sentence_transformers.json", optional=True)
     modules = _modules(folder)
+    folders = dict(modules)
     positions = _positions(config)
     chosen = transformer.max_seq_length or tokenizer.model_max_length
     lengths = [int(each) for each in (chosen, positions) if each and 1 <= each < _NO_LIMIT]
-    pooling = (
-        _Pooling.read(modules["Pooling"][0] / "config.json") if "Pooling" in modules else _Pooling()
-    )
+    pooling = _pooling(folders, config)
     prompts = {name: text for name, text in wrapper.prompts.items() if text}
     if prompts and not pooling.include_prompt:
         raise UnsupportedModelError("Pooling that leaves out the prompt is not implemented.")
     return EncoderCard(
-        context=min(lengths, default=None),
+        context=min(*lengths, _LONGEST_CONTEXT) if lengths else None,
         positions=positions,
         pooling=pooling.name,
-        projections=tuple(modules.get("Dense", ())),
-        normalised="Normalize" in modules or not modules,
+        modules=tuple(Module(kind, at) for kind, at in modules if kind in ("Dense", "LayerNorm")),
+        logit_tokens=_logit_tokens(folder, folders, config),
+        messages=_message_format(folder, transformer, config),
+        normalised="Normalize" in folders or not modules,
         sigmoid=_sigmoid(config, wrapper),
         lower_case=transformer.do_lower_case,
         prompts=prompts,
@@ -101,16 +126,72 @@ def read_encoder_card(folder: Path) -> EncoderCard:
     )
 
 
-def _modules(folder: Path) -> dict[str, list[Path]]:
-    modules: dict[str, list[Path]] = {}
+def is_cross_encoder(folder: Path) -> bool:
+    """Whether sentence-transformers saved it as a reranker."""
+    wrapper = _Wrapper.read(folder / "config_sentence_transformers.json", optional=True)
+    return wrapper.model_type == "CrossEncoder" or "LogitScore" in dict(_modules(folder))
+
+
+def _modules(folder: Path) -> list[tuple[_Kind, Path]]:
+    modules: list[tuple[_Kind, Path]] = []
     listing = folder / "modules.json"
     listed = read_json_value(listing) if listing.exists() else []
     for module in _Modules.parse({"modules": listed}, listing).modules:
         kind = module.type.rpartition(".")[2]
-        if kind not in _KNOWN_MODULES:
+        if modules and modules[-1][0] == "Normalize":
+            raise UnsupportedModelError(
+                f"{listing} names {kind} after Normalize, which is not implemented."
+            )
+        if kind not in get_args(_Kind):
             raise UnsupportedModelError(f"{listing} names {kind}, which is not implemented.")
-        modules.setdefault(kind, []).append(folder / Path(module.path).name)
+        modules.append((cast(_Kind, kind), folder / Path(module.path).name))
     return modules
+
+
+def _pooling(modules: dict[_Kind, Path], config: _EncoderConfig) -> _Pooling:
+    if "Pooling" in modules:
+        return _Pooling.read(modules["Pooling"] / "config.json")
+    return _Pooling(
+        pooling_mode=["last"] if config.is_language_model or "LogitScore" in modules else []
+    )
+
+
+def _logit_tokens(
+    folder: Path, modules: dict[_Kind, Path], config: _EncoderConfig
+) -> tuple[int | str, ...]:
+    if "LogitScore" in modules:
+        score = _LogitScore.read(modules["LogitScore"] / "config.json")
+        tokens = score.true_token_id, score.false_token_id
+        return tuple(token for token in tokens if token is not None)
+    if config.is_language_model and task_by_name(folder, config.model_type) == "rerank":
+        return "yes", "no"
+    return ()
+
+
+def _message_format(
+    folder: Path, transformer: _Transformer, config: _EncoderConfig
+) -> MessageFormat | None:
+    settings = transformer.processing_kwargs
+    if others := [key for key in settings if key != "chat_template" and settings[key]]:
+        raise UnsupportedModelError(
+            f"{folder / 'sentence_bert_config.json'} sets processing_kwargs.{others[0]}, which is "
+            "not implemented."
+        )
+    message = transformer.modality_config.get("message")
+    if message is None and not _is_bare_reranker(folder, config):
+        return None
+    structured = (message or {}).get("format") == "structured"
+    return MessageFormat(
+        structured, settings.get("chat_template", {}), config.model_type == "qwen3"
+    )
+
+
+def _is_bare_reranker(folder: Path, config: _EncoderConfig) -> bool:
+    """A decoder with none of sentence-transformers' files, which then uses any chat template."""
+    if config.model_type not in DECODER_TYPES or (folder / "modules.json").exists():
+        return False
+    classifier = any(name.endswith("ForSequenceClassification") for name in config.architectures)
+    return classifier or task_by_name(folder, config.model_type) == "rerank"
 
 
 def _positions(config: _EncoderConfig) -> int | None:

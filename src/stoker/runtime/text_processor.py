@@ -16,9 +16,12 @@ from stoker.core.encoder import (
 )
 from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.runtime.serving_config import ServingConfig
+from stoker.runtime.text_template import TextTemplate, load_text_template
 from stoker.tokenizer.framing import load_framing
 
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+_SLACK = 4
+"""Tokens may merge with the template's, so a text that is cut leaves these for an exact cut."""
 
 
 class TextTooLongError(InvalidRequestError):
@@ -39,18 +42,37 @@ class ProcessedTexts:
     ignored: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class _Room:
+    """For one text or pair."""
+
+    context: int
+    may_cut: bool
+    what: str
+    param: str
+
+    def check(self, count: int) -> None:
+        if count > self.context and not self.may_cut:
+            raise TextTooLongError(self.context, count, what=self.what, param=self.param)
+        if not count:
+            raise InvalidRequestError(f"{self.what} has no tokens. Leave it out.", param=self.param)
+
+
 class TextProcessor:
     def __init__(self, config: ServingConfig) -> None:
         self._config = config
         self._tokenizer, card, self._frame = load_framing(config.source)
         self._card = replace(card, prompts={**card.prompts, **config.prompts})
+        self._template = card.messages and load_text_template(config.source, card.messages)
 
     def process(
         self, request: EmbeddingRequest | RerankRequest, limits: EncoderLimits
     ) -> ProcessedTexts:
         if limits.context <= len(self._frame) + 1:
-            raise ModelError(f"A context of {limits.context} tokens leaves no room for a text.")
+            raise _no_room(limits.context)
         if isinstance(request, RerankRequest):
+            if limits.width != 1:
+                raise ModelError(f"The model gives {limits.width} scores. A reranker has one.")
             return self._process_pairs(request, limits.context)
         if request.dimensions and request.dimensions > limits.width:
             raise InvalidRequestError(
@@ -77,32 +99,57 @@ class TextProcessor:
 
     def _process_texts(self, request: EmbeddingRequest, context: int) -> ProcessedTexts:
         prompt, ignored = self._prompt(request)
-        room = context - len(self._frame)
         texts = []
         for index, text in enumerate(request.texts):
-            param = f"input[{index}]"
-            tokens = self._encode(prompt + text, param)
-            if len(tokens) > room and not self._may_cut(request):
-                count = len(tokens) + len(self._frame)
-                raise TextTooLongError(context, count, what=param, param=param)
-            if not (tokens or self._frame):
-                raise InvalidRequestError(f"{param} has no tokens. Leave it out.", param=param)
-            texts.append(self._frame.around(tokens[:room]))
+            room = _Room(context, self._may_cut(request), f"input[{index}]", f"input[{index}]")
+            if self._template:
+                texts.append(self._templated(self._template, prompt, [text], room))
+            else:
+                texts.append(self._framed([], self._encode(prompt + text, room.param), room))
         return ProcessedTexts(texts, ignored)
 
     def _process_pairs(self, request: RerankRequest, context: int) -> ProcessedTexts:
-        room = context - len(self._frame)
-        query = self._encode(self._default_prompt() + request.query, "query")
+        prompt, most = self._default_prompt(), request.document_tokens
+        query = self._encode(prompt + request.query, "query")
         texts = []
         for index, text in enumerate(request.documents):
             param = f"documents[{index}]"
-            document = self._encode(text, param)[: request.document_tokens]
-            if len(query) + len(document) > room and not self._may_cut(request):
-                count = len(query) + len(document) + len(self._frame)
-                raise TextTooLongError(context, count, what=f"the query with {param}", param=param)
-            kept = _kept_of_query(len(query), len(document), room)
-            texts.append(self._frame.around(query[:kept], document[: room - kept]))
+            room = _Room(context, self._may_cut(request), f"the query with {param}", param)
+            if self._template:
+                pair = [request.query, self._cut(text, most, param) if most else text]
+                texts.append(self._templated(self._template, prompt, pair, room))
+            else:
+                texts.append(self._framed(query, self._encode(text, param)[:most], room))
         return ProcessedTexts(texts)
+
+    def _framed(self, query: list[int], text: list[int], room: _Room) -> Text:
+        room.check(len(query) + len(text) + len(self._frame))
+        left = room.context - len(self._frame)
+        kept = _kept_of_query(len(query), len(text), left)
+        return self._frame.around(query[:kept], text[: left - kept])
+
+    def _templated(
+        self, template: TextTemplate, prompt: str, texts: list[str], room: _Room
+    ) -> Text:
+        """`texts` are one, or a query and a document. A cut spares the template's own tokens."""
+        stop_if_abandoned()
+        check_size("".join(texts), room.param)
+        tokens = template.encode(prompt, *texts)
+        room.check(len(tokens))
+        if len(tokens) > room.context:
+            *queries, length = (len(self._encode(text, room.param)) for text in texts)
+            if (left := room.context - (len(tokens) - sum(queries) - length)) < len(texts):
+                raise _no_room(room.context)
+            kept = _kept_of_query(sum(queries), length, left)
+            shorter = [self._cut(query, kept, room.param) for query in texts[:-1]]
+            shorter.append(self._cut(texts[-1], left - kept + _SLACK, room.param))
+            tokens, ending = template.encode(prompt, *shorter), template.ending(prompt, len(texts))
+            del tokens[room.context - len(ending) : len(tokens) - len(ending)]
+        return Text(np.array(tokens, np.int32))
+
+    def _cut(self, text: str, count: int, param: str) -> str:
+        tokens = self._encode(text, param)
+        return text if len(tokens) <= count else self._tokenizer.decode(tokens[:count])
 
     def _prompt(self, request: EmbeddingRequest) -> tuple[str, tuple[str, ...]]:
         prompts = self._card.prompts
@@ -131,6 +178,10 @@ class TextProcessor:
         check_size(text, param)
         cased = text.lower() if self._card.lower_case else text
         return self._tokenizer.encode(cased, controls=False)
+
+
+def _no_room(context: int) -> ModelError:
+    return ModelError(f"A context of {context} tokens leaves no room for a text.")
 
 
 def _kept_of_query(query: int, document: int, room: int) -> int:

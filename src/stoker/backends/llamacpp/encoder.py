@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import llama_cpp
 import numpy as np
 
+from stoker.backends.encoder_sizing import claim_for_encoder, encoder_context
 from stoker.backends.llamacpp.context import Context, Kernels, Run
 from stoker.backends.llamacpp.devices import load_weights, place
 from stoker.core.encoder import EncoderLimits, Text, Vectors
-from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
+from stoker.core.errors import UnsupportedModelError
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.gguf import Gguf, read_gguf
 
@@ -30,7 +31,7 @@ def load_gguf_encoder(source: ModelSource, options: LoadOptions) -> "GgufEncoder
     if scoring:
         _require_true_scores(file)
     placement = place(file, options.device)
-    context = _context(file, options)
+    context = encoder_context(options, _USUAL_CONTEXT, file.context)
     batch_tokens = options.batch_tokens or _BATCH_TOKENS
     longest = max(context, batch_tokens)  # A text cannot be split between passes.
     memory = _claim(file, options, longest)
@@ -73,25 +74,10 @@ def _require_true_scores(file: Gguf) -> None:
         )
 
 
-def _context(file: Gguf, options: LoadOptions) -> int:
-    if options.context and file.context and options.context > file.context:
-        raise ModelError(
-            f"A context of {options.context} is beyond the {file.context} positions that the "
-            "model has. Lower it or leave it out."
-        )
-    return options.context or min(file.context or _USUAL_CONTEXT, _USUAL_CONTEXT)
-
-
 def _claim(file: Gguf, options: LoadOptions, tokens: int) -> int:
     logits_bytes = 4 * len(file.metadata.get("tokenizer.ggml.token_type", ()))
     memory = WORKER_BYTES + file.size + tokens * (_BYTES_PER_TOKEN + logits_bytes)
-    if memory > options.memory:
-        raise OutOfMemoryError(
-            f"It needs {gibibytes(memory)} for texts of {tokens} tokens, and "
-            f"{gibibytes(options.memory)} is available. Lower its context, or raise --memory."
-        )
-    options.claim_memory(memory)
-    return memory
+    return claim_for_encoder(options, memory, tokens)
 
 
 def _pooling(file: Gguf, options: LoadOptions) -> int:

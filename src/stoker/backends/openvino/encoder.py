@@ -2,48 +2,57 @@
 
 import logging
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import openvino as ov
 
+from stoker.backends.encoder_sizing import (
+    USUAL_CONTEXT,
+    claim_for_encoder,
+    encoder_batch_tokens,
+    encoder_context,
+)
 from stoker.backends.openvino.bert import build_bert
 from stoker.backends.openvino.devices import CPU, choose_device, reason_of
 from stoker.backends.openvino.encoder_head import only_output, with_pooling
 from stoker.backends.openvino.onnx import read_onnx
 from stoker.backends.openvino.properties import threading
 from stoker.core.encoder import EncoderLimits, Text, Vectors
-from stoker.core.errors import ModelError, OutOfMemoryError, UnsupportedModelError, gibibytes
+from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.encoder_card import EncoderCard, folder_of
+from stoker.formats.files import read_json
 from stoker.formats.sentence_transformers import read_encoder_card
+from stoker.models.encoders.bert import describe_bert
+from stoker.models.encoders.head import Head, choose_pooling, load_head, pooling_of
+from stoker.models.encoders.tensors import BertTensors
 
 log = logging.getLogger(__name__)
 
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
-_USUAL_CONTEXT = 512
 _LENGTH_STEP = 4
 """Each new shape has kernels compiled for it, so lengths are rounded up to make shapes recur."""
-_TOKENS_PER_THREAD = 256
-"""Beyond this a batch gets no faster, and a query would wait longer behind it."""
 WORKER_BYTES = 350 * 2**20
 _BYTES_PER_TOKEN = 128 * 2**10
 
 
 def load_openvino_encoder(source: ModelSource, options: LoadOptions) -> "OpenVinoEncoder":
     card = read_encoder_card(folder_of(source.path))
-    context = _context(card, options)
-    batch_tokens = options.batch_tokens or _TOKENS_PER_THREAD * min(max(options.threads, 2), 16)
+    context = encoder_context(options, card.context or USUAL_CONTEXT, card.positions)
+    batch_tokens = encoder_batch_tokens(options)
     device = choose_device(options.device)
     if options.mlock:
         log.warning("mlock has no effect on OpenVINO, which allocates the weights' memory itself.")
-    memory = _claim(source, options, max(context, batch_tokens))
+    # Weights are held twice while they are repacked, and those stored in 16 bits are widened.
+    memory = WORKER_BYTES + 3 * source.size + max(context, batch_tokens) * _BYTES_PER_TOKEN
+    claim_for_encoder(options, memory, context)
     try:
-        graph = _graph(source, card, options)
+        graph, make_head = _graph(source, card, options)
         compiled = ov.Core().compile_model(graph, device, _properties(source, device, options))
         alone = source.format == "onnx" and _scales_by_batch(source.path)
-        return OpenVinoEncoder(compiled, context, batch_tokens, memory, alone=alone)
+        return OpenVinoEncoder(compiled, make_head, context, batch_tokens, memory, alone=alone)
     except RuntimeError as error:
         raise ModelError(
             f"OpenVINO cannot run {source.path}: {reason_of(error)}. If the file is whole, use "
@@ -55,6 +64,7 @@ class OpenVinoEncoder:
     def __init__(
         self,
         compiled: ov.CompiledModel,
+        make_head: Callable[[int], Head],
         context: int,
         batch_tokens: int,
         memory: int,
@@ -68,12 +78,15 @@ class OpenVinoEncoder:
         # A full batch, so that buffers take their size now and need not grow step by step.
         length = min(context, batch_tokens)
         count = 1 if alone else batch_tokens // length
-        width = self.encode([Text(np.zeros(length, np.int32))] * count).shape[1]
+        self._head = make_head(self._infer([Text(np.zeros(length, np.int32))] * count).shape[1])
         self.limits = EncoderLimits(
-            context, width, batch_tokens, 1 if alone else batch_tokens, memory
+            context, self._head.width, batch_tokens, 1 if alone else batch_tokens, memory
         )
 
     def encode(self, texts: Sequence[Text]) -> Vectors:
+        return self._head(self._infer(texts))
+
+    def _infer(self, texts: Sequence[Text]) -> Vectors:
         longest = max(len(text.tokens) for text in texts)
         shape = len(texts), min(longest + -longest % self._step, self._context)
         inputs = {name: np.zeros(shape, self._types.get(name, np.int32)) for name in _INPUTS}
@@ -88,48 +101,36 @@ class OpenVinoEncoder:
         return vectors
 
 
-def _context(card: EncoderCard, options: LoadOptions) -> int:
-    if options.context and card.positions and options.context > card.positions:
-        raise ModelError(
-            f"A context of {options.context} is beyond the {card.positions} positions that the "
-            "model has. Lower it or leave it out."
-        )
-    return options.context or card.context or _USUAL_CONTEXT
-
-
-def _claim(source: ModelSource, options: LoadOptions, tokens: int) -> int:
-    # Weights are held twice while they are repacked, and those stored in 16 bits are widened.
-    memory = WORKER_BYTES + 3 * source.size + tokens * _BYTES_PER_TOKEN
-    if memory > options.memory:
-        raise OutOfMemoryError(
-            f"It needs {gibibytes(memory)}, and {gibibytes(options.memory)} is available. Choose "
-            "a smaller model or a higher --memory."
-        )
-    options.claim_memory(memory)
-    return memory
-
-
-def _graph(source: ModelSource, card: EncoderCard, options: LoadOptions) -> ov.Model:
-    scoring = source.task == "rerank"
-    pooling = options.pooling or card.pooling or "mean"
+def _graph(
+    source: ModelSource, card: EncoderCard, options: LoadOptions
+) -> tuple[ov.Model, Callable[[int], Head]]:
+    """Also what makes the head, from the width of the graph's vectors."""
     if source.format == "safetensors":
-        graph = build_bert(source.path, scoring=scoring, first_token_only=pooling == "cls")
-        return graph if scoring else with_pooling(graph, pooling, card.projections)
+        return _built(source, card, options)
     graph = _read_exported(source, options)
+    scoring = source.task == "rerank" and not card.modules
     finished = only_output(graph, "logits" if scoring else "sentence_embedding")
-    if finished is not None and (scoring or not options.pooling):
-        return finished
+    if finished is not None and not card.logit_tokens and (scoring or not options.pooling):
+        return finished, Head
     if scoring:
-        raise UnsupportedModelError("Its graph has no logits. Export it for text classification.")
-    return with_pooling(graph, pooling, card.projections)
+        raise UnsupportedModelError("Its graph has no score. Export it for text classification.")
+    pooled = with_pooling(graph, choose_pooling(card, options.pooling))
+    return pooled, lambda width: Head(width).with_modules(card)
+
+
+def _built(
+    source: ModelSource, card: EncoderCard, options: LoadOptions
+) -> tuple[ov.Model, Callable[[int], Head]]:
+    model = describe_bert(read_json(source.path / "config.json"))
+    tensors = BertTensors(source.path, model)
+    pooling = pooling_of(model, card, source.task, options.pooling)
+    head = load_head(model, card, source.task, tensors)
+    tensors.mention_unused()
+    graph = build_bert(model, tensors, first_token_only=pooling == "cls")
+    return with_pooling(graph, pooling), lambda _: head
 
 
 def _read_exported(source: ModelSource, options: LoadOptions) -> ov.Model:
-    if source.format not in ("onnx", "openvino"):
-        raise UnsupportedModelError(
-            f"Embedding and reranking models do not run from the {source.format} format. Use the "
-            "model's safetensors, or an ONNX, OpenVINO or GGUF file of it."
-        )
     if source.format == "onnx":
         graph = read_onnx(source.path, options.cache_dir)
     else:

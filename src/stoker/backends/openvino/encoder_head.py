@@ -1,18 +1,15 @@
 """What follows an encoder's last layer. In the graph, only one vector for each text leaves it."""
 
-from pathlib import Path
-
 import numpy as np
 import openvino as ov
 import openvino.opset14 as op
 
-from stoker.backends.openvino.bert import Tensors
 from stoker.backends.openvino.graph import Node
 from stoker.core.errors import UnsupportedModelError
-from stoker.formats.sentence_transformers import DenseConfig
+from stoker.core.models import Pooling
 
 
-def with_pooling(graph: ov.Model, pooling: str, projections: tuple[Path, ...]) -> ov.Model:
+def with_pooling(graph: ov.Model, pooling: Pooling) -> ov.Model:
     states = next((each for each in graph.outputs if len(each.partial_shape) == 3), None)
     if states is None:
         raise UnsupportedModelError(
@@ -24,8 +21,6 @@ def with_pooling(graph: ov.Model, pooling: str, projections: tuple[Path, ...]) -
             "Its graph returns logits, not token states. Export it for feature extraction."
         )
     vectors = _pool(op.convert(_source(states), "f32"), graph.input("attention_mask"), pooling)
-    for folder in projections:
-        vectors = _project(vectors, folder)
     return ov.Model([vectors], graph.get_parameters())
 
 
@@ -40,7 +35,7 @@ def _source(result: Node) -> Node:
     return result.get_node().input_value(0)
 
 
-def _pool(states: Node, mask: Node, pooling: str) -> Node:
+def _pool(states: Node, mask: Node, pooling: Pooling) -> Node:
     """Padding is on the right."""
     match pooling:
         case "cls":
@@ -52,18 +47,3 @@ def _pool(states: Node, mask: Node, pooling: str) -> Node:
             weights = op.unsqueeze(op.convert(mask, "f32"), [2])
             total = op.reduce_sum(op.multiply(states, weights), [1], False)
             return op.divide(total, op.reduce_sum(weights, [1], False))
-        case _:
-            raise UnsupportedModelError(
-                f"It pools by {pooling}, and Stoker implements mean, cls and last."
-            )
-
-
-def _project(vectors: Node, folder: Path) -> Node:
-    config = DenseConfig.read(folder / "config.json")
-    activation = config.activation_function.rpartition(".")[2]
-    if activation not in ("Tanh", "Identity") or config.use_residual:
-        raise UnsupportedModelError(f"The kind of layer in {folder} is not implemented.")
-    tensors = Tensors(folder)
-    projected = tensors.linear(vectors, "linear", bias=config.bias)
-    tensors.mention_unused()
-    return op.tanh(projected) if activation == "Tanh" else projected

@@ -1,0 +1,77 @@
+"""Which back end runs an embedding or reranking model."""
+
+import logging
+
+from stoker.backends.choice import require_openvino
+from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
+from stoker.core.extras import require_llama_cpp
+from stoker.core.models import BackendName, LoadOptions, ModelSource
+from stoker.formats.encoder_card import BERT_TYPES
+from stoker.formats.files import read_json
+from stoker.formats.sentence_transformers import read_encoder_card
+
+log = logging.getLogger(__name__)
+
+
+def encoder_backends(source: ModelSource) -> tuple[BackendName, ...]:
+    """Those that have its format and its architecture, in order of preference."""
+    if source.format == "gguf":
+        return ("llamacpp",)
+    if source.format != "safetensors":
+        return ("openvino",)
+    kind = read_json(source.path / "config.json").get("model_type")
+    return ("native", "openvino") if kind in BERT_TYPES else ("native",)
+
+
+def first_willing_encoder(
+    source: ModelSource, options: LoadOptions
+) -> tuple[BackendName, ModelError | None]:
+    """That back end or else the last, and what stood in the way of the preferred one."""
+    _check_files(source, options)
+    able = encoder_backends(source)
+    if options.backend and options.backend not in able:
+        raise ModelError(
+            f"It runs on {' or '.join(able)}, not {options.backend}. Leave `backend` out."
+        )
+    first, *others = (options.backend,) if options.backend else able
+    try:
+        if others:
+            _require(first, source, options)
+    except (UnsupportedModelError, BackendUnavailableError) as error:
+        return others[0], error
+    return first, None
+
+
+def choose_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:
+    """It needs no weights, and raises if the model is sure not to run."""
+    name, obstacle = first_willing_encoder(source, options)
+    _require(name, source, options)
+    if obstacle:
+        level = logging.INFO if isinstance(obstacle, UnsupportedModelError) else logging.WARNING
+        log.log(level, "%s It runs on %s instead.", obstacle, name)
+    return name
+
+
+def _check_files(source: ModelSource, options: LoadOptions) -> None:
+    if source.format == "pickle":
+        raise UnsupportedModelError(
+            "Embedding and reranking models do not run from the pickle format. Use the model's "
+            "safetensors, or an ONNX, OpenVINO or GGUF file of it."
+        )
+    if source.format == "safetensors":
+        from stoker.models.encoders import describe_encoder
+        from stoker.models.encoders.head import check_head
+
+        model = describe_encoder(read_json(source.path / "config.json"))
+        check_head(model, read_encoder_card(source.path), source.task, options.pooling)
+
+
+def _require(name: BackendName, source: ModelSource, options: LoadOptions) -> None:
+    if name == "llamacpp":
+        require_llama_cpp()
+    elif name == "openvino":
+        require_openvino()
+    else:
+        from stoker.backends.native.encoder import check_native_encoder
+
+        check_native_encoder(source, options)
