@@ -9,12 +9,9 @@ from stoker.backends.encoder_choice import choose_encoder_backend, first_willing
 from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
-from stoker.core.errors import ModelError, UnsupportedModelError
-from stoker.core.extras import require_llama_cpp
+from stoker.core.errors import ModelError
 from stoker.core.memory import release_free_memory
-from stoker.core.models import BackendName, LoadOptions, ModelSource
-from stoker.formats.encoder_card import BERT_TYPES
-from stoker.formats.files import read_json
+from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.gguf import read_gguf
 from stoker.formats.ollama_gguf import refuse_ollamas_layout
 from stoker.formats.sentence_transformers import read_encoder_card
