@@ -14,42 +14,17 @@ from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.core.errors import ModelError, OutOfMemoryError
 from stoker.core.models import LoadOptions
-from stoker.runtime.serving_config import ServingConfig
-from stoker.runtime.text_processor import TextProcessor
 from tests.support.encoders import (
     MINILM,
     MINILM_ONNX,
-    TEXTS,
+    SHORT,
     amend_json,
     cosines,
     folder_of,
+    run,
+    save_with_modules,
     write_tiny_encoder,
 )
-
-SHORT = TEXTS[:-1]
-
-
-def run(path, request=None, prompts=None, **options):
-    """All texts go in one batch, however much padding that takes."""
-    request = request or EmbeddingRequest(None, SHORT)
-    settings = {"threads": 1, "memory": 2**32, "precision": "full"} | options
-    config = ServingConfig(
-        find_model(str(path)), LoadOptions(path, **settings), prompts=prompts or {}
-    )
-    encoder, processor = load_encoder(config.source, config.options), TextProcessor(config)
-    processed = processor.process(request, encoder.limits)
-    return processor.finish(request, processed, encoder.encode(processed.texts)).vectors
-
-
-def save_with_modules(source, folder, pooling, *, dense=False, normalised=False, **settings):
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer import modules
-
-    chain = [modules.Transformer(str(source)), modules.Pooling(32, pooling)]
-    chain += [modules.Dense(32, 16)] * dense + [modules.Normalize()] * normalised
-    model = SentenceTransformer(modules=chain, device="cpu", **settings)
-    model.save(str(folder), create_model_card=False)
-    return model
 
 
 @pytest.fixture(scope="module")

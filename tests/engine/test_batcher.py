@@ -62,7 +62,9 @@ def test_each_request_gets_its_own_vectors_once_within_the_limits(
     assert not waiting
     for batch in encoder.batches:
         assert len(batch) <= batch_texts
-        assert len(batch) == 1 or (len(batch) * max(batch) if padded else sum(batch)) <= batch_tokens
+        assert (
+            len(batch) == 1 or (len(batch) * max(batch) if padded else sum(batch)) <= batch_tokens
+        )
 
 
 def test_a_mixed_upload_needs_little_padding_and_fills_its_batches():

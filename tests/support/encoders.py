@@ -6,7 +6,12 @@ from functools import cache
 
 import numpy as np
 
+from stoker.backends import load_encoder
 from stoker.catalog import find_model
+from stoker.core.encoder import EmbeddingRequest
+from stoker.core.models import LoadOptions
+from stoker.runtime.serving_config import ServingConfig
+from stoker.runtime.text_processor import TextProcessor
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
@@ -22,6 +27,7 @@ TEXTS = [
     "  Spaces,\ttabs\r\nand a\u00a0no-break space  ",
     "A stoker tends the fire of a boiler, and shovels coal into it. " * 9,
 ]
+SHORT = TEXTS[:-1]
 _TINY = {
     "vocab_size": 30522,
     "hidden_size": 32,
@@ -67,3 +73,26 @@ def embed(server, texts, **body):
 def cosines(first, second):
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
     return (first * second).sum(axis=1) / lengths
+
+
+def run(path, request=None, prompts=None, **options):
+    """All texts go in one batch, however much padding that takes."""
+    request = request or EmbeddingRequest(None, SHORT)
+    settings = {"threads": 1, "memory": 2**32, "precision": "full"} | options
+    config = ServingConfig(
+        find_model(str(path)), LoadOptions(path, **settings), prompts=prompts or {}
+    )
+    encoder, processor = load_encoder(config.source, config.options), TextProcessor(config)
+    processed = processor.process(request, encoder.limits)
+    return processor.finish(request, processed, encoder.encode(processed.texts)).vectors
+
+
+def save_with_modules(source, folder, pooling, *, dense=False, normalised=False, **settings):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    chain = [modules.Transformer(str(source)), modules.Pooling(32, pooling)]
+    chain += [modules.Dense(32, 16)] * dense + [modules.Normalize()] * normalised
+    model = SentenceTransformer(modules=chain, device="cpu", **settings)
+    model.save(str(folder), create_model_card=False)
+    return model
