@@ -16,7 +16,7 @@ from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.operands import Matrix
-from stoker.backends.native.packing import pack_bytes, pack_floats, to_panels
+from stoker.backends.native.packing import pack_bytes, pack_floats, pack_shorts, to_panels
 from stoker.backends.native.program import Program
 from stoker.backends.native.rotation import rotate, unrotate
 from stoker.core.backend import Chunk
@@ -53,6 +53,21 @@ def test_an_integer_product_is_exact_at_the_extremes(run, random, width, rows):
     run(program)
     sums = x_bytes.astype(np.int64) @ w_bytes.astype(np.int64).T
     np.testing.assert_array_equal(y, sums.astype(np.float32) * x["scale"][:, None] * w["scale"])
+
+
+@few
+@given(RANDOMS, WIDTHS, ROWS)
+def test_a_product_of_shorts_is_close_and_cannot_overflow(run, random, width, rows):
+    """Each row meets itself among the weights, which gives the largest sum there can be."""
+    weights = np.concatenate([extreme_rows(random, width)] * 4)
+    program, y = start(rows), activations(rows, len(weights))
+    program.quantise_shorts(filled(weights[:rows]), x := zeros((rows,), ops.short_row(width)))
+    program.matmul(x, pack_shorts(weights, KernelRunner(2)), y)
+    run(program)
+    exact = weights.astype(float)
+    lengths = np.linalg.norm(exact, axis=1)
+    bound = 1e-3 * np.outer(lengths[:rows], lengths) + 1e-15
+    assert (np.abs(y - exact[:rows] @ exact.T) <= bound).all()
 
 
 @few

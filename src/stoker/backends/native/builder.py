@@ -153,6 +153,9 @@ class Builder:
         if matrix.quantised:
             inputs = self._shared("quantised", matrix.inputs, _quantised_rows)
             self.program.quantise(x, inputs)
+        elif matrix.weight_bytes == 2:
+            inputs = self._shared("shorts", matrix.inputs, _short_rows)
+            self.program.quantise_shorts(x, inputs)
         self.program.matmul(inputs, matrix, y, bias=bias, accumulate=accumulate)
 
     def _matrices(self, name: str, factor: float = 1.0) -> list[tuple[int, Matrix | BlockMatrix]]:
@@ -173,3 +176,7 @@ class Builder:
 
 def _quantised_rows(rows: int, width: int) -> NDArray[Any]:
     return zeros((rows,), ops.quantised_row(width))
+
+
+def _short_rows(rows: int, width: int) -> NDArray[Any]:
+    return zeros((rows,), ops.short_row(width))

@@ -88,15 +88,19 @@ class Listing:
         require(width % ops.RUN == 0 and rows.flags.writeable, "these rows cannot be quantised")
         return self._address(rows, (self.batch.capacity,), ops.quantised_row(width))
 
+    def _shorts(self, rows: NDArray[np.void], width: int) -> int:
+        require(rows.flags.writeable, "these rows cannot be quantised")
+        return self._address(rows, (self.batch.capacity,), ops.short_row(width))
+
     def _optional(self, array: Floats | None, size: int) -> int | None:
         return None if array is None else self._address(array, (size,))
 
     def _matrix(self, matrix: Matrix) -> ops.MatrixStruct:
-        kind = np.uint32 if matrix.quantised else np.float32
+        kind = {1: np.uint32, 2: np.int32, 4: np.float32}[matrix.weight_bytes]
         panels = self._address(matrix.panels, (*matrix.panels.shape[:2], ops.PANEL), kind)
         sizes = self._sizes(matrix)
         scales = self._address(matrix.scales, (matrix.outputs,))
-        return ops.MatrixStruct(panels, scales, *sizes, matrix.quantised)
+        return ops.MatrixStruct(panels, scales, *sizes, matrix.weight_bytes)
 
     def _block_matrix(self, matrix: BlockMatrix) -> ops.BlockMatrixStruct:
         sizes = self._sizes(matrix)

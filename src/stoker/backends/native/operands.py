@@ -18,7 +18,7 @@ SUPER_BLOCK_TYPE = np.dtype(ops.SuperBlockStruct)
 @dataclass(frozen=True, slots=True)
 class Matrix:
     panels: NDArray[Any]
-    """`[panel][word][output]`: 32-bit words of four bytes each, or floats."""
+    """`[panel][word][output]`: unsigned words of four bytes, signed ones of shorts, or floats."""
     scales: Floats
 
     @property
@@ -26,8 +26,12 @@ class Matrix:
         return bool(self.panels.dtype == np.uint32)
 
     @property
+    def weight_bytes(self) -> int:
+        return 1 if self.quantised else 2 if self.panels.dtype == np.int32 else 4
+
+    @property
     def inputs(self) -> int:
-        return int(self.panels.shape[1] * (4 if self.quantised else 1))
+        return int(self.panels.shape[1] * 4 // self.weight_bytes)
 
     @property
     def outputs(self) -> int:

@@ -51,7 +51,10 @@ class RowsStruct(Structure):
 
 
 class MatrixStruct(Structure):
-    _fields_ = (*_fields(c_void_p, "panels scales"), *_fields(c_int32, "inputs outputs quantised"))
+    _fields_ = (
+        *_fields(c_void_p, "panels scales"),
+        *_fields(c_int32, "inputs outputs weight_bytes"),
+    )
 
 
 class LayoutStruct(Structure):
@@ -175,6 +178,10 @@ class Quantise(Structure):
     _fields_ = (("x", RowsStruct), ("y", c_void_p), ("as_weights", c_int32))
 
 
+class QuantiseShorts(Structure):
+    _fields_ = (("x", RowsStruct), ("y", c_void_p))
+
+
 class QuantiseBlocks(Structure):
     _fields_ = (("x", RowsStruct), ("y", BlockRowsStruct), ("layout", LayoutStruct))
 
@@ -292,6 +299,7 @@ ROW_WISE: tuple[type[Structure], ...] = (
     Softcap,
     Hadamard,
     Quantise,
+    QuantiseShorts,
     QuantiseBlocks,
     Rope,
     StoreKv,
@@ -315,3 +323,7 @@ KINDS: tuple[type[Structure], ...] = (
 def quantised_row(width: int) -> np.dtype[np.void]:
     run = np.dtype([("start", np.int16, 2), ("values", np.int8, RUN)])
     return np.dtype([("scale", np.float32), ("sum", np.int32), ("runs", run, (width // RUN,))])
+
+
+def short_row(width: int) -> np.dtype[np.void]:
+    return np.dtype([("scale", np.float32), ("values", np.int16, width)])

@@ -43,6 +43,22 @@ def pack_bytes(weights: NDArray[Any], factors: Floats, runner: KernelRunner) -> 
     return Matrix(panels, scales)
 
 
+def pack_shorts(weights: NDArray[Any], runner: KernelRunner) -> Matrix:
+    """At 16 bits, rows need no rotation."""
+    outputs, inputs = weights.shape
+    program = Program(Batch(_ROWS_AT_ONCE, _ROWS_AT_ONCE))
+    x, rows = activations(_ROWS_AT_ONCE, inputs), zeros((_ROWS_AT_ONCE,), ops.short_row(inputs))
+    program.quantise_shorts(x, rows)
+
+    panels = zeros((outputs // ops.PANEL, inputs // 2, ops.PANEL), np.int32)
+    scales = zeros((outputs,))
+    for start, count in _run_over(weights, program, x, runner):
+        words = rows["values"][:count].view(np.int32)
+        panels[start // ops.PANEL : (start + count) // ops.PANEL] = _as_panels(words)
+        scales[start : start + count] = rows["scale"][:count]
+    return Matrix(panels, scales)
+
+
 def rotated_rows(
     weights: NDArray[Any], factors: Floats, runner: KernelRunner
 ) -> Iterator[tuple[int, Floats]]:

@@ -33,6 +33,7 @@ class Program(Listing):
         if isinstance(table, BlockMatrix):
             self._list(ops.EmbedBlocks(rows, self._block_matrix(table)))
         else:
+            require(table.weight_bytes != 2, "a table cannot hold shorts")
             self._list(ops.Embed(rows, self._matrix(table)))
 
     def gather(self, x: Floats, y: Floats) -> None:
@@ -97,6 +98,9 @@ class Program(Listing):
     def quantise(self, x: Floats, y: NDArray[np.void], *, as_weights: bool = False) -> None:
         self._list(ops.Quantise(self._rows(x), self._quantised(y, x.shape[1]), as_weights))
 
+    def quantise_shorts(self, x: Floats, y: NDArray[np.void]) -> None:
+        self._list(ops.QuantiseShorts(self._rows(x), self._shorts(y, x.shape[1])))
+
     def rope(self, x: Floats, angles: Floats) -> None:
         cache, pairs = self._batch(KvBatch).cache, angles.shape[-1]
         size = cache.shape.head_size
@@ -135,10 +139,11 @@ class Program(Listing):
         bias: Floats | None = None,
         accumulate: bool = False,
     ) -> None:
-        """`x` holds floats, or quantised rows if the matrix is quantised."""
+        """`x` holds floats, or rows that are quantised as the matrix is."""
         require(not np.may_share_memory(x, y), "a matmul cannot overwrite its input")
         width = matrix.inputs
-        inputs = self._quantised(x, width) if matrix.quantised else self._rows(x, width).data
+        quantised = {1: self._quantised, 2: self._shorts}.get(matrix.weight_bytes)
+        inputs = quantised(x, width) if quantised else self._rows(x, width).data
         weights, biases = self._matrix(matrix), self._optional(bias, matrix.outputs)
         outputs = self._rows(y, weights.outputs)
         self._list(ops.Matmul(inputs, x.strides[0], outputs, weights, biases, accumulate))

@@ -31,6 +31,7 @@ static void run_task(const Op *op, int task) {
     case SOFTCAP: softcap(op->arguments, task); break;
     case HADAMARD: hadamard(op->arguments, task); break;
     case QUANTISE: quantise(op->arguments, task); break;
+    case QUANTISE_SHORTS: quantise_shorts(op->arguments, task); break;
     case QUANTISE_BLOCKS: quantise_blocks(op->arguments, task); break;
     case ROPE: rope(op->arguments, op->batch, task); break;
     case STORE_KV: store_kv(op->arguments, op->batch, task); break;

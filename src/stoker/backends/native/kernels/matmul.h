@@ -12,11 +12,15 @@ enum {
 };
 
 INLINE ptrdiff_t panel_bytes(const Matrix *matrix) {
-  return (ptrdiff_t)matrix->inputs * PANEL * (matrix->quantised ? 1 : 4);
+  return (ptrdiff_t)matrix->inputs * PANEL * matrix->weight_bytes;
 }
 
 INLINE const QuantisedRow *quantised_row(const Matmul *op, int row) {
   return (const QuantisedRow *)(op->x + row * op->x_stride);
+}
+
+INLINE const ShortRow *short_row(const Matmul *op, int row) {
+  return (const ShortRow *)(op->x + row * op->x_stride);
 }
 
 // Weights are asked for ahead of their use, at an even pace, so that reading overlaps computing.
@@ -70,6 +74,7 @@ INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int 
   Operands at = {op->x + row * op->x_stride, panels, op->x_stride, stride, {0}};
   Sums sums;
   clear_tile(shape, sums);
+  if (format == WIDE_SHORTS) at.rows += offsetof(ShortRow, values);
   if (format == FOUR_BYTES) {
     at.rows += offsetof(QuantisedRow, runs);
     if (!SHORT_SUMS && !SIGNED_WEIGHTS)
@@ -96,6 +101,7 @@ INLINE void matmul_tile(int rows, Format format, const Matmul *op, int row, int 
     UNROLLED (v, TILE_VECTORS) {
       Floats value = (Floats)sums[r][v];
       if (format == FOUR_BYTES) value = to_floats(sums[r][v]) * quantised_row(op, row + r)->scale;
+      if (format == WIDE_SHORTS) value = to_floats(sums[r][v]) * short_row(op, row + r)->scale;
       put(row_of(y, row + r), column + v * LANES, value, scales, bias, accumulate);
     }
 }
@@ -118,8 +124,10 @@ static NOINLINE void matmul_band(const Matmul *op, int all_rows, int band, int c
     // Tiles are of nearly equal size, since a small one makes poor use of the registers.
     int row = share(tile, tiles, all_rows), rows = share(tile + 1, tiles, all_rows) - row;
     Prefetcher ahead = plan_prefetch(&op->matrix, tile - first, end - first);
-    if (op->matrix.quantised)
+    if (op->matrix.weight_bytes == 1)
       WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, FOUR_BYTES, op, row, column, ahead);
+    else if (op->matrix.weight_bytes == 2)
+      WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, WIDE_SHORTS, op, row, column, ahead);
     else
       WITH_CONSTANT_ROWS(rows, TILE_ROWS, matmul_tile, ONE_FLOAT, op, row, column, ahead);
   }
@@ -156,7 +164,7 @@ static void embed(const Embed *op, const Batch *batch, int row) {
   float *y = row_of(op->y, row);
   for (int i = 0; i < op->table.inputs; i++) {
     float weight;
-    if (op->table.quantised)
+    if (op->table.weight_bytes == 1)
       weight = (float)(words[i / 4 * PANEL * 4 + i % 4] - WEIGHT_ZERO);
     else
       memcpy(&weight, words + i * PANEL * 4, sizeof weight);

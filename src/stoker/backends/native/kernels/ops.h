@@ -68,12 +68,17 @@ typedef struct {
   Run runs[];
 } QuantisedRow;
 
+typedef struct {
+  float scale;
+  int16_t values[];
+} ShortRow;
+
 // Panels of [word][PANEL] 32-bit words. A word is one output's weights for four inputs, as bytes
-// offset by WEIGHT_ZERO, or for one input, as a float.
+// offset by WEIGHT_ZERO, for two, as shorts, or for one, as a float.
 typedef struct {
   const uint8_t *panels;
   const float *scales;  // One for each output.
-  int32_t inputs, outputs, quantised;
+  int32_t inputs, outputs, weight_bytes;
 } Matrix;
 
 // How a sub-block's scale is stored, and its minimum.
@@ -229,6 +234,11 @@ typedef struct {
 
 typedef struct {
   Rows x;
+  uint8_t *y;  // A ShortRow for each row.
+} QuantiseShorts;
+
+typedef struct {
+  Rows x;
   BlockRows y;
   Layout layout;  // Of the weights that they will meet.
 } QuantiseBlocks;
@@ -307,7 +317,7 @@ typedef struct {
 } Scan;
 
 typedef struct {
-  const uint8_t *x;  // Rows of floats, or for a quantised matrix a QuantisedRow for each row.
+  const uint8_t *x;  // As the matrix is: rows of floats, QuantisedRows or ShortRows.
   int64_t x_stride;  // In bytes.
   Rows y;
   Matrix matrix;
@@ -348,6 +358,7 @@ typedef enum {
   SOFTCAP,
   HADAMARD,
   QUANTISE,
+  QUANTISE_SHORTS,
   QUANTISE_BLOCKS,
   ROPE,
   STORE_KV,

@@ -72,3 +72,19 @@ static void quantise(const Quantise *op, int row) {
   }
   y->sum = sum;
 }
+
+// Two rows of this length have a dot product within 32 bits, with room to round 2 ^ 21 values.
+#define LONGEST_SHORT_ROW 45000.f
+
+static void quantise_shorts(const QuantiseShorts *op, int row) {
+  const int width = op->x.width;
+  const float *x = row_of(op->x, row);
+  const size_t stride = sizeof(ShortRow) + (size_t)width * sizeof(int16_t);
+  ShortRow *y = (ShortRow *)(op->y + (size_t)row * stride);
+  const float by_length = __builtin_sqrtf(dot(x, x, width)) / LONGEST_SHORT_ROW;
+  const float by_peak = peak_of(x, width) / (float)INT16_MAX;
+  y->scale = by_length > by_peak ? by_length : by_peak;
+  const float factor = 1 / y->scale;
+  for (int i = 0; i < width; i += LANES)
+    store_shorts(y->values + i, round_scaled(load(x + i), factor));
+}

@@ -7,9 +7,10 @@ enum { CACHE_LINE = 64, MOST_ROWS = 6, TILE_VECTORS = TILE_COLUMNS / LANES };
 
 // What a 32-bit word of a row holds, and what it meets in each column of a panel.
 typedef enum {
-  FOUR_BYTES,  // Four bytes.
-  TWO_SHORTS,  // Two bytes.
-  ONE_FLOAT,   // One float.
+  FOUR_BYTES,   // Four bytes.
+  TWO_SHORTS,   // Two bytes.
+  WIDE_SHORTS,  // Two shorts.
+  ONE_FLOAT,    // One float.
 } Format;
 
 typedef Words Sums[MOST_ROWS][TILE_VECTORS];
@@ -64,7 +65,7 @@ INLINE void leave_in_memory(Shape shape, Sums sums) {
 
 INLINE Words multiply_word(Format format, Words sums, Words columns, Words word) {
   if (format == FOUR_BYTES) return dot_bytes(sums, columns, word);
-  if (format == TWO_SHORTS) return dot_shorts(sums, columns, word);
+  if (format != ONE_FLOAT) return dot_shorts(sums, columns, word);
   return (Words)multiply_add((Floats)columns, (Floats)word, (Floats)sums);
 }
 
