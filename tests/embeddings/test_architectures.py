@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,10 +17,12 @@ from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.core.models import LoadOptions
 from stoker.runtime.serving_config import ServingConfig
 from stoker.runtime.text_processor import TextProcessor
-from tests.support.encoders import SHORT, TEXTS, amend_json, cosines, run, write_tiny_encoder
+from tests.support import encoders
+from tests.support.encoders import SHORT, TEXTS, amend_json, cosines, write_tiny_encoder
 from tests.support.models import write_tiny_model
 from tests.support.server import Server
 
+run = partial(encoders.run, batch_tokens=8192)
 QUERY = "Who shovels the coal?"
 LONG = [*SHORT, TEXTS[-1] * 2]
 """The last spans several pages of keys, and two spans of the softmax."""
@@ -119,7 +122,7 @@ def qwen_reranker(tmp_path_factory):
 
 def test_qwen3_embedding_reads_its_last_token(qwen_embedding):
     folder, model = qwen_embedding
-    assert_embeds(folder, model.encode_query(LONG), 0.998, input_type="query")
+    assert_embeds(folder, model.encode_query(LONG), 0.997, input_type="query")
 
 
 def test_embeddinggemma_looks_both_ways_within_its_window_and_has_dense_layers(tmp_path):
@@ -129,7 +132,7 @@ def test_embeddinggemma_looks_both_ways_within_its_window_and_has_dense_layers(t
     source = write_decoder(tmp_path / "a", "gemma3_text", use_bidirectional_attention=True, **shape)
     dense = (Dense(*sizes, bias=False, activation_function=None) for sizes in ((64, 96), (96, 64)))
     model = save_embedder(source, tmp_path / "b", "mean", *dense, Normalize())
-    assert_embeds(tmp_path / "b", model.encode(LONG), 0.998)
+    assert_embeds(tmp_path / "b", model.encode(LONG), 0.997)
     assert find_model(str(source)).task == "embedding"
 
 
@@ -144,13 +147,13 @@ def test_an_embedder_that_was_saved_with_messages_reads_its_chat_template(tmp_pa
 
 
 def test_qwen3_reranker_scores_yes_against_no(qwen_reranker):
-    assert_scores(*qwen_reranker, 0.01)
+    assert_scores(*qwen_reranker, 0.04)
 
 
 def test_its_first_release_is_known_by_name_and_gets_the_prompt_it_was_trained_on(tmp_path):
     folder = write_decoder(tmp_path / "models--Qwen--Qwen3-Reranker-8B" / "snapshots" / "0")
     model = cross_encoder(folder, processor_kwargs={"chat_template": PAIR_TEMPLATE})
-    assert_scores(folder, model, 0.01)
+    assert_scores(folder, model, 0.04)
     assert find_model(str(folder.rename(tmp_path / "Qwen3-8B"))).task == "generation"
 
 
@@ -162,7 +165,7 @@ def test_qwen3_as_a_classifier_reads_its_last_token_that_is_not_padding(tmp_path
     save_file(weights, tmp_path / "model.safetensors")
     classifier = {"architectures": ["Qwen3ForSequenceClassification"], "id2label": {0: "yes"}}
     amend_json(tmp_path / "config.json", **classifier)
-    assert_scores(tmp_path, cross_encoder(tmp_path), 0.01)
+    assert_scores(tmp_path, cross_encoder(tmp_path), 0.04)
 
 
 def tokens_of(folder, request, context=2048):

@@ -36,7 +36,7 @@ def fit_encoder(source: ModelSource, options: LoadOptions, backend: BackendName)
         return
     from stoker.backends.native.encoder import size_native_encoder
 
-    size_native_encoder(source, replace(options, claim_memory=lambda _: None))
+    size_native_encoder(source, options)
 
 
 def fit_native(source: ModelSource, options: LoadOptions) -> None:

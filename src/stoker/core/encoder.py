@@ -41,6 +41,7 @@ class EncoderLimits:
     """The bytes that the worker holds at the most."""
     padded: bool = True
     """Whether each text of a batch counts, and costs, as much as the longest."""
+    vocabulary: int | None = None
 
 
 class Encoder(Protocol):

@@ -12,6 +12,7 @@ from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument, Name, as_list
 from stoker.formats.encoder_card import (
     DECODER_TYPES,
+    LONGEST_CONTEXT,
     ROBERTA_TYPES,
     EncoderCard,
     MessageFormat,
@@ -25,8 +26,6 @@ from stoker.formats.model_config import ModelConfig
 _Kind = Literal["Transformer", "Pooling", "Dense", "LayerNorm", "Normalize", "LogitScore"]
 _POOLING_NAMES = {"cls_token": "cls", "mean_tokens": "mean", "lasttoken": "last"}
 _NO_LIMIT = 10**9
-_LONGEST_CONTEXT = 8192
-"""A text is computed in one pass, whose memory is claimed. So longer ones have to be asked for."""
 
 
 class _Wrapper(JsonDocument):
@@ -112,7 +111,7 @@ def read_encoder_card(folder: Path) -> EncoderCard:
     if prompts and not pooling.include_prompt:
         raise UnsupportedModelError("Pooling that leaves out the prompt is not implemented.")
     return EncoderCard(
-        context=min(*lengths, _LONGEST_CONTEXT) if lengths else None,
+        context=min(*lengths, LONGEST_CONTEXT) if lengths else None,
         positions=positions,
         pooling=pooling.name,
         modules=tuple(Module(kind, at) for kind, at in modules if kind in ("Dense", "LayerNorm")),

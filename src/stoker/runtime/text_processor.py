@@ -73,14 +73,17 @@ class TextProcessor:
         if isinstance(request, RerankRequest):
             if limits.width != 1:
                 raise ModelError(f"The model gives {limits.width} scores. A reranker has one.")
-            return self._process_pairs(request, limits.context)
-        if request.dimensions and request.dimensions > limits.width:
+            processed = self._process_pairs(request, limits.context)
+        elif request.dimensions and request.dimensions > limits.width:
             raise InvalidRequestError(
                 f"dimensions is {request.dimensions}, and this model's vectors have only "
                 f"{limits.width}.",
                 param="dimensions",
             )
-        return self._process_texts(request, limits.context)
+        else:
+            processed = self._process_texts(request, limits.context)
+        self._require_known(processed.texts, limits.vocabulary)
+        return processed
 
     def finish(
         self, request: EmbeddingRequest | RerankRequest, processed: ProcessedTexts, vectors: Vectors
@@ -96,6 +99,15 @@ class TextProcessor:
             vectors /= np.maximum(lengths, 1e-12)[:, np.newaxis]
         tokens = sum(len(text.tokens) for text in processed.texts)
         return EncoderResult(model, vectors, tokens, processed.ignored)
+
+    def _require_known(self, texts: list[Text], vocabulary: int | None) -> None:
+        if vocabulary is None or self._tokenizer.size <= vocabulary:
+            return
+        if (token := max(int(text.tokens.max()) for text in texts)) >= vocabulary:
+            spelling = self._tokenizer.decode([token])
+            raise InvalidRequestError(
+                f"The model has no embedding for its tokenizer's token {spelling!r}. Leave it out."
+            )
 
     def _process_texts(self, request: EmbeddingRequest, context: int) -> ProcessedTexts:
         prompt, ignored = self._prompt(request)

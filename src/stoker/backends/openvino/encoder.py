@@ -26,8 +26,8 @@ from stoker.formats.encoder_card import EncoderCard, folder_of
 from stoker.formats.files import read_json
 from stoker.formats.sentence_transformers import read_encoder_card
 from stoker.models.encoders.bert import describe_bert
-from stoker.models.encoders.head import Head, choose_pooling, load_head, pooling_of
-from stoker.models.encoders.tensors import BertTensors
+from stoker.models.encoders.head import Head, choose_pooling, pooling_of
+from stoker.models.encoders.opening import open_bert
 
 log = logging.getLogger(__name__)
 
@@ -122,10 +122,8 @@ def _built(
     source: ModelSource, card: EncoderCard, options: LoadOptions
 ) -> tuple[ov.Model, Callable[[int], Head]]:
     model = describe_bert(read_json(source.path / "config.json"))
-    tensors = BertTensors(source.path, model)
+    tensors, head = open_bert(source, model, card)
     pooling = pooling_of(model, card, source.task, options.pooling)
-    head = load_head(model, card, source.task, tensors)
-    tensors.mention_unused()
     graph = build_bert(model, tensors, first_token_only=pooling == "cls")
     return with_pooling(graph, pooling), lambda _: head
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from stoker.core.models import Pooling
-from stoker.models.architectures import Architecture
+from stoker.models.layers import Architecture
 from stoker.models.rotary import Rotary
 
 Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu"]
@@ -78,10 +78,10 @@ class DecoderBased:
     """A language model without its head."""
 
     decoder: Architecture
-    bidirectional: bool
-    """Then a layer's window reaches as far after a token as before it."""
-    padding: int | None
+    padding: int | None = None
     """The classifier reads the last token that is not this one."""
+    tied_logits: bool = True
+    """Whether tokens' logits, if it scores by them, come from its embedding."""
     classifier: Classifier = Classifier("last", (Dense("score", bias=False),))
 
     @property

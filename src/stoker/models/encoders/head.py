@@ -71,8 +71,10 @@ class Head:
 
     def add_logit_score(self, logit_rows: Floats) -> None:
         """The first row's logit, less the second's if there is one."""
-        weight = logit_rows[:1] - logit_rows[1:].sum(0)
-        self.width = 1
+        self.add_matrix(logit_rows[:1] - logit_rows[1:].sum(0))
+
+    def add_matrix(self, weight: Floats) -> None:
+        self.width = len(weight)
         self._steps += (lambda x: _product(x, weight),)
 
 
@@ -143,7 +145,7 @@ def _logit_rows(
     ids = [spelt.get(each, model.vocabulary) if isinstance(each, str) else each for each in tokens]
     if not isinstance(model, DecoderBased) or max(ids) >= model.vocabulary:
         raise ModelError(f"It scores by the logits of {list(tokens)}, which it does not have.")
-    tied = model.decoder.tied_head and "lm_head.weight" not in tensors
+    tied = model.tied_logits and "lm_head.weight" not in tensors
     name = "embed_tokens.weight" if tied else "lm_head.weight"
     return tensors.read_rows(name, ids, model.vocabulary, model.width)
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +78,8 @@ class BertTensors(Tensors):
         self._model, self._shapes = model, role_shapes(model)
         fitting = (each for each in model.namings if f"{each['embedding_norm']}.weight" in self)
         self._naming = next(fitting, model.namings[0])
-        for role, names in self._naming.items():
-            first = 1 if model.pre_norm and role == "attention_norm" else 0
-            for layer in range(first, len(model.layers)) if "{}" in names else (0,):
-                self._expect_role(role, layer)
+        for layer, role in roles_of(model):
+            self._expect_role(role, layer)
 
     def weight(self, role: str, layer: int = 0) -> Floats:
         names, shape = self._parts(role, layer)
@@ -106,6 +104,15 @@ class BertTensors(Tensors):
         names = self._naming[role].replace("{}", str(layer)).split()
         rows, *rest = self._shapes[role]
         return names, (rows // len(names), *rest)
+
+
+def roles_of(model: BertLike) -> Iterator[tuple[int, str]]:
+    """Each with its layer. Those outside the layers count as the first's."""
+    for layer in range(len(model.layers)):
+        for role, names in model.namings[0].items():
+            is_absent = model.pre_norm and (layer, role) == (0, "attention_norm")
+            if not is_absent and (layer == 0 or "{}" in names):
+                yield layer, role
 
 
 def role_shapes(model: BertLike) -> dict[str, tuple[int, ...]]:
