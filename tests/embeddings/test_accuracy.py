@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.encoders import E5, MARCO, MINILM, MINILM_ONNX, TEXTS, cosines, embed, folder_of
+from stoker.core.encoder import EmbeddingRequest
+from tests.support.encoders import (
+    E5,
+    MARCO,
+    MINILM,
+    MINILM_ONNX,
+    TEXTS,
+    cosines,
+    embed,
+    folder_of,
+    run,
+)
 
 QUERY = "Who shovels the coal?"
 
@@ -38,6 +49,16 @@ def test_vectors_match_alone_and_in_any_batch(real, model, original):
     for vectors in (together, alone, mixed):
         assert cosines(vectors, expected).min() >= 0.999
         assert np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "cosine"), [({"precision": "int8"}, 0.99999), ({"backend": "openvino"}, 0.999999)]
+)
+def test_the_shortest_texts_are_accurate_too(options, cosine):
+    """With so few tokens to average over, 8 bits gave 0.997."""
+    texts = ["no", "ß", "hello", "42", "?"]
+    vectors = run(folder_of(MINILM), EmbeddingRequest(None, texts), **options)
+    assert cosines(vectors, reference(MINILM).encode(texts)).min() >= cosine
 
 
 def test_a_quantised_onnx_file_is_close_and_does_not_depend_on_the_batch(real):

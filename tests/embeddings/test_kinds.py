@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from stoker.backends import load_encoder
+from stoker.backends import describe_backend, load_encoder, preferred_backend
 from stoker.backends.openvino.encoder import ov
 from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
-from stoker.core.errors import ModelError, OutOfMemoryError
+from stoker.core.errors import InvalidRequestError, ModelError, OutOfMemoryError
 from stoker.core.models import LoadOptions
 from tests.support.encoders import (
     MINILM,
@@ -26,19 +26,24 @@ from tests.support.encoders import (
     write_tiny_encoder,
 )
 
+on_both = pytest.mark.parametrize("backend", ["native", "openvino"])
+
 
 @pytest.fixture(scope="module")
 def bert(tmp_path_factory):
     return write_tiny_encoder(tmp_path_factory.mktemp("bert"))
 
 
+@on_both
 @pytest.mark.parametrize(
     ("pooling", "extras"),
     [("cls", {"normalised": True}), ("lasttoken", {}), ("mean", {"dense": True})],
 )
-def test_pooling_projection_and_normalisation_come_from_the_model(bert, tmp_path, pooling, extras):
+def test_pooling_projection_and_normalisation_come_from_the_model(
+    bert, tmp_path, pooling, extras, backend
+):
     model = save_with_modules(bert, tmp_path, pooling, **extras)
-    assert run(tmp_path) == pytest.approx(model.encode(SHORT), abs=1e-4)
+    assert run(tmp_path, backend=backend) == pytest.approx(model.encode(SHORT), abs=1e-4)
 
 
 def test_with_no_pooling_named_it_takes_the_normalised_mean_unless_told(bert, tmp_path):
@@ -60,20 +65,24 @@ def test_prompts_come_from_the_model_and_from_settings(bert, tmp_path):
         assert vectors == pytest.approx(model.encode(SHORT, prompt=prompt), abs=1e-4)
 
 
-def test_xlm_roberta_counts_positions_from_after_its_padding_token(tmp_path):
+@on_both
+def test_xlm_roberta_counts_positions_from_after_its_padding_token(tmp_path, backend):
     folder = write_tiny_encoder(tmp_path / "bare", "xlm-roberta", pad_token_id=0)
     model = save_with_modules(folder, tmp_path / "saved", "mean", normalised=True)
     assert find_model(str(folder)).context == 127
-    assert run(folder) == pytest.approx(model.encode(SHORT), abs=1e-4)
+    assert run(folder, backend=backend) == pytest.approx(model.encode(SHORT), abs=1e-4)
 
 
+@on_both
 @pytest.mark.parametrize("model_type", ["bert", "xlm-roberta"])
-def test_a_reranker_that_names_no_activation_scores_between_0_and_1(tmp_path, model_type):
+def test_a_reranker_that_names_no_activation_scores_between_0_and_1(tmp_path, model_type, backend):
     from sentence_transformers import CrossEncoder
 
     write_tiny_encoder(tmp_path, model_type, reranker=True, pad_token_id=0)
     expected = CrossEncoder(str(tmp_path), device="cpu").predict([("why", t) for t in SHORT])
-    assert run(tmp_path, RerankRequest(None, "why", SHORT))[:, 0] == pytest.approx(expected, 1e-4)
+    assert run(tmp_path, RerankRequest(None, "why", SHORT), backend=backend)[:, 0] == pytest.approx(
+        expected, 1e-4
+    )
     assert 0 < expected.min() < expected.max() < 1
 
 
@@ -95,6 +104,23 @@ def test_wrapped_names_are_read_and_tensors_that_go_unused_are_named(bert, tmp_p
     save_file(wrapped, tmp_path / "model.safetensors")
     assert (run(tmp_path) == expected).all()
     assert "does not use these weights: bert.adapter.weight." in caplog.text
+
+
+def test_bert_goes_to_openvino_only_for_what_the_kernels_lack(bert, tmp_path):
+    source = find_model(str(bert))
+    assert preferred_backend(source) == "native"
+    assert describe_backend(source, LoadOptions(bert, 1, 0, device="GPU")) == "openvino"
+    write_tiny_encoder(tmp_path / "bare", hidden_act="relu")
+    model = save_with_modules(tmp_path / "bare", tmp_path, "mean")
+    assert preferred_backend(find_model(str(tmp_path))) == "openvino"
+    assert run(tmp_path) == pytest.approx(model.encode(SHORT), abs=1e-4)
+
+
+def test_a_token_that_the_model_lacks_is_refused(tmp_path):
+    write_tiny_encoder(tmp_path, vocab_size=2000)
+    assert len(run(tmp_path, EmbeddingRequest(None, ["a"]))) == 1
+    with pytest.raises(InvalidRequestError, match="no embedding for its tokenizer's token 'fox'"):
+        run(tmp_path, EmbeddingRequest(None, ["a fox"]))
 
 
 def cut_short(folder):
@@ -133,6 +159,8 @@ def with_config(**changes):
             "2 labels",
         ),
         (with_module("Pooling", pooling_mode_max_tokens=True), "pools by max_tokens"),
+        (with_config(intermediate_size=96), r"shape \[64, 32\], but config.json implies \[96, 32"),
+        (with_module("Dense", use_residual=True), "use_residual is True"),
         (with_module("SpladePooling"), "SpladePooling, which is not implemented"),
         (lambda folder: (folder / "modules.json").write_text("[3]"), "json: modules.0 is 3"),
     ],
@@ -151,16 +179,18 @@ def test_limits_that_cannot_be_met_are_refused(bert):
         run(bert, context=129)
 
 
-def test_a_text_that_fills_every_position_is_not_padded_beyond_them(tmp_path):
+@on_both
+def test_a_text_that_fills_every_position_is_not_padded_beyond_them(tmp_path, backend):
     write_tiny_encoder(tmp_path, max_position_embeddings=21)
-    vectors = run(tmp_path, EmbeddingRequest(None, ["word " * 19]))
+    vectors = run(tmp_path, EmbeddingRequest(None, ["word " * 19]), backend=backend)
     assert np.linalg.norm(vectors) == pytest.approx(1)
 
 
-def test_loading_takes_little_more_memory_than_the_weights(bert):
+@on_both
+def test_loading_takes_little_more_memory_than_the_weights(bert, backend):
     tracemalloc.start()
     try:
-        load_encoder(find_model(str(bert)), LoadOptions(bert, threads=1, memory=2**32))
+        load_encoder(find_model(str(bert)), LoadOptions(bert, 1, 2**32, backend=backend))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -78,10 +78,8 @@ def cosines(first, second):
 def run(path, request=None, prompts=None, **options):
     """All texts go in one batch, however much padding that takes."""
     request = request or EmbeddingRequest(None, SHORT)
-    settings = {"threads": 1, "memory": 2**32, "precision": "full"} | options
-    config = ServingConfig(
-        find_model(str(path)), LoadOptions(path, **settings), prompts=prompts or {}
-    )
+    settings = {"cache_dir": path, "threads": 1, "memory": 2**32, "precision": "full"} | options
+    config = ServingConfig(find_model(str(path)), LoadOptions(**settings), prompts=prompts or {})
     encoder, processor = load_encoder(config.source, config.options), TextProcessor(config)
     processed = processor.process(request, encoder.limits)
     return processor.finish(request, processed, encoder.encode(processed.texts)).vectors

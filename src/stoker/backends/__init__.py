@@ -39,8 +39,8 @@ def describe_backend(source: ModelSource, options: LoadOptions) -> str:
 def check_before_download(source: ModelSource, options: LoadOptions) -> None:
     """Raises if a model that has all its files but the weights is sure not to run, or to fit."""
     if source.format == "gguf":
-        # Only the file itself tells a language model from an encoder, which takes no --backend
-        # and runs on llama.cpp. So only that choice is sure to hold.
+        # Only the file itself tells a language model from an encoder, which may pass over
+        # --backend and run on llama.cpp. So only that choice is sure to hold.
         asked = options.backend if options.backend == "llamacpp" else None
         foresee_backend(source, replace(options, backend=asked))
     elif source.task != "generation":

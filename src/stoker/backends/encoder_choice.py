@@ -3,11 +3,13 @@
 import logging
 
 from stoker.backends.choice import require_openvino
+from stoker.backends.llamacpp_gpu import llama_cpp_has_gpu
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
 from stoker.core.extras import require_llama_cpp
 from stoker.core.models import BackendName, LoadOptions, ModelSource
-from stoker.formats.encoder_card import BERT_TYPES
+from stoker.formats.encoder_card import BERT_TYPES, GGUF_DECODERS
 from stoker.formats.files import read_json
+from stoker.formats.gguf import read_gguf
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
@@ -16,7 +18,9 @@ log = logging.getLogger(__name__)
 def encoder_backends(source: ModelSource) -> tuple[BackendName, ...]:
     """Those that have its format and its architecture, in order of preference."""
     if source.format == "gguf":
-        return ("llamacpp",)
+        if read_gguf(source.path).architecture not in GGUF_DECODERS:
+            return ("llamacpp",)
+        return ("native",) if source.task == "rerank" else ("native", "llamacpp")
     if source.format != "safetensors":
         return ("openvino",)
     kind = read_json(source.path / "config.json").get("model_type")
@@ -37,6 +41,8 @@ def first_willing_encoder(
     try:
         if others:
             _require(first, source, options)
+        if "llamacpp" in others and not options.device and llama_cpp_has_gpu():
+            return "llamacpp", UnsupportedModelError("Stoker's kernels would leave the GPU idle.")
     except (UnsupportedModelError, BackendUnavailableError) as error:
         return others[0], error
     return first, None
@@ -45,7 +51,10 @@ def first_willing_encoder(
 def choose_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:
     """It needs no weights, and raises if the model is sure not to run."""
     name, obstacle = first_willing_encoder(source, options)
-    _require(name, source, options)
+    try:
+        _require(name, source, options)
+    except BackendUnavailableError as error:
+        raise (BackendUnavailableError(f"{obstacle} {error}") if obstacle else error) from None
     if obstacle:
         level = logging.INFO if isinstance(obstacle, UnsupportedModelError) else logging.WARNING
         log.log(level, "%s It runs on %s instead.", obstacle, name)

@@ -1,5 +1,7 @@
 """For an embedding or reranking model that reads its texts through a chat template."""
 
+import json
+import re
 from collections.abc import Mapping
 from itertools import takewhile
 
@@ -30,6 +32,7 @@ Note that the answer can only be "yes" or "no".<|im_end|>
 
 """
 """What Qwen3-Reranker was trained on. Its first releases carry only Qwen3's chat template."""
+_SLOTS = {"{query}": "messages[-2].content", "{document}": "messages[-1].content"}
 
 
 class TextTemplate:
@@ -75,11 +78,13 @@ class TextTemplate:
 
 
 def load_text_template(source: ModelSource, form: MessageFormat) -> TextTemplate | None:
-    """None if the model has no chat template."""
+    """None for a folder that has no chat template."""
     tokenizer, card = load_tokenizer(source)
-    if "default" not in card.templates:
+    if source.format == "gguf":
+        text = _as_jinja(card.templates.get("rerank", ""))
+    elif not (text := card.templates.get("default", "")):
         return None
-    template = TextTemplate(card.templates["default"], form, tokenizer, card.special_tokens)
+    template = TextTemplate(text, form, tokenizer, card.special_tokens)
     if template.reads(2 if source.task == "rerank" else 1):
         return template
     if source.task == "rerank" and form.is_qwen3:
@@ -89,3 +94,10 @@ def load_text_template(source: ModelSource, form: MessageFormat) -> TextTemplate
         f"The chat template of {source.id} leaves out messages of the roles {roles}, so the model "
         "would not see its texts. Put the template that it was trained with in chat_template.jinja."
     )
+
+
+def _as_jinja(template: str) -> str:
+    """From llama.cpp's kind, which has only the two slots."""
+    pieces = re.split(f"({'|'.join(map(re.escape, _SLOTS))})", template)
+    values = (_SLOTS.get(piece) or json.dumps(piece, ensure_ascii=False) for piece in pieces)
+    return "".join("{{ " + value + " }}" for value in values)

@@ -9,7 +9,7 @@ from stoker.core.encoder import Text
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.models import ModelSource
 from stoker.core.tokenizer import Tokenizer
-from stoker.formats.encoder_card import EncoderCard, folder_of
+from stoker.formats.encoder_card import EncoderCard, MessageFormat, folder_of
 from stoker.formats.gguf import read_gguf
 from stoker.formats.sentence_transformers import read_encoder_card
 from stoker.tokenizer import load_tokenizer
@@ -65,11 +65,14 @@ def _of_gguf(source: ModelSource) -> tuple[Tokenizer, EncoderCard, Frame]:
     tokenizer, _ = load_tokenizer(source)
     frame = _text_frame(tokenizer)
     if source.task == "rerank":
-        metadata = read_gguf(source.path).metadata
+        file = read_gguf(source.path)
+        if file.architecture == "qwen3":
+            return tokenizer, EncoderCard(messages=MessageFormat(is_qwen3=True)), frame
+        metadata = file.metadata
         if "tokenizer.chat_template.rerank" in metadata or not frame.end:
             raise UnsupportedModelError(
                 f"{source.id} scores through a prompt template, which is not implemented. Use a "
-                "cross-encoder of the BERT or RoBERTa kind."
+                "cross-encoder of the BERT, RoBERTa or Qwen3 kind."
             )
         # A GGUF file keeps no pair template. BERT has one separator, and RoBERTa's kin have two.
         bert = metadata.get("tokenizer.ggml.model") == "bert"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import Task
-from stoker.formats.encoder_card import LONGEST_CONTEXT, EncoderCard
+from stoker.formats.encoder_card import GGUF_DECODERS, LONGEST_CONTEXT, EncoderCard
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf
 from stoker.formats.gguf_data import dequantise, read_rows
@@ -15,11 +15,8 @@ from stoker.models.encoders.decoders import looking_both_ways
 from stoker.models.encoders.description import DecoderBased
 from stoker.models.encoders.head import Head
 from stoker.models.encoders.tensors import Floats
-from stoker.models.gguf_architectures import describe_gguf
-from stoker.models.gguf_tensors import GgufTensors
+from stoker.models.gguf_tensors import GgufTensors, decoder_in
 
-ARCHITECTURES = {"qwen3": "qwen3", "gemma-embedding": "gemma3"}
-"""With the language model that each is built on."""
 _POOLINGS = {1: "mean", 2: "cls", 3: "last", 4: "last"}
 """By llama.cpp's pooling type. The last of them ranks."""
 _OWN_KEYS = ("pooling_type", "classifier.", "dense_")
@@ -27,7 +24,8 @@ _DENSE, _CLASSIFIER = ("dense_2.weight", "dense_3.weight"), "cls.output.weight"
 
 
 def describe_gguf_encoder(file: Gguf) -> tuple[DecoderBased, EncoderCard]:
-    decoder = describe_gguf(_language_model(file), None)
+    """It refuses by name a setting or a tensor that is not implemented."""
+    decoder, _ = decoder_in(_language_model(file), None)
     if file.architecture == "gemma-embedding":
         decoder = looking_both_ways(decoder)
     pooling = _POOLINGS.get(file.setting("pooling_type"))
@@ -48,7 +46,7 @@ def open_gguf_encoder(file: Gguf, model: DecoderBased, task: Task) -> tuple[Gguf
 
 
 def _language_model(file: Gguf) -> Gguf:
-    own, plain = file.architecture, ARCHITECTURES[file.architecture]
+    own, plain = file.architecture, GGUF_DECODERS[file.architecture]
     settings = {
         f"{plain}.{name}": value
         for key, value in file.metadata.items()
