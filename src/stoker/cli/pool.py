@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stoker.backends import check_before_download
 from stoker.backends.adapters import check_adapter
+from stoker.backends.encoder_choice import encoder_backends
 from stoker.catalog import Check, find_model, id_of
 from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, inspected, list_folder
@@ -229,8 +230,9 @@ def _serving_config(
     memory: int,
     draft: ModelSource | None = None,
 ) -> ServingConfig:
-    # An encoder has one back end and no KV cache, and its context is short: those flags skip it.
+    # An encoder has no KV cache, a short context and few back ends, so those flags may skip it.
     generates = source.task == "generation"
+    takes_backend = generates or (settings.backend and settings.backend in encoder_backends(source))
     options = LoadOptions(
         cache_dir=settings.cache_dir,
         threads=settings.threads or usable_cores(),
@@ -238,7 +240,7 @@ def _serving_config(
         context=own.context or (settings.context if generates else None),
         precision=own.precision or settings.precision,
         batch_tokens=own.batch_size,
-        backend=own.backend or (settings.backend if generates else None),
+        backend=own.backend or (settings.backend if takes_backend else None),
         device=own.device or settings.device,
         mlock=own.mlock,
         pooling=own.pooling,
