@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stoker.core.encoder import EmbeddingRequest
+from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from tests.support.encoders import (
     E5,
     MARCO,
@@ -89,6 +89,15 @@ def test_rerank_scores_match_and_come_best_first(real):
     assert [each["index"] for each in results] == np.argsort(-expected).tolist()
     scores = [each["relevance_score"] for each in results]
     assert scores == pytest.approx(sorted(expected, reverse=True), abs=1e-3)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("int8", 0.01), ("full", 1e-4)])
+def test_the_kernels_rerank_in_the_same_order(precision, error):
+    expected = reference_reranker().predict([(QUERY, text) for text in TEXTS])
+    request = RerankRequest(None, QUERY, TEXTS)
+    scores = run(folder_of(MARCO), request, backend="native", precision=precision)[:, 0]
+    assert scores == pytest.approx(expected, abs=error)
+    assert np.array_equal(np.argsort(scores), np.argsort(expected))
 
 
 @pytest.mark.parametrize(("query", "document"), [(1, 5), (5, 1), (3, 4), (4, 3)])

@@ -24,7 +24,10 @@ def encoder_backends(source: ModelSource) -> tuple[BackendName, ...]:
     if source.format != "safetensors":
         return ("openvino",)
     kind = read_json(source.path / "config.json").get("model_type")
-    return ("native", "openvino") if kind in BERT_TYPES else ("native",)
+    if kind not in BERT_TYPES:
+        return ("native",)
+    # The kernels' 16 bits show in a score's third decimal, and in float32 they are no faster.
+    return ("openvino", "native") if source.task == "rerank" else ("native", "openvino")
 
 
 def first_willing_encoder(
