@@ -82,7 +82,7 @@ static void weigh_query(const Tile *tile, Span *span, int r, float softcap, Part
   const Query *query = &tile->queries[r];
   const int count = round_up(span->count, GROUP);
   float *scores = span->scores[r];
-  if (softcap)
+  if (softcap != 0)
     for (int i = 0; i < count; i += LANES) store(scores + i, capped(load(scores + i), softcap));
   for (int i = 0; i < min(query->start - span->start, count); i++) scores[i] = NEGATIVE_INFINITY;
   for (int i = max(query->end - span->start, 0); i < count; i++) scores[i] = NEGATIVE_INFINITY;
