@@ -56,9 +56,9 @@ class BertNetwork:
         model, tables = self._model, self._tensors
         x[:] = tables["words"][text.tokens]
         if model.token_types:
-            second = len(x) - text.second_segment if model.token_types > 1 else len(x)
-            x[:second] += tables["types"][0]
-            x[second:] += tables["types"][1 % model.token_types]
+            types = np.zeros(len(x), np.intp)
+            types[len(x) - text.second_segment :] = model.token_types > 1
+            x += tables["types"][types]
         if model.first_position is not None:
             x += tables["positions"][model.first_position :][: len(x)]
 
