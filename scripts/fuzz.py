@@ -77,9 +77,14 @@ def mutate_config(data, size, seed):
 def loader(folder, data):
     """The input is the decisions by which a model is made and damaged, so most such models run."""
     source = atheris.FuzzedDataProvider(data)
-    damaged_models.run_any_model(
-        folder, lambda options: options[source.ConsumeIntInRange(0, len(options) - 1)]
-    )
+
+    def pick(options):
+        return options[source.ConsumeIntInRange(0, len(options) - 1)]
+
+    if pick([True, False]):
+        damaged_models.run_any_model(folder, pick)
+    else:
+        damaged_models.run_any_description(pick)
 
 
 def loader_seed(folder, pick):

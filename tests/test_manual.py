@@ -10,7 +10,9 @@ import pytest
 from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
+from stoker.formats.encoder_card import GGUF_DECODERS
 from stoker.models.architectures import ARCHITECTURES, NESTED
+from stoker.models.encoders import ENCODERS
 from stoker.models.gguf_architectures import FAMILIES
 from tests.support.models import SMOL
 
@@ -30,13 +32,12 @@ def test_every_request_field_is_listed():
 
 
 def test_every_architecture_is_listed():
-    rows = re.findall(
-        r"^\| [^|]+ \| (`.*?) \| (`.*?) \|.*\|.*\|$", SUPPORTED.read_text(), re.MULTILINE
-    )
+    table = [line.split("|") for line in SUPPORTED.read_text().splitlines() if line.count("|") == 6]
     types, files = (
-        {*re.findall(r"`(.+?)`", " ".join(column))} for column in zip(*rows, strict=True)
+        {*re.findall(r"`(.+?)`", " ".join(row[at] for row in table[1:]))} for at in (2, 3)
     )
-    assert (types, files) == ({*ARCHITECTURES, *NESTED}, {*FAMILIES})
+    assert types == {*ARCHITECTURES, *NESTED, *ENCODERS}
+    assert files == {*FAMILIES, *GGUF_DECODERS}
 
 
 def anchors(page):

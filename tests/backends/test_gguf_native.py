@@ -201,9 +201,10 @@ def test_the_probe_finds_no_gpu_in_a_build_for_the_cpu():
 def test_choosing_imports_no_slow_library(write):
     code = """
 import sys
-from stoker.backends import preferred_backend
+from stoker.backends import backend_for
 from stoker.catalog import find_model
-name = preferred_backend(find_model(sys.argv[1]))
+from stoker.core.models import LoadOptions
+name = backend_for(find_model(sys.argv[1]), LoadOptions(None, 1, 2**32))
 print(name, {"gguf", "llama_cpp", "ml_dtypes"} & sys.modules.keys())
 """
     printed = subprocess.check_output([sys.executable, "-c", code, write(quantised=True)])

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from stoker.backends import check_before_download, preferred_backend
+from stoker.backends import check_before_download
 from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, EncoderLimits, RerankRequest
 from stoker.core.errors import InvalidRequestError, ModelError
@@ -19,6 +19,7 @@ from stoker.runtime.serving_config import ServingConfig
 from stoker.runtime.text_processor import TextProcessor
 from tests.support import encoders
 from tests.support.encoders import SHORT, TEXTS, amend_json, cosines, write_tiny_encoder
+from tests.support.listing import preferred_backend
 from tests.support.models import write_tiny_model
 from tests.support.server import Server
 

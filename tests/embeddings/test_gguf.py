@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from stoker.backends import preferred_backend
 from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.tokenizer import load_tokenizer
 from tests.support.encoders import SHORT, cosines, run
 from tests.support.gguf import prefixed, renamed_weights, smol_vocabulary, write_gguf
+from tests.support.listing import preferred_backend
 from tests.support.models import TINY, write_tiny_model
 
 SETTINGS = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from stoker.backends import describe_backend, load_encoder, preferred_backend
+from stoker.backends import describe_backend, load_encoder
 from stoker.backends.openvino.encoder import ov
 from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
@@ -25,6 +25,7 @@ from tests.support.encoders import (
     save_with_modules,
     write_tiny_encoder,
 )
+from tests.support.listing import preferred_backend
 
 on_both = pytest.mark.parametrize("backend", ["native", "openvino"])
 

@@ -1,12 +1,15 @@
 """A folder of models, sound and broken, with aliases and stoker.toml, on one real server."""
 
 import os
+import re
 import shutil
 
 import pytest
 
 from stoker.catalog.listing import list_folder
+from tests.support.architectures import CASES
 from tests.support.encoders import amend_json, embed
+from tests.support.models import write_tiny_model
 from tests.support.server import Server, run_stoker
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -176,3 +179,32 @@ def test_a_name_that_the_console_cannot_show_is_listed_escaped(tmp_path, tiny_fo
     assert (
         "mod\\xe8le" in run_stoker("list", "--models-dir", ".", cwd=tmp_path, **environment).stdout
     )
+
+
+def test_the_list_tells_what_would_run_and_why_the_rest_would_not(hub, tmp_path):
+    for name in ("granite4", "mixtral", "gemma4-moe"):
+        write_tiny_model(tmp_path / name, CASES[name][0], **CASES[name][1])
+    for name, changes in {
+        "quantised": {"quantization_config": {"quant_method": "awq"}},
+        "unknown": {"model_type": "homemade"},
+        "mismatched": {"num_local_experts": 7},
+    }.items():
+        shutil.copytree(tmp_path / "mixtral", tmp_path / name)
+        amend_json(tmp_path / name / "config.json", **changes)
+    (tmp_path / "stoker.toml").write_text("[models.gemma4-moe]\ncontext = 4096")
+
+    def listed(**settings):
+        done = run_stoker("list", "--models-dir", ".", cwd=tmp_path, **hub.environment | settings)
+        rows = dict(re.findall(r"^(\S+) +generation .* (\S+) +folder", done.stdout, re.MULTILINE))
+        return rows, dict(re.findall(r"^Cannot serve (\S+): (.*)", done.stdout, re.MULTILINE))
+
+    rows, reasons = listed()
+    assert rows == {"granite4": "native", "mixtral": "native"}
+    causes = {
+        "quantised": "awq",
+        "unknown": "homemade",
+        "mismatched": "shape",
+        "gemma4-moe": "4096",
+    }
+    assert {name: cause for name, cause in causes.items() if cause in reasons[name]} == causes
+    assert "--memory" in listed(STOKER_MEMORY="200MB")[1]["granite4"]

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.backends import preferred_backend
 from stoker.catalog.listing import list_folder
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
@@ -18,6 +17,7 @@ from stoker.formats.model_config import DecoderConfig, ModelConfig
 from stoker.formats.tokenizer_config import TokenizerConfig
 from stoker.tokenizer import load_tokenizer
 from tests.support.exported import write_tiny_exported
+from tests.support.listing import preferred_backend
 from tests.support.models import write_tiny_model
 
 KEYS = {

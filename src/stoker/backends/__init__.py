@@ -2,16 +2,14 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 from stoker.backends.choice import choose_backend, first_willing, foresee_backend
 from stoker.backends.encoder_choice import choose_encoder_backend, first_willing_encoder
 from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
-from stoker.core.errors import ModelError
 from stoker.core.memory import release_free_memory
-from stoker.core.models import LoadOptions, ModelSource
+from stoker.core.models import BackendName, LoadOptions, ModelSource
 from stoker.formats.gguf import read_gguf
 from stoker.formats.ollama_gguf import refuse_ollamas_layout
 from stoker.formats.sentence_transformers import read_encoder_card
@@ -19,12 +17,17 @@ from stoker.formats.sentence_transformers import read_encoder_card
 log = logging.getLogger(__name__)
 
 
-def preferred_backend(source: ModelSource) -> str:
-    """What a model would run on with no settings, or "none" if its files are at fault."""
-    try:
-        return _backend_name(source, LoadOptions(Path(), threads=1, memory=0))
-    except ModelError:
-        return "none"
+def backend_for(source: ModelSource, options: LoadOptions) -> str:
+    """What a model on disk would run on. Raises if it is sure not to run, or to fit."""
+    if source.format == "plugin":
+        return "plug-in"
+    if source.task == "generation":
+        chosen = choose_backend(source, options)
+        chosen.fit(source, options)
+        return chosen.name
+    name = _choose_for_encoder(source, options)
+    fit_encoder(source, options, name)
+    return name
 
 
 def describe_backend(source: ModelSource, options: LoadOptions) -> str:
@@ -66,9 +69,7 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
-    if source.format == "gguf":
-        refuse_ollamas_layout(read_gguf(source.path))
-    name = choose_encoder_backend(source, options)
+    name = _choose_for_encoder(source, options)
     if name == "native":
         from stoker.backends.native.encoder import load_native_encoder
 
@@ -82,6 +83,12 @@ def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     from stoker.backends.openvino.encoder import load_openvino_encoder
 
     return load_openvino_encoder(source, _without_int4(options))
+
+
+def _choose_for_encoder(source: ModelSource, options: LoadOptions) -> BackendName:
+    if source.format == "gguf":
+        refuse_ollamas_layout(read_gguf(source.path))
+    return choose_encoder_backend(source, options)
 
 
 def _without_int4(options: LoadOptions) -> LoadOptions:

@@ -11,7 +11,7 @@ from stoker.cli.options import with_settings
 from stoker.cli.settings import FolderSettings, Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.core.logs import configure_logging
-from stoker.core.models import LoadOptions, ModelSource
+from stoker.core.models import ModelSource
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +58,15 @@ def list_models(settings: FolderSettings) -> None:
         "Ollama": list_ollama(),
     }
     table = Table("Model", "Task", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
-    problems = []
+    serving, problems = Settings.load(), []
     for origin, listing in listings.items():
         for name, found in listing.items():
             try:
                 if isinstance(found, ModelError):
                     raise found
-                table.add_row(_path(found) if origin == "folder" else name, *_facts(found), origin)
-            except ModelError as error:
+                facts = _facts(found, serving)
+                table.add_row(_path(found) if origin == "folder" else name, *facts, origin)
+            except (ModelError, SettingsError) as error:
                 problems.append(f"Cannot serve {name}: {error}")
     # So wide that it never cuts a name short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
@@ -74,17 +75,19 @@ def list_models(settings: FolderSettings) -> None:
         console.print(problem, style="dim", soft_wrap=True)
 
 
-def _facts(source: ModelSource) -> tuple[str, ...]:
-    """Raises for an adapter whose base is not here, or does not take it."""
-    from stoker.backends import preferred_backend
+def _facts(source: ModelSource, serving: Settings) -> tuple[str, ...]:
+    """Raises if it could not be served with these settings."""
+    from stoker.backends import backend_for
     from stoker.backends.adapters import check_adapter
     from stoker.catalog.bases import find_base
+    from stoker.cli.pool import load_options
 
-    if not source.adapter:
-        return source.task, source.format, _size(source), preferred_backend(source)
-    base = find_base(source, download=False)
-    check_adapter(source, base, LoadOptions(Path(), threads=1, memory=0))
-    return f"adapter of {base.id}", source.format, _size(source), "native"
+    base, task = source, str(source.task)
+    if source.adapter:
+        base = find_base(source, download=False)
+        check_adapter(source, base, load_options(base, serving))
+        task = f"adapter of {base.id}"
+    return task, source.format, _size(source), backend_for(base, load_options(base, serving))
 
 
 def _path(source: ModelSource) -> str:

@@ -108,13 +108,13 @@ def _is_plugin(found: ModelSource | ModelError) -> bool:
 def preflight(settings: Settings) -> Check:
     """Refuses a download that these settings could not serve."""
 
-    return lambda source: check_before_download(source, _load_options(source, settings))
+    return lambda source: check_before_download(source, load_options(source, settings))
 
 
 def _fetch_bases(settings: Settings, named: Listing, *, others: bool) -> Bases:
     def check(adapters: list[ModelSource], base: ModelSource) -> None:
         for adapter in adapters:
-            check_adapter(adapter, base, _load_options(base, settings), tensors=False)
+            check_adapter(adapter, base, load_options(base, settings), tensors=False)
         preflight(settings)(base)
 
     whole = all(isinstance(each, ModelSource) and not each.adapter for each in named.values())
@@ -125,7 +125,7 @@ def _fetch_bases(settings: Settings, named: Listing, *, others: bool) -> Bases:
     return bases
 
 
-def _load_options(source: ModelSource, settings: Settings) -> LoadOptions:
+def load_options(source: ModelSource, settings: Settings) -> LoadOptions:
     own = _each_model(settings).get(source.id, ModelSettings.parse({}))
     return _serving_config(source, settings, own, _memory(settings)).options
 

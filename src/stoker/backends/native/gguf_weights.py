@@ -1,6 +1,8 @@
 """Matrices that are stored in ggml's blocks, whose own numbers are reordered into panels."""
 
 import logging
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from stoker.backends.native.arrays import Floats, pad, pad_groups, padded
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES, Bytes
 from stoker.backends.native.layouts import pack_blocks
-from stoker.backends.native.operands import BlockMatrix
+from stoker.backends.native.operands import BlockMatrix, joined
 from stoker.backends.native.ops import BLOCK, PANEL, SUPER_BLOCK
 from stoker.backends.native.projections import Projection
 from stoker.backends.weight_cache import NamedTensors
@@ -77,25 +79,36 @@ def block_matrices(
     for kind, alike in groupby(
         projection.modules, lambda at: kept_as(source.types[f"{at}.weight"])
     ):
-        rows = np.concatenate([projection.pad_outputs(_rows(source, module)) for module in alike])
+        part = replace(projection, modules=tuple(alike))
+        start, outputs = starts[-1], part.outputs(source.shapes)
+        matrix = joined(_packed_lots(source, part, kind), outputs)
+        if factors is not None:
+            matrix.scales[:outputs] *= factors[start : start + outputs]
+        yield from matrix.stored_as(f"{name}.{start}")
+        starts.append(start + outputs)
+    yield f"{name}.starts", np.array(starts[:-1])
+
+
+def _packed_lots(
+    source: DecoderTensors, projection: Projection, kind: str
+) -> Iterator[BlockMatrix]:
+    for _, name, lot in projection.lots(source.shapes):
+        rows = projection.pad_outputs(_rows(source, name, lot))
         if not (matrix := pack_ggml(rows, kind)):
             raise ModelError(
                 f"{source.origin} is damaged: {name} has a scale that is infinite or not a "
                 "number. Download it again."
             )
-        if factors is not None:
-            matrix.scales[: len(rows)] *= factors[starts[-1] : starts[-1] + len(rows)]
-        yield from matrix.stored_as(f"{name}.{starts[-1]}")
-        starts.append(starts[-1] + len(rows))
-    yield f"{name}.starts", np.array(starts[:-1])
+        yield BlockMatrix(
+            matrix.panels[: len(rows) // PANEL], matrix.scales[: len(rows)], matrix.layout
+        )
 
 
-def _rows(source: DecoderTensors, module: str) -> Bytes:
-    name = f"{module}.weight"
-    if source.types[name] in BLOCK_TYPES:
-        return source.read_raw(name)
-    outputs, inputs = source.shapes[name]
+def _rows(source: DecoderTensors, name: str, lot: slice) -> Bytes:
+    rows, kind = source.read_raw(name, lot), source.types[name]
+    if kind in BLOCK_TYPES:
+        return rows
+    _, inputs = source.shapes[name]
     step, whole_blocks = max(_WEIGHTS_AT_ONCE // inputs, 1), padded(inputs, BLOCK)
-    rows, kind = source.read_raw(name), source.types[name]
-    parts = (dequantise(rows[at : at + step], kind) for at in range(0, outputs, step))
+    parts = (dequantise(rows[at : at + step], kind) for at in range(0, len(rows), step))
     return np.concatenate([as_q8_0(pad_groups(x, inputs, whole_blocks, 1)) for x in parts])

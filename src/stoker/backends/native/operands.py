@@ -1,14 +1,14 @@
 """The two kinds of matrix, and the activations that one of blocks is multiplied with."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native import ops
-from stoker.backends.native.arrays import Floats, times, zeros
+from stoker.backends.native.arrays import Floats, padded, times, zeros
 from stoker.backends.native.layouts import Layout
 from stoker.backends.weight_cache import NamedTensors
 
@@ -62,6 +62,22 @@ class BlockMatrix:
         yield f"{name}.layout", self.layout.to_array()
         yield f"{name}.panels", self.panels
         yield f"{name}.scales", self.scales
+
+
+def joined(parts: Iterable[Matrix | BlockMatrix], outputs: int) -> Matrix | BlockMatrix:
+    """Their outputs follow each other, and are then padded. It holds one part at a time."""
+    whole, start = None, 0
+    for part in parts:
+        if whole is None:
+            panels = zeros(
+                (padded(outputs) // ops.PANEL, *part.panels.shape[1:]), part.panels.dtype
+            )
+            whole = replace(part, panels=panels, scales=zeros((padded(outputs),)))
+        end = start + part.outputs
+        whole.panels[start // ops.PANEL : end // ops.PANEL] = part.panels
+        whole.scales[start:end], start = part.scales, end
+    assert whole is not None
+    return whole
 
 
 def stored_matrix(

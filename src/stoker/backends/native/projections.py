@@ -1,12 +1,17 @@
 """Which of a model's matrices make up one matmul, and how they are padded in it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import pad, pad_groups, padded
 from stoker.backends.native.ops import HEAD_ALIGNMENT
+from stoker.models.tensor_shapes import Shape
+
+_ROWS_AT_ONCE = 2**13
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +31,22 @@ class Projection:
         cls, module: str, *, input_heads: tuple[int, int] | None = None, exact: bool = False
     ) -> Self:
         return cls(module, (module,), input_heads=input_heads, exact=exact)
+
+    def outputs(self, shapes: Mapping[str, Shape]) -> int:
+        """With each module's padding."""
+        counts = (shapes[f"{module}.weight"][0] for module in self.modules)
+        return sum(len(self.pad_outputs(np.empty(count, bool))) for count in counts)
+
+    def lots(self, shapes: Mapping[str, Shape]) -> Iterator[tuple[int, str, slice]]:
+        """The rows to read at a time, since a table or a stack of experts takes gigabytes.
+
+        Each lot comes after its module's index, and the name of its tensor.
+        """
+        step = _ROWS_AT_ONCE * (self.output_head or 1)
+        for index, module in enumerate(self.modules):
+            name = f"{module}.weight"
+            for start in range(0, shapes[name][0], step):
+                yield index, name, slice(start, start + step)
 
     def pad_outputs(self, array: NDArray[Any]) -> NDArray[Any]:
         """One module's, along the first axis."""

@@ -11,7 +11,7 @@ from stoker.models.encoders.modernbert import describe_modernbert
 from stoker.models.encoders.nomic_bert import describe_nomic_bert
 from stoker.models.encoders.reading import require
 
-_FAMILIES: dict[str, Callable[[Json], BertLike | DecoderBased]] = {
+ENCODERS: dict[str, Callable[[Json], BertLike | DecoderBased]] = {
     **dict.fromkeys(BERT_TYPES, describe_bert),
     "modernbert": describe_modernbert,
     "nomic_bert": describe_nomic_bert,
@@ -21,5 +21,5 @@ _FAMILIES: dict[str, Callable[[Json], BertLike | DecoderBased]] = {
 
 def describe_encoder(config: Json) -> BertLike | DecoderBased:
     """Reads a config.json of transformers 4 or 5. Refuses by name what is not implemented."""
-    require({"model_type": ""} | config, model_type=tuple(_FAMILIES), quantization_config=())
-    return _FAMILIES[config["model_type"]](config)
+    require({"model_type": ""} | config, model_type=tuple(ENCODERS), quantization_config=())
+    return ENCODERS[config["model_type"]](config)
