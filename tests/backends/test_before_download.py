@@ -45,6 +45,13 @@ def quantised(**settings):
     return LLAMA | {"quantization_config": settings}
 
 
+def naively_quantised(kind):
+    groups = {"group_0": {"weights": {"num_bits": 8, "type": kind}}}
+    return quantised(
+        quant_method="compressed-tensors", format="naive-quantized", config_groups=groups
+    )
+
+
 @pytest.fixture(params=["with the extras", "without"])
 def extras(request, monkeypatch):
     if request.param == "without":
@@ -78,6 +85,8 @@ def assert_verdict(found, expected, extras):
         (MOE, 10, {"precision": "full"}, "--memory"),
         (MOE, 1, {"backend": "native"}, "not one that Stoker implements"),
         (quantised(quant_method="fp8"), 9, {}, "runs"),
+        (naively_quantised("float"), 9, {}, "runs"),
+        (naively_quantised("int"), 9, {}, "with compressed-tensors"),
         (quantised(quant_method="fp8") | MOE, 9, {}, "[torch]"),
         (quantised(quant_method="mxfp4") | MOE, 9, {}, "--memory"),
         (quantised(quant_method="awq"), 1, {}, "quantised with awq"),
@@ -86,7 +95,8 @@ def assert_verdict(found, expected, extras):
         (quantised(bits=4, group_size=64), 1, {}, "quantised with MLX"),
         ({"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}, 1, {}, "no causal"),
         ({"model_type": "bert"}, 1, {}, "runs"),
-        ({"model_type": "bert"}, 6, {}, "--memory"),
+        ({"model_type": "bert"}, 6, {"backend": "openvino"}, "--memory"),
+        ({"model_type": "bert", "num_hidden_layers": 1200}, 34, {}, "--memory"),
         ({"model_type": "mpnet", "architectures": ["MPNetModel"]}, 1, {}, "Use an ONNX"),
         ({"model_type": "mpnet", "architectures": ["MPNetModel"]}, 1, {"kind": "onnx"}, "runs"),
         ({"stoker_plugin": "mine"}, 99, {"kind": "plugin"}, "runs"),

@@ -13,6 +13,7 @@ import pytest
 from stoker.backends import describe_backend, llamacpp_gpu, load_backend, load_encoder
 from stoker.catalog import find_model
 from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.models.architectures import describe
 from stoker.models.gguf_tensors import load_gguf_decoder
 from tests.support.contract import alone, load_options, random_tokens
 from tests.support.gguf import (
@@ -23,7 +24,7 @@ from tests.support.gguf import (
     write_gguf,
     write_tiny_gguf,
 )
-from tests.support.models import reference_logits, write_tiny_model
+from tests.support.models import TINY, reference_logits, write_tiny_model
 
 TOKENS = random_tokens(60, seed=2)
 ONES = np.ones(64, np.float32)
@@ -260,13 +261,37 @@ def test_ollamas_gemma3_agrees_with_transformers(
     assert caplog.text.count("vision encoder, which is skipped") == bool(vision)
 
 
-def test_ollamas_mistral3_runs_unless_it_scales_attention_by_position(write, llama):
+def test_ollamas_mistral3_runs(write, llama):
     keys = {"vision.block_count": 1, "spatial_merge_size": 2, "rope.scaling.type": ""}
     found = alone(load(write(keys, VISION, architecture="mistral3")), TOKENS)
     np.testing.assert_allclose(found, reference_logits(llama[2], TOKENS), atol=2e-4)
-    path = write(keys | {"rope.scaling_beta": 0.1}, VISION, architecture="mistral3")
-    with pytest.raises(ModelError, match=r"mistral3\.rope\.scaling_beta.* Ollama's own layout"):
+    path = write(keys | {"rope.scaling.mscale": 0.7}, VISION, architecture="mistral3")
+    with pytest.raises(ModelError, match=r"mistral3\.rope\.scaling\.mscale.* Ollama's own layout"):
         load(path)
+
+
+def test_ollamas_ministral3_has_the_rope_of_its_config(write):
+    rope = {
+        "factor": 64.0,
+        "beta_fast": 8.0,
+        "beta_slow": 2.0,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+    }
+    keys = {f"rope.scaling.{key}": value for key, value in rope.items()}
+    keys |= {"rope.scaling.type": "yarn", "rope.scaling.original_context_length": 32}
+    path = write(keys | {"rope.scaling_beta": 0.25}, VISION, architecture="mistral3")
+    rope |= {"type": "yarn", "original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.25}
+    expected = describe(
+        TINY | {"model_type": "ministral3", "head_dim": 16, "rope_parameters": rope}, None
+    )
+    assert load_gguf_decoder(path, None)[0].layers == expected.layers
+
+
+def test_bamba_is_left_to_llama_cpp(write):
+    """It shares Granite 4's name, but has no multipliers, and rope for part of a head."""
+    with pytest.raises(UnsupportedModelError, match="dimension_count"):
+        load_gguf_decoder(write({"rope.dimension_count": 8}, architecture="granitehybrid"), None)
 
 
 @pytest.mark.parametrize(

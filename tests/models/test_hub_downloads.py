@@ -107,6 +107,16 @@ def test_only_the_weights_that_the_index_names_are_fetched(hub, publish):
     assert [name for name in hub.downloads if name in weights] == weights[:1]
 
 
+@pytest.mark.parametrize("first", ["layers-0.safetensors", "model-1-of-1.safetensors"])
+def test_shards_may_have_any_names(hub, publish, first):
+    shards = [first, "mtp.safetensors"]
+    index = json.dumps({"weight_map": dict(zip("ab", shards, strict=True))})
+    weights = [*shards, "consolidated.safetensors"]
+    publish("o/r", LLAMA | {"model.safetensors.index.json": index} | {n: n for n in weights})
+    assert find_model("o/r").format == "safetensors"
+    assert sorted(name for name in hub.downloads if name in weights) == shards
+
+
 @pytest.mark.parametrize("tokenizer", [["vocab.json", "merges.txt"], ["vocab.txt"]])
 def test_a_tokenizer_in_older_files_is_fetched(hub, publish, tokenizer):
     files = ["config.json", *tokenizer]

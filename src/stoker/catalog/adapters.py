@@ -5,14 +5,14 @@ from pathlib import Path
 from stoker.core.models import AdapterFacts, Format, ModelSource
 from stoker.formats.adapters import read_adapter
 from stoker.formats.peft import CONFIG
-from stoker.formats.weight_files import adapter_files
+from stoker.formats.weight_files import adapter_files, has_safetensors
 
-_WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "openvino_model.*", "*.onnx")
+_WHOLE_WEIGHTS = ("pytorch_model*.bin", "openvino_model.*", "*.onnx")
 
 
 def holds_only_an_adapter(folder: Path) -> bool:
     """Some trainers leave a copy of the base's config.json there too."""
-    whole = any(any(folder.glob(pattern)) for pattern in _WHOLE_WEIGHTS)
+    whole = has_safetensors(folder) or any(any(folder.glob(pattern)) for pattern in _WHOLE_WEIGHTS)
     described = (folder / CONFIG).exists() and not (folder / "config.json").exists()
     return not whole and (described or bool(adapter_files(folder)))
 

@@ -20,6 +20,7 @@ from stoker.core.models import ModelSource
 from stoker.formats import peft
 from stoker.formats.files import read_json
 from stoker.formats.onnx import external_data
+from stoker.formats.weight_files import INDEX, model_safetensors
 
 log = logging.getLogger(__name__)
 
@@ -125,13 +126,12 @@ def _download_adapter(repository: _Repository, descriptions: list[str]) -> Path:
 def _runnable_weights(files: list[str], folder: Path) -> list[str]:
     config = read_json(folder / "config.json")
     generates = task_of(folder, config) == "generation"
-    bare = any(file.startswith("model") and file.endswith(".safetensors") for file in files)
-    prefer_onnx = needs_export(folder, config) or not (generates or bare)
+    prefer_onnx = needs_export(folder, config) or not (generates or model_safetensors(files))
     weights = hub_files.weights(files, prefer_onnx=prefer_onnx)
     if hub_files.format_of(weights) != "safetensors":
         return weights
     # A repository may also hold the same weights whole, in another precision or sharded otherwise.
-    shards = read_json(folder / "model.safetensors.index.json", optional=True).get("weight_map")
+    shards = read_json(folder / INDEX, optional=True).get("weight_map")
     named = set(map(str, shards.values())) if isinstance(shards, dict) else {"model.safetensors"}
     return sorted(named) if named and named <= set(weights) else weights
 

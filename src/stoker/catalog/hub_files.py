@@ -8,6 +8,7 @@ from stoker.core.errors import NoSuchModelError
 from stoker.core.models import Format
 from stoker.formats import peft
 from stoker.formats.tokenizer_config import VOCABULARIES
+from stoker.formats.weight_files import model_safetensors
 
 _MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 _DESCRIPTIONS = (
@@ -51,7 +52,7 @@ def weights(files: list[str], *, prefer_onnx: bool) -> list[str]:
     kinds = (
         _matching(files, "openvino_model.*"),
         onnx if prefer_onnx else [],
-        _matching(files, "model*.safetensors"),
+        model_safetensors(files),
         _matching(files, "pytorch_model*.bin"),
         onnx,
     )

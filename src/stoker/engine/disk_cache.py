@@ -107,6 +107,7 @@ class DiskCache:
             self._segments.add(segment)
             if file.name not in self._folder:
                 self._writing = self._writer.submit(self._folder.write, file.name, state)
+            del state  # A checkpoint can take hundreds of megabytes.
             yield file
         # Later segments are dated older, so that a chain is evicted from its tail.
         self._writing = self._writer.submit(self._folder.touch, [each.name for each in chain])

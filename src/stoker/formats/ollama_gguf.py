@@ -7,7 +7,7 @@ from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 
 _VISION = ("v.", "mm.")
-_UNDERSTOOD = ("gemma3", "mistral3")
+_UNDERSTOOD = ("gemma3", "llama", "mistral3", "phi3", "qwen2", "qwen3")
 _OWN_ARCHITECTURES = (
     "deepseekocr",
     "glm4moelite",
@@ -29,6 +29,13 @@ _GEMMA3_RENAMED = {
     "gemma3.rope.global.freq_base": "gemma3.rope.freq_base",
     "gemma3.rope.local.freq_base": "gemma3.rope.freq_base_swa",
 }
+_MISTRAL3_RENAMED = {
+    "mistral3.rope.scaling.beta_fast": "mistral3.rope.scaling.yarn_beta_fast",
+    "mistral3.rope.scaling.beta_slow": "mistral3.rope.scaling.yarn_beta_slow",
+    "mistral3.rope.scaling.mscale_all_dim": "mistral3.rope.scaling.yarn_log_multiplier",
+    "mistral3.rope.scaling_beta": "mistral3.attention.temperature_scale",
+}
+_PLAIN_MSCALE = ("mistral3.rope.scaling.mscale", 1)
 _GEMMA3_EPSILON = "gemma3.attention.layer_norm_rms_epsilon"
 _GEMMA3_1B_LAYERS = 26
 _GEMMA3_LARGER_LAYERS = (34, 48, 62)
@@ -79,6 +86,9 @@ def standardised(file: Gguf) -> Gguf:
     tensors = {name: each for name, each in file.tensors.items() if not name.startswith(_VISION)}
     is_gemma3 = file.architecture == "gemma3" and has_ollamas_layout(file)
     metadata = _gemma3_metadata(file) if is_gemma3 else file.metadata
+    if file.architecture == "mistral3":
+        stated = (item for item in metadata.items() if item != _PLAIN_MSCALE)
+        metadata = {_MISTRAL3_RENAMED.get(key, key): value for key, value in stated}
     return replace(file, metadata=metadata, tensors=tensors)
 
 

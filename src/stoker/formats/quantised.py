@@ -26,15 +26,23 @@ def quantisation_of(config: Json) -> str | None:
     method = settings.get("quant_method")
     if method == "mxfp4":
         return "mxfp4"
-    if method in ("fp8", "fbgemm_fp8") or (
-        method == "compressed-tensors"
-        and settings.get("format") == "float-quantized"
-        and not settings.get("transform_config")
-    ):
+    if method in ("fp8", "fbgemm_fp8") or (method == "compressed-tensors" and _is_fp8(settings)):
         return "fp8"
     raise UnsupportedModelError(
         f"The config sets 'quantization_config' to {method!r}. Only FP8 and MXFP4 are implemented."
     )
+
+
+def _is_fp8(settings: Json) -> bool:
+    """Its first releases named one format for integers and floats alike."""
+    form, groups = settings.get("format"), settings.get("config_groups")
+    if form == "naive-quantized" and isinstance(groups, dict):
+        weights = (
+            each.get("weights") if isinstance(each, dict) else None for each in groups.values()
+        )
+        if all(isinstance(each, dict) and each.get("type") == "float" for each in weights):
+            form = "float-quantized"
+    return form == "float-quantized" and not settings.get("transform_config")
 
 
 class Dequantiser:

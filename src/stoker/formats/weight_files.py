@@ -13,6 +13,9 @@ from stoker.formats.files import require_file
 
 log = logging.getLogger(__name__)
 
+INDEX = "model.safetensors.index.json"
+_NOT_SHARDS = ("adapter_model", "consolidated")
+
 
 class _Index(JsonDocument):
     weight_map: dict[str, Name] = Field(min_length=1)
@@ -28,7 +31,18 @@ def pickle_files(folder: Path) -> list[Path]:
 
 def has_safetensors(folder: Path) -> bool:
     """An index alone does not count, since downloads that take only `*.json` leave one."""
-    return any(folder.glob("model*.safetensors"))
+    return bool(model_safetensors([path.name for path in folder.glob("*.safetensors*")]))
+
+
+def model_safetensors(names: Collection[str]) -> list[str]:
+    """Those of a folder's files that may hold its weights. An index can name any."""
+    return [
+        name
+        for name in names
+        if name.endswith(".safetensors")
+        and "/" not in name
+        and (name.startswith("model") or (INDEX in names and not name.startswith(_NOT_SHARDS)))
+    ]
 
 
 def _whole_or_sharded(whole: Path) -> list[Path]:

@@ -15,6 +15,8 @@ from stoker.backends.sizing import DEFAULT_BATCH_TOKENS
 from stoker.core.models import LoadOptions
 from stoker.models.layers import Architecture
 
+_LEAST_WINDOWS = 3
+
 
 @dataclass(frozen=True, slots=True)
 class _Group:
@@ -41,6 +43,8 @@ class CachePlan:
         )
         self.state_tokens = self._state_cost() + (windows if growing else 0)
         """What a sequence takes at the most, beside the tokens that it holds."""
+        self.checkpoint_bytes = (self._state_cost() + windows) * self.token_bytes
+        """At the most. One is copied whole, on its way to or from the disk."""
 
     @property
     def layout(self) -> str:
@@ -94,11 +98,11 @@ class CachePlan:
 
 
 def _groups(model: Architecture, options: LoadOptions) -> list[_Group]:
-    """A window that no sequence can outgrow is none."""
+    """A window slides only if it is short beside the context, since checkpoints each hold one."""
     longest = 0 if options.resumes_anywhere else options.context or model.context
     alike: dict[tuple[int, int, int, int | None], list[int]] = {}
     for index, each in model.attentions.items():
-        window = each.window if each.window and each.window < longest else None
+        window = each.window if each.window and _LEAST_WINDOWS * each.window <= longest else None
         if each.shares_kv_with is None:
             key = each.heads, each.kv_heads, padded_head(each.head_size), window
             alike.setdefault(key, []).append(index)

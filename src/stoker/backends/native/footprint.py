@@ -109,7 +109,9 @@ def _size(model: Architecture, source: DecoderTensors | None, options: LoadOptio
     return size_cache(
         options,
         model_context=model.context,
-        weight_bytes=weight_bytes(model, source, options.precision) + step_bytes,
+        weight_bytes=weight_bytes(model, source, options.precision)
+        + step_bytes
+        + plan.checkpoint_bytes,
         token_bytes=plan.token_bytes,
         state_bytes=plan.state_tokens * plan.token_bytes,
     )

@@ -116,7 +116,7 @@ class _GgufConfig(StateSpaceConfig):
     attention_scale: Multiplier = Field(0, alias="attention.scale")
     embedding_scale: Multiplier = 0
     residual_scale: Multiplier = 0
-    logit_scale: Divisor
+    logit_scale: Divisor = 1
     """Despite the name, logits are divided by it."""
 
 
