@@ -26,7 +26,7 @@ def test_output_repeats_through_checkpoints_drafts_crowds_and_a_restart(tmp_path
     for name in MODELS:
         write_tiny_chat_model(tmp_path / "models" / name, CASES[name][0], **CASES[name][1])
     serving = "--models-dir", tmp_path / "models"
-    alone, reused = {}, {}
+    alone, reused, timings = {}, {}, []
     with Server(tmp_path, *serving, "--threads", 1, "--no-drafting") as server:
         for name in MODELS:
             alone[name] = chat(server, name, *TURNS, cache_salt="alone")
@@ -42,8 +42,11 @@ def test_output_repeats_through_checkpoints_drafts_crowds_and_a_restart(tmp_path
                 in_a_crowd = chat(server, name, *TURNS, cache_salt="cold")
             assert all(other.result()["choices"] != alone[name]["choices"] for other in others)
             assert 0 == cached(in_a_crowd) < cached(reused[name]) < cached(from_disk)
-            assert (
-                0 < from_disk["timings"]["accepted_tokens"] < from_disk["timings"]["drafted_tokens"]
-            )
+            timings += [reply["timings"] for reply in (from_disk, in_a_crowd)]
             for reply in reused[name], from_disk, in_a_crowd:
                 assert reply["choices"] == alone[name]["choices"]
+    # How much any one reply drafts depends on what its steps are measured to cost.
+    accepted, drafted = (
+        sum(each[f"{key}_tokens"] for each in timings) for key in ("accepted", "drafted")
+    )
+    assert 0 < accepted < drafted

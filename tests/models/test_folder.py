@@ -9,7 +9,7 @@ import pytest
 from stoker.catalog.listing import list_folder
 from tests.support.architectures import CASES
 from tests.support.encoders import amend_json, embed
-from tests.support.models import write_tiny_model
+from tests.support.models import write_byte_tokenizer, write_tiny_model
 from tests.support.server import Server, run_stoker
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -184,6 +184,7 @@ def test_a_name_that_the_console_cannot_show_is_listed_escaped(tmp_path, tiny_fo
 def test_the_list_tells_what_would_run_and_why_the_rest_would_not(hub, tmp_path):
     for name in ("granite4", "mixtral", "gemma4-moe"):
         write_tiny_model(tmp_path / name, CASES[name][0], **CASES[name][1])
+        write_byte_tokenizer(tmp_path / name)
     for name, changes in {
         "quantised": {"quantization_config": {"quant_method": "awq"}},
         "unknown": {"model_type": "homemade"},

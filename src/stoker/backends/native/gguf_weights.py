@@ -95,8 +95,9 @@ def _packed_lots(
     for _, name, lot in projection.lots(source.shapes):
         rows = projection.pad_outputs(_rows(source, name, lot))
         if not (matrix := pack_ggml(rows, kind)):
+            module = name.removesuffix(".weight")
             raise ModelError(
-                f"{source.origin} is damaged: {name} has a scale that is infinite or not a "
+                f"{source.origin} is damaged: {module} has a scale that is infinite or not a "
                 "number. Download it again."
             )
         yield BlockMatrix(
