@@ -11,9 +11,8 @@ from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
 from stoker.formats.encoder_card import GGUF_DECODERS
-from stoker.models.architectures import ARCHITECTURES, NESTED
+from stoker.models.architectures import ARCHITECTURES, GGUF_FAMILIES, NESTED
 from stoker.models.encoders import ENCODERS
-from stoker.models.gguf_architectures import FAMILIES
 from tests.support.models import SMOL
 
 ROOT = Path(__file__).parent.parent
@@ -37,7 +36,7 @@ def test_every_architecture_is_listed():
         {*re.findall(r"`(.+?)`", " ".join(row[at] for row in table[1:]))} for at in (2, 3)
     )
     assert types == {*ARCHITECTURES, *NESTED, *ENCODERS}
-    assert files == {*FAMILIES, *GGUF_DECODERS}
+    assert files == {*GGUF_FAMILIES, *GGUF_DECODERS}
 
 
 def anchors(page):

@@ -13,7 +13,7 @@ from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import read_gguf
 from stoker.formats.gguf_data import dequantise, read_rows
-from stoker.models.gguf_architectures import FAMILIES
+from stoker.models.architectures import GGUF_FAMILIES
 from tests.support.contract import alone, load_options
 from tests.support.gguf import Blocks, read_back, write_gguf, write_tiny_gguf
 
@@ -176,7 +176,7 @@ def test_no_value_of_a_key_raises_anything_but_a_model_error(tmp_path, floats, a
     metadata, tensors = floats
     metadata = {key.replace("llama", architecture): value for key, value in metadata.items()}
     metadata |= {"general.architecture": architecture, "granite.logit_scale": 2.0}
-    fields = FAMILIES[architecture].config.model_fields
+    fields = GGUF_FAMILIES[architecture].config.model_fields
     keys = st.sampled_from(
         [f"{architecture}.{each.alias or name}" for name, each in fields.items()]
     )

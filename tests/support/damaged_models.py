@@ -22,8 +22,7 @@ from stoker.formats.floats import numpy_type
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf_data import FLOAT_TYPES
 from stoker.formats.model_config import DecoderConfig
-from stoker.models.architectures import describe
-from stoker.models.gguf_architectures import FAMILIES
+from stoker.models.architectures import GGUF_FAMILIES, describe
 from stoker.models.tensors import DecoderTensors
 from tests.support.architectures import CASES
 from tests.support.gguf import Blocks, prefixed, write_gguf
@@ -116,7 +115,7 @@ def run(load, path, pick):
 
 def write_any_gguf(folder, pick):
     architecture, config = pick(_DENSE), _config(pick)
-    family = FAMILIES[architecture]
+    family = GGUF_FAMILIES[architecture]
     settings = {key: config[name] for name, key in _GGUF_KEYS.items()}
     settings["attention.key_length"] = settings["attention.value_length"] = config["head_dim"]
     settings |= {"logit_scale": 2.0} if architecture == "granite" else {}
@@ -132,7 +131,7 @@ def write_any_gguf(folder, pick):
 
 
 def write_any_checkpoint(folder, pick):
-    kinds = sorted({FAMILIES[name].model_type for name in _DENSE} | {"granite"})
+    kinds = sorted({GGUF_FAMILIES[name].model_type for name in _DENSE} | {"granite"})
     config = _config(pick) | {"model_type": pick(kinds)}
     kind = pick([ml_dtypes.bfloat16, np.float16, np.float32, np.float64])
     shapes = {name: shape for name, _, shape in _tensors(config["model_type"], config, pick)}

@@ -18,7 +18,7 @@ _RUN_TIME_SCALES = ("activation_scale", ".input_scale", ".k_scale", ".v_scale")
 _MXFP4_BLOCK, _USUAL_FP8_BLOCK = 32, 128
 
 
-def quantisation_of(config: Json) -> str | None:
+def read_quantisation(config: Json) -> str | None:
     """ "fp8", "mxfp4", or None for plain floats. Refuses any other by name."""
     if not (settings := config.get("quantization_config")):
         return None

@@ -11,8 +11,7 @@ from stoker.core.errors import ModelError
 from stoker.formats.files import read_json
 from stoker.formats.gguf import read_gguf
 from stoker.formats.lora import Lora, Update, unsupported
-from stoker.models.architectures import describe
-from stoker.models.gguf_architectures import FAMILIES
+from stoker.models.architectures import GGUF_FAMILIES, describe
 from stoker.models.gguf_tensors import decoder_in, our_gguf_name
 from stoker.models.layers import Architecture, Attention, DeltaNet
 from stoker.models.tensor_homes import homes_in, our_name
@@ -60,7 +59,7 @@ def match(lora: Lora, model: Architecture) -> dict[str, Share]:
 def _our_name(lora: Lora, stored: str, model: Architecture) -> str | None:
     if lora.architecture is None:
         return our_name(f"{stored}.weight", model)
-    if lora.architecture not in FAMILIES:
+    if lora.architecture not in GGUF_FAMILIES:
         raise unsupported(f"{lora.file} is for the architecture {lora.architecture!r}.")
     return our_gguf_name(f"{stored}.weight", lora.architecture, model)
 
@@ -99,7 +98,7 @@ def _orders(lora: Lora, module: str, shape: Shape, model: Architecture) -> tuple
         if module.endswith(".out_proj"):
             return _SAME, _retiled(mixer, shape[1])
         return _retiled(mixer, shape[0]), _SAME
-    family = FAMILIES.get(lora.architecture or "")
+    family = GGUF_FAMILIES.get(lora.architecture or "")
     if isinstance(mixer, Attention) and family and family.interleaved:
         pairs = np.arange(shape[0]).reshape(-1, mixer.head_size // 2, 2)
         return pairs.swapaxes(1, 2).ravel(), _SAME

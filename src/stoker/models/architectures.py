@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stoker.core.errors import UnsupportedModelError
 from stoker.core.requests import Json
-from stoker.formats.quantised import quantisation_of
+from stoker.formats.quantised import read_quantisation
 from stoker.models.families import (
     gemma,
     gemma4,
@@ -19,6 +19,7 @@ from stoker.models.families import (
     qwen3_5,
     smollm3,
 )
+from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture
 
 ARCHITECTURES: dict[str, Callable[[Json, int | None], Architecture]] = {
@@ -44,6 +45,10 @@ ARCHITECTURES: dict[str, Callable[[Json, int | None], Architecture]] = {
     "qwen3_moe": qwen.qwen3_moe,
     "qwen3_vl_text": qwen.qwen3,
     "smollm3": smollm3.smollm3,
+}
+_MODULES = (gemma, gemma4, gpt_oss, granite, lfm2, llama, mistral, phi, qwen, qwen3_5, smollm3)
+GGUF_FAMILIES: dict[str, GgufFamily] = {
+    name: family for module in _MODULES for name, family in module.GGUF.items()
 }
 NESTED = {
     "gemma3": "gemma3_text",
@@ -73,7 +78,7 @@ def describe(config: Json, context: int | None) -> Architecture:
             f"({', '.join(ARCHITECTURES)})."
         )
     model = ARCHITECTURES[kind](text, context)
-    quantisation = quantisation_of(config) or quantisation_of(text)
+    quantisation = read_quantisation(config) or read_quantisation(text)
     return replace(model, quantisation=quantisation, renames=_TEXT_PART + model.renames)
 
 

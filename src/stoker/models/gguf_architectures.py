@@ -10,20 +10,7 @@ from stoker.formats.gguf import Gguf
 from stoker.formats.gguf_config import GgufConfig, LocalRopeConfig
 from stoker.formats.gguf_data import FLOAT_TYPES, dequantise, read_rows
 from stoker.formats.model_config import LEAST_DIVISOR
-from stoker.models.architectures import describe
-from stoker.models.families import (
-    gemma,
-    gemma4,
-    gpt_oss,
-    granite,
-    lfm2,
-    llama,
-    mistral,
-    phi,
-    qwen,
-    qwen3_5,
-    smollm3,
-)
+from stoker.models.architectures import GGUF_FAMILIES, describe
 from stoker.models.gguf_family import GgufFamily
 from stoker.models.layers import Architecture, Attention, DeltaNet, Mixer
 from stoker.models.rotary import Rotary
@@ -32,18 +19,14 @@ from stoker.models.stack import LARGEST_HEAD
 ROPE_FACTORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that belong to the description. Each divides the rotary frequencies."""
 _LLAMA3, _SHORT, _LONG = ROPE_FACTORS
-_MODULES = (gemma, gemma4, gpt_oss, granite, lfm2, llama, mistral, phi, qwen, qwen3_5, smollm3)
-FAMILIES: dict[str, GgufFamily] = {
-    name: family for module in _MODULES for name, family in module.GGUF.items()
-}
 
 
 def describe_gguf(file: Gguf, context: int | None) -> Architecture:
     """Refuses by name what is not implemented."""
-    if not (family := FAMILIES.get(file.architecture)):
+    if not (family := GGUF_FAMILIES.get(file.architecture)):
         raise UnsupportedModelError(
             f"The architecture {file.architecture!r} is not one that Stoker implements "
-            f"({', '.join(FAMILIES)})."
+            f"({', '.join(GGUF_FAMILIES)})."
         )
     config = family.config.of(file)
     head_size, channels = _head_sizes(file, config, family)

@@ -16,7 +16,8 @@ from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf, GgufTensor, read_gguf
 from stoker.formats.gguf_data import FLOAT_TYPES, read_rows
 from stoker.formats.ollama_gguf import has_ollamas_layout, holds_vision, standardised
-from stoker.models.gguf_architectures import FAMILIES, ROPE_FACTORS, describe_gguf
+from stoker.models.architectures import GGUF_FAMILIES
+from stoker.models.gguf_architectures import ROPE_FACTORS, describe_gguf
 from stoker.models.layers import Architecture
 from stoker.models.tensor_homes import is_unused
 from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD, LAYER_EMBEDDING
@@ -87,7 +88,9 @@ class GgufTensors(DecoderTensors):
     def read_raw(self, name: str, rows: slice = slice(None)) -> NDArray[np.uint8]:
         home, shape = self._homes[name], self.shapes[name]
         read = partial(self._read_stored, self.file.tensors[home.stored], is_vector=not shape[1:])
-        if not (FAMILIES[self.file.architecture].interleaved and (at := _TURNED.fullmatch(name))):
+        if not (
+            GGUF_FAMILIES[self.file.architecture].interleaved and (at := _TURNED.fullmatch(name))
+        ):
             return _as_rows(home.take(read, shape, rows))
         data = _as_rows(home.take(read, shape, slice(None)))
         pairs = data.reshape(
@@ -127,7 +130,7 @@ def our_gguf_name(stored: str, architecture: str, model: Architecture) -> str | 
     """None if it is not used, and empty if it is not known. `architecture` is llama.cpp's."""
     names, prefix = _OUTER, ""
     if at := _IN_BLOCK.fullmatch(stored):
-        names = _IN_A_LAYER | dict(FAMILIES[architecture].names)
+        names = _IN_A_LAYER | dict(GGUF_FAMILIES[architecture].names)
         prefix, stored = f"model.layers.{at[1]}.", at[2]
     module, _, kind = stored.rpartition(".")
     name = prefix + (names.get(stored) or f"{names.get(module, '')}.{kind}")

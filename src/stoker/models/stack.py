@@ -21,7 +21,7 @@ from stoker.models.rotary import describe_rotary, query_rotary, rope_type
 SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 LARGEST_HEAD, _WIDEST_MATRIX, _MOST_EXPERTS = 2**12, 2**20, 2**17
 """Far beyond any model's, and within what the kernels take once they are padded."""
-_ACTIVATIONS: dict[str, Activation] = {
+ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
     "gelu": "gelu",
@@ -42,7 +42,7 @@ def stack(
     if unknown := set(kinds) - {SLIDING, FULL, *mixers}:
         raise UnsupportedModelError(f"The layer type {unknown.pop()!r} is not implemented.")
     activation = config.hidden_activation or config.hidden_act
-    if activation not in _ACTIVATIONS:
+    if activation not in ACTIVATIONS:
         raise UnsupportedModelError(f"The activation {activation!r} is not implemented.")
     by_kind = {kind: mixers.get(kind) or attention(config, context, kind) for kind in set(kinds)}
     if not any(isinstance(mixer, Attention) for mixer in by_kind.values()):
@@ -54,7 +54,7 @@ def stack(
         width=config.hidden_size,
         context=_trained_context(config.rope(FULL), context),
         epsilon=config.rms_norm_eps,
-        activation=_ACTIVATIONS[activation],
+        activation=ACTIVATIONS[activation],
         tied_head=config.tie_word_embeddings,
     )
 

@@ -8,18 +8,12 @@ from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument
 from stoker.formats.model_config import Count, DecoderConfig, Size
+from stoker.models import stack
 from stoker.models.encoders.description import Activation
 from stoker.models.rotary import Rotary, describe_rotary
 
 OTHER_FORMATS = "Use an ONNX, OpenVINO or GGUF file of the model."
-ACTIVATIONS: dict[str, Activation] = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
+ACTIVATIONS: dict[str, Activation] = {**stack.ACTIVATIONS, "relu": "relu"}
 _Width = Annotated[int, Field(gt=0, le=2**20)]
 
 
