@@ -82,12 +82,12 @@ def _facts(source: ModelSource, serving: Settings) -> tuple[str, ...]:
     from stoker.catalog.bases import find_base
     from stoker.cli.pool import load_options
 
-    base, task = source, str(source.task)
+    base = find_base(source, download=False) if source.adapter else source
+    options, task = load_options(base, serving), str(source.task)
     if source.adapter:
-        base = find_base(source, download=False)
-        check_adapter(source, base, load_options(base, serving))
+        check_adapter(source, base, options)
         task = f"adapter of {base.id}"
-    return task, source.format, _size(source), backend_for(base, load_options(base, serving))
+    return task, source.format, _size(source), backend_for(base, options)
 
 
 def _path(source: ModelSource) -> str:

@@ -133,7 +133,7 @@ class Adapter:
         for module in site.projection.modules:
             rows, columns = self._shapes[f"{module}.weight"]
             count = columns if site.x is None else rows  # A table has a row for each token.
-            start, end = end, end + len(site.projection.pad_outputs(np.empty(count, bool)))
+            start, end = end, end + site.projection.padded_outputs(count)
             if share := self._shares.get(module):
                 yield module, share, slice(start, end)
 

@@ -36,7 +36,8 @@ class CachePlan:
         self._groups = _groups(model, options)
         self._state_floats = {at: each.state_floats for at, each in recurrent_layers(model).items()}
         growing = [each for each in self._groups if not each.window]
-        self.token_bytes = sum(each.shape.token_bytes for each in growing or self._groups)
+        self._counted = growing or self._groups
+        self.token_bytes = sum(each.shape.token_bytes for each in self._counted)
         self.needs_checkpoints = bool(self._state_floats) or growing != self._groups
         windows = sum(
             self._most_pages(each) * self._page_cost(each) for each in self._groups if each.window
@@ -51,11 +52,10 @@ class CachePlan:
         """What the options decide of a saved segment's layout."""
         return "+".join(str(each.window or "all") for each in self._groups)
 
-    def capacity(self, context: int) -> int:
+    def capacity(self, tokens: int) -> int:
         """What one sequence of this length fits in."""
-        pages = -(-context // PAGE_TOKENS)
-        growing = [each for each in self._groups if not each.window] or self._groups
-        return pages * sum(map(self._page_cost, growing)) + self.state_tokens
+        pages = -(-tokens // PAGE_TOKENS)
+        return pages * sum(map(self._page_cost, self._counted)) + self.state_tokens
 
     def allocate(self, capacity: int, context: int) -> tuple[Caches, list[PagePool]]:
         """Each cache could hold all of the capacity, and one sequence more."""

@@ -7,7 +7,7 @@ from stoker.backends.native.arrays import padded
 from stoker.backends.native.cache_plan import CachePlan
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.backends.native.gguf_weights import SAME_SIZE, kept_as, quantised_file
-from stoker.backends.native.int4 import layout_for
+from stoker.backends.native.int4 import layout_for, role_of
 from stoker.backends.native.layers.recurrent import recurrent_layers
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache, vocabulary_bytes
 from stoker.core.backend import Sparsity
@@ -16,7 +16,7 @@ from stoker.core.models import LoadOptions, Precision
 from stoker.formats.quantised import MXFP4
 from stoker.models.gguf_tensors import GgufTensors
 from stoker.models.layers import Architecture
-from stoker.models.tensor_shapes import EMBEDDING, HEAD, LAYER_EMBEDDING, matrix_shapes
+from stoker.models.tensor_shapes import EMBEDDING, LAYER_EMBEDDING, matrix_shapes
 from stoker.models.tensors import DecoderTensors
 
 
@@ -82,8 +82,7 @@ def _matrix_bytes(model: Architecture, module: str, *shape: int, precision: Prec
         return _block_bytes(MXFP4, *shape)
     if precision == "int8":
         return rows * inputs
-    role = HEAD if module == EMBEDDING and model.tied_head else module
-    return rows * layout_for(role, padded(inputs)).row_bytes(inputs)
+    return rows * layout_for(role_of(module, model), padded(inputs)).row_bytes(inputs)
 
 
 def _block_bytes(kind: str, *shape: int) -> int:

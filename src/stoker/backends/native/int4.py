@@ -12,7 +12,8 @@ from stoker.backends.native.layouts import Blocks, Layout, pack_blocks
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.operands import BlockMatrix
 from stoker.backends.native.packing import rotated_rows
-from stoker.models.tensor_shapes import HEAD
+from stoker.models.layers import Architecture
+from stoker.models.tensor_shapes import EMBEDDING, HEAD
 
 _BITS = {HEAD: 6} | dict.fromkeys(["q_proj", "k_proj", "v_proj", "qkv_proj", "down_proj"], 5)
 """For the matrices whose errors cost the most. The others have 4."""
@@ -22,6 +23,11 @@ _LARGEST_MULTIPLE = 127
 _REACH = 32
 """No level of any layout is further from zero."""
 _TINY = np.float32(1e-30)
+
+
+def role_of(module: str, model: Architecture) -> str:
+    """The module whose layout it takes: a table that is also the head needs the head's bits."""
+    return HEAD if module == EMBEDDING and model.tied_head else module
 
 
 def layout_for(module: str, inputs: int) -> Layout:

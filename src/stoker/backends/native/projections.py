@@ -34,8 +34,11 @@ class Projection:
 
     def outputs(self, shapes: Mapping[str, Shape]) -> int:
         """With each module's padding."""
-        counts = (shapes[f"{module}.weight"][0] for module in self.modules)
-        return sum(len(self.pad_outputs(np.empty(count, bool))) for count in counts)
+        return sum(self.padded_outputs(shapes[f"{module}.weight"][0]) for module in self.modules)
+
+    def padded_outputs(self, count: int) -> int:
+        """How many outputs `pad_outputs` makes of one module's `count`."""
+        return len(self.pad_outputs(np.empty(count, bool)))
 
     def lots(self, shapes: Mapping[str, Shape]) -> Iterator[tuple[int, str, slice]]:
         """The rows to read at a time, since a table or a stack of experts takes gigabytes.

@@ -20,6 +20,7 @@ from stoker.backends.native.arrays import Floats, pad
 from stoker.backends.native.float_weights import FloatMatrix
 from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.backends.native.gguf_weights import block_matrices, quantised_file
+from stoker.backends.native.int4 import role_of
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.ops import ALIGNMENT
 from stoker.backends.native.projections import Projection
@@ -27,7 +28,6 @@ from stoker.backends.native.smoothing import column_sizes, output_sizes, relativ
 from stoker.backends.weight_cache import NamedTensors
 from stoker.core.models import LoadOptions
 from stoker.models.layers import Architecture
-from stoker.models.tensor_shapes import EMBEDDING, HEAD
 from stoker.models.tensors import DecoderTensors
 
 
@@ -75,9 +75,8 @@ class Converter:
         if self._keeps_blocks(projection):
             yield from block_matrices(source, projection, output_factors)
         else:
-            role = HEAD if name == EMBEDDING and self.model.tied_head else name
             precision = "full" if projection.exact else self.precision
-            floats = FloatMatrix(source, projection, precision, role)
+            floats = FloatMatrix(source, projection, precision, role_of(name, self.model))
             yield from floats.convert(self._runner, input_sizes, output_factors, input_factors)
         if output_factors is not None:
             yield f"{name}.factors", output_factors

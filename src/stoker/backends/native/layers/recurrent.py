@@ -11,10 +11,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from stoker.backends.native.arrays import Floats, pad_groups, padded
+from stoker.backends.native.arrays import Floats, padded
 from stoker.backends.native.builder import Builder
 from stoker.backends.native.program import ScanRows
-from stoker.backends.native.projections import Projection, padded_head
+from stoker.backends.native.projections import Projection, pad_heads, padded_head
 from stoker.backends.native.weights import Converter
 from stoker.backends.weight_cache import NamedTensors
 from stoker.models.layers import Architecture, DeltaNet, Mamba2, Recurrent, ShortConvolution
@@ -121,8 +121,8 @@ class _ScanLayer(RecurrentLayer[_Scanned]):
     def _convert_scan(self, converter: Converter) -> NamedTensors:
         at, heads, gains = self._at, self.shape.heads, self._gains(converter)
         rates, bias = -np.exp(converter.floats(f"{at}.A_log")), converter.floats(f"{at}.dt_bias")
-        yield f"{at}.rates", pad_groups(rates, heads, padded_head(heads))
-        yield f"{at}.dt_bias", pad_groups(bias, heads, padded_head(heads))
+        yield f"{at}.rates", pad_heads(rates, heads)
+        yield f"{at}.dt_bias", pad_heads(bias, heads)
         yield f"{at}.norm.gains", gains
         yield from converter.matrix(self.output, np.abs(gains))
 
@@ -154,10 +154,8 @@ class MambaLayer(_ScanLayer[Mamba2]):
         keys, queries = np.split(convolved[:, self._inner :], 2, axis=1)
         strengths = build.buffer("strengths", steps.shape[1])
         self._discretise(build, steps, strengths, delta_rule=False)
-        rows, skips = (
-            ScanRows(queries, keys, values, steps, strengths),
-            build.tensors[f"{self._at}.D"],
-        )
+        rows = ScanRows(queries, keys, values, steps, strengths)
+        skips = build.tensors[f"{self._at}.D"]
         state += self._history_floats
         build.program.scan(rows, skips, self.shape.state_size, state, delta_rule=False)
         return values
@@ -199,10 +197,8 @@ class DeltaNetLayer(_ScanLayer[DeltaNet]):
         )
         self._discretise(build, steps, strengths, delta_rule=True)
         queries, keys = np.split(matched, 2, axis=1)
-        rows, skips = (
-            ScanRows(queries, keys, values, steps, strengths),
-            np.zeros(shape.heads, np.float32),
-        )
+        rows = ScanRows(queries, keys, values, steps, strengths)
+        skips = np.zeros(shape.heads, np.float32)
         state += self._history_floats
         program.scan(rows, skips, size, state, delta_rule=True, tiled=shape.tiled)
         return values
