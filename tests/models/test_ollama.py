@@ -30,6 +30,8 @@ def store(tmp_path_factory, gguf_file):
     bare = {"tokenizer.chat_template": None}
     write_tiny_gguf(store / "blobs" / "sha256-bb", vocabulary=2048, metadata=bare)
     shutil.copyfile(gguf_file, store / "blobs" / "sha256-aa")
+    (store / "blobs" / "sha256-cc").write_text("{{ .Prompt }}!")
+    (store / "blobs" / "sha256-dd").write_text("{}")
     library = "registry.ollama.ai/library"
     add_manifest(store, f"{library}/small/latest", model="aa", template="cc", params="dd")
     add_manifest(store, f"{library}/go/1b", model="bb", template="cc")
@@ -53,7 +55,6 @@ def test_models_are_served_in_place_and_a_go_template_is_not_guessed_at(store, t
         assert server.ask("/v1/chat/completions", model=names[0], messages=HELLO, max_tokens=1)
         refused = server.post("/v1/chat/completions", model=names[1], messages=HELLO)
         assert (refused.status_code, "only Ollama's Go template" in refused.text) == (400, True)
-        assert "Modelfile settings (params) are not applied" in server.log
     assert contents(store) == before
 
 

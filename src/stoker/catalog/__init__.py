@@ -10,6 +10,7 @@ from stoker.catalog.folders import inspect, local_id
 from stoker.catalog.hub_names import parse_name, parse_url
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import ModelSource
+from stoker.core.names import OLLAMA_PREFIX
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, as that library is imported.
 
@@ -20,16 +21,19 @@ Its config and tokenizer are on disk by then. Of a GGUF file, only the size is k
 """
 
 
-def find_model(name: str, *, check: Check | None = None, background: bool = False) -> ModelSource:
+def find_model(
+    name: str, *, store: Path | None = None, check: Check | None = None, background: bool = False
+) -> ModelSource:
     """Takes what a user typed, and downloads the model if it is on the hub and not yet here.
 
+    `store` is the folder of models that were pulled from Ollama's registry.
     In the `background`, a download shows no progress and does not hold up the process's exit.
     """
     path, model_id = Path(name).expanduser(), id_of(name)
     if path.exists():
         return inspect(path, model_id=model_id, owner="local")
-    if name.startswith(ollama.PREFIX):
-        return ollama.find(name)
+    if name.startswith(OLLAMA_PREFIX):
+        return ollama.find(name, store)
     if not (on_hub := parse_url(name) or parse_name(name)):
         raise NoSuchModelError(
             f"{name!r} is neither a path that exists nor a Hugging Face name such as "

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from stoker.catalog import Check, find_model, id_of, ollama
+from stoker.catalog import Check, find_model, id_of
 from stoker.catalog.hub_names import parse_name, parse_url
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
+from stoker.core.names import OLLAMA_PREFIX
 
 _SNAPSHOT = re.compile(r".*[/\\]models--(.+?)--(.+?)[/\\]snapshots[/\\]([0-9a-f]{40})[/\\]?")
 """A path in the hub's cache, on the machine that trained the adapter."""
@@ -16,8 +17,9 @@ _SNAPSHOT = re.compile(r".*[/\\]models--(.+?)--(.+?)[/\\]snapshots[/\\]([0-9a-f]
 
 def find_base(adapter: ModelSource, *, download: bool, check: Check | None = None) -> ModelSource:
     name = _base_name(adapter)
+    store = adapter.path.parents[1] if adapter.modelfile else None  # Its base is beside it.
     try:
-        return find_model(name, check=check) if download else _find_here(name)
+        return find_model(name, store=store, check=check) if download else _find_here(name, store)
     except ModelError as error:
         raise ModelError(
             f"The base of {adapter.id} cannot be used. {error} --lora-base names another base."
@@ -35,7 +37,7 @@ def _base_name(adapter: ModelSource) -> str:
     assert adapter.adapter is not None
     if not (name := adapter.adapter.base):
         raise ModelError(f"{adapter.id} does not say what its base is. Name it with --lora-base.")
-    if adapter.id.startswith(ollama.PREFIX):
+    if adapter.modelfile:
         return name
     if snapshot := _SNAPSHOT.fullmatch(name):
         return "{}/{}@{}".format(*snapshot.groups())
@@ -51,11 +53,11 @@ def _base_name(adapter: ModelSource) -> str:
     )
 
 
-def _find_here(name: str) -> ModelSource:
+def _find_here(name: str, store: Path | None) -> ModelSource:
     from stoker.catalog.hub_cache import downloaded
 
-    if Path(name).exists() or name.startswith(ollama.PREFIX):
-        return find_model(name)
+    if Path(name).exists() or name.startswith(OLLAMA_PREFIX):
+        return find_model(name, store=store)
     if (on_hub := parse_name(name)) and (base := downloaded(on_hub)):
         return base
     raise ModelError(f"It is not on this machine: run `stoker pull {id_of(name)}`.")

@@ -40,9 +40,9 @@ def list_hub_cache() -> Listing:
     return {name: inspected(path, name, name.partition("/")[0]) for name, path in cached()}
 
 
-def list_ollama() -> Listing:
+def list_ollama(own: Path | None) -> Listing:
     def each_model() -> Iterator[tuple[str, ModelSource | ModelError]]:
-        for name, manifest in ollama.manifests().items():
+        for name, manifest in ollama.manifests(own).items():
             try:
                 yield name, ollama.inspect(name, manifest)
             except ModelError as error:

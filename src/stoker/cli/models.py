@@ -52,13 +52,13 @@ def list_models(settings: FolderSettings) -> None:
     from stoker.catalog.listing import list_folder, list_hub_cache, list_ollama
 
     folder = settings.models_folder(by_default=True)
+    serving, problems = Settings.load(), []
     listings = {
         "folder": list_folder(folder) if folder else {},
         "hub cache": list_hub_cache(),
-        "Ollama": list_ollama(),
+        "Ollama": list_ollama(serving.model_store),
     }
     table = Table("Model", "Task", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
-    serving, problems = Settings.load(), []
     for origin, listing in listings.items():
         for name, found in listing.items():
             try:

@@ -126,7 +126,19 @@ class CacheSettings(BaseStokerSettings):
     )
 
 
-class Settings(CacheSettings, FolderSettings):
+class DataSettings(BaseStokerSettings):
+    data_dir: Folder = Field(
+        default_factory=lambda: platformdirs.user_data_path("stoker"),
+        description="For stored responses, and models pulled from Ollama's registry. Default: in "
+        "the user's data folder.",
+    )
+
+    @property
+    def model_store(self) -> Path:
+        return self.data_dir / "models"
+
+
+class Settings(CacheSettings, DataSettings, FolderSettings):
     models: Names = Field(
         [],
         description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF or ONNX "
@@ -192,10 +204,6 @@ class Settings(CacheSettings, FolderSettings):
     )
     config: Folder | None = Field(
         None, description="Settings for each model. Default: ./stoker.toml, if it exists."
-    )
-    data_dir: Folder = Field(
-        default_factory=lambda: platformdirs.user_data_path("stoker"),
-        description="For stored responses. Default: in the user's data folder.",
     )
     store_url: str | None = Field(
         None, repr=False, description="A PostgreSQL URL, for replicas to share stored responses."

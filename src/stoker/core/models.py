@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from stoker.core.requests import Json, Message
 from stoker.core.sampling import Sampling
 
 Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx", "plugin"]
@@ -27,6 +28,23 @@ class AdapterFacts:
 
 
 @dataclass(frozen=True, slots=True)
+class Modelfile:
+    """What Ollama's store keeps beside a model's weights."""
+
+    digest: str
+    """Of its manifest."""
+    system: str = ""
+    messages: tuple[Message, ...] = ()
+    parameters: Json = field(default_factory=dict)
+    """Under the names of Ollama's `options`."""
+    template: str = ""
+    """In Go's template language."""
+    renderer: str = ""
+    """The name of code in Ollama that takes the template's place."""
+    licence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class ModelSource:
     id: str
     path: Path
@@ -40,8 +58,8 @@ class ModelSource:
     task: Task = "generation"
     context: int | None = None
     """What it was trained for, if it says."""
-    go_template: bool = False
-    """Ollama keeps a template for it, so it is a chat model even if its own file has none."""
+    modelfile: Modelfile | None = None
+    """Set if it is from Ollama."""
     adapter: AdapterFacts | None = None
     """Set if it is a LoRA adapter, and no whole model."""
 

@@ -117,4 +117,8 @@ class CompletionRequest:
     prompts: tuple[str | tuple[int, ...], ...]
     options: Options = field(default_factory=Options)
     echo: bool = False
+    suffix: str | None = None
+    """Asks for the text between each prompt and this: fill-in-the-middle."""
+    default_max_tokens: int | None = 16
+    """If neither the request nor the model sets a limit. OpenAI's is 16; None is the context."""
     ignored: tuple[str, ...] = ()

@@ -34,7 +34,7 @@ class CompletionBody(GenerationBody):
             )
         ignored = tuple(self.unknown_keys())
         return CompletionRequest(
-            self.model, prompts, self.options(self.logprobs), self.echo, ignored
+            self.model, prompts, self.options(self.logprobs), self.echo, ignored=ignored
         )
 
     def _prompts(self) -> tuple[str | tuple[int, ...], ...]:

@@ -18,8 +18,6 @@ from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
 
-_COMPLETION_TOKENS = 16
-"""OpenAI's default for `/v1/completions`."""
 _request_ids = itertools.count()
 
 
@@ -92,7 +90,7 @@ class InputProcessor:
         )
         base = self._base_request(options, limits, spec)
         base = replace(base, score_prompt=request.echo and options.logprobs is not None)
-        wanted = self._wanted_tokens(options, _COMPLETION_TOKENS)
+        wanted = self._wanted_tokens(options, request.default_max_tokens)
         for prompt in request.prompts:
             stop_if_abandoned()
             tokens = self._raw_tokens(prompt, limits.context)

@@ -121,7 +121,8 @@ class Model:
 
     async def chat_processor(self) -> InputProcessor:
         processor = await self.processor()
-        if self.source.go_template and not processor.card.templates:
+        modelfile = self.source.modelfile
+        if modelfile and modelfile.template and not processor.card.templates:
             raise InvalidRequestError(
                 f"{self.source.id} carries only Ollama's Go template, which Stoker cannot run. "
                 "Give it a Jinja `template` in stoker.toml, or use /v1/completions.",
