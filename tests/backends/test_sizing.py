@@ -9,7 +9,7 @@ import pytest
 from stoker.backends import load_backend
 from stoker.backends.sizing import size_cache
 from stoker.catalog import find_model
-from stoker.cli.model_settings import read_model_settings, refuse_misplaced
+from stoker.cli.model_settings import read_config, refuse_misplaced
 from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core import memory
@@ -82,9 +82,9 @@ def test_the_size_is_read_as_people_write_it(tmp_path, value, expected):
     (path := tmp_path / "stoker.toml").write_text(f"[models.m]\nkv_cache_size = {value}")
     if expected is None:
         with pytest.raises(SettingsError, match="kv_cache_size of m"):
-            read_model_settings(path)
+            read_config(path)
         return
-    settings = read_model_settings(path)["m"]
+    settings = read_config(path).models["m"]
     assert settings.kv_cache_size == expected
     with pytest.raises(SettingsError, match="no effect"):
         refuse_misplaced(path, "m", settings, "embedding")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stoker.cli.model_settings import read_model_settings
+from stoker.cli.model_settings import read_config
 from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError, StokerError
@@ -15,7 +15,7 @@ SOUND = '[models."Qwen2.5-é"]\ncontext = 4096\ntemperature = 0.2\nowner = "Zoë
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
     (tmp_path / "stoker.toml").write_text(SOUND, encoding, newline=newline)
-    own = read_model_settings(tmp_path / "stoker.toml")["Qwen2.5-é"]
+    own = read_config(tmp_path / "stoker.toml").models["Qwen2.5-é"]
     assert (own.context, own.owner, own.device) == (4096, "Zoë", "0")
     assert own.sampling() == {"temperature": 0.2}
 
@@ -47,7 +47,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
 def test_a_wrong_key_or_value_is_named(tmp_path, text, phrase):
     (tmp_path / "stoker.toml").write_text(text, "utf-8")
     with pytest.raises(SettingsError, match=phrase):
-        read_model_settings(tmp_path / "stoker.toml")
+        read_config(tmp_path / "stoker.toml")
 
 
 def test_a_wrong_file_stops_the_start_with_one_line(tmp_path, tiny_folder):

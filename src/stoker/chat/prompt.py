@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from stoker.chat.capabilities import TemplateCapabilities, detect_capabilities
 from stoker.chat.conversation import arrange, message_for_template, tool_for_template
@@ -55,6 +56,7 @@ class _Form:
 class Prompter:
     def __init__(self, card: ModelCard, tokenizer: Tokenizer) -> None:
         source = card.templates.get("default") or next(iter(card.templates.values()), None)
+        self._card = card
         self._stop = () if source else PLAIN_STOPS
         self._markers = Markers(tokenizer.controls)
         self._spans = SpanEncoder(tokenizer, self._markers)
@@ -65,12 +67,16 @@ class Prompter:
         if "tool_use" in card.templates:
             self._for_tools = self._detected(card.templates["tool_use"])
 
+    @property
+    def thinks(self) -> bool:
+        return self._default[1].thinking is not None
+
     def prompt(
         self, request: ChatRequest, context: int | None = None, *, boundaries: bool = False
     ) -> Prompt:
         """`boundaries` takes more renders, and only state that cannot rewind needs them."""
         request, thought = _without_unanswered_turn(request)
-        form, messages, text = self._render(request)
+        form, messages, text = self._render(_with_opening(request, self._card))
         if request.ending == "continue":
             text = text.rpartition(_CUT_HERE)[0]
         expectation = self._expectation(request, form, text)
@@ -242,6 +248,12 @@ def _policy(request: ChatRequest) -> ToolPolicy:
         formatted=request.options.output_format is not None,
         continued=request.ending == "continue",
     )
+
+
+def _with_opening(request: ChatRequest, card: ModelCard) -> ChatRequest:
+    own = tuple(takewhile(lambda message: message.role == "system", request.messages))
+    instructions = own or ((Message("system", card.system),) if card.system else ())
+    return replace(request, messages=(*instructions, *card.examples, *request.messages[len(own) :]))
 
 
 def _without_unanswered_turn(request: ChatRequest) -> tuple[ChatRequest, str]:

@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from stoker.cli.api_keys import listed_keys, refuse_lost_key
@@ -17,7 +17,8 @@ _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 _NAME = re.compile(r"[\w.:-]+")
 
 
-def read_keys(settings: Settings, *, loopback: bool) -> Keys:
+def read_keys(settings: Settings, *, loopback: bool, admins: Sequence[str] = ()) -> Keys:
+    """Where a key is needed, an admin's will do."""
     keys = listed_keys(settings)
     if not (keys or settings.open_access):
         refuse_lost_key(settings)
@@ -26,7 +27,7 @@ def read_keys(settings: Settings, *, loopback: bool) -> Keys:
                 f"On {settings.host}, anyone who can reach this machine could use the server. Set "
                 "--api-key, or add --open-access if something else guards it."
             )
-    return Keys(keys)
+    return Keys([*keys, *admins] if keys else [])
 
 
 def read_origins(settings: Settings) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeGuard
 
 from stoker.backends.adapters import require_language_model
@@ -17,9 +18,10 @@ from stoker.core.models import ModelSource
 class Bases:
     """Only `fetch` downloads, so that no request ever does."""
 
-    def __init__(self, chosen: str | None) -> None:
+    def __init__(self, chosen: str | None, store: Path | None = None) -> None:
         """`chosen` is the value of `--lora-base`."""
         self._chosen_name = chosen
+        self._store = store
         self._chosen: ModelSource | None = None
         self._refused: dict[str, ModelError] = {}
 
@@ -30,7 +32,9 @@ class Bases:
         adapters = [each for each in named.values() if _is_adapter(each)]
         if self._chosen_name:
             try:
-                self._chosen = find_model(self._chosen_name, check=partial(check, adapters))
+                self._chosen = find_model(
+                    self._chosen_name, store=self._store, check=partial(check, adapters)
+                )
             except ModelError as error:
                 raise SettingsError(f"--lora-base: {error}") from None
             return

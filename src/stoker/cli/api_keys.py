@@ -33,6 +33,25 @@ def listed_keys(settings: Settings) -> list[str]:
     return keys + (_read_file(settings.api_key_file) if settings.api_key_file else [])
 
 
+def admin_keys(settings: Settings) -> list[str]:
+    where = f"--admin-key or {PREFIX}ADMIN_KEY"
+    keys = [_checked(key.strip(), where) for each in settings.admin_key for key in each.split(",")]
+    if keys and not settings.manage_models:
+        raise SettingsError(f"{where} has no effect without --manage-models. Add that.")
+    if settings.manage_models and not keys:
+        if lost := get_close_matches("admin_key", settings.unused_variables, cutoff=0.8):
+            raise SettingsError(
+                f"{PREFIX}{lost[0].upper()} is empty or is not a setting, so no admin key would "
+                f"guard --manage-models. Give {PREFIX}ADMIN_KEY a value."
+            )
+        if listed_keys(settings):
+            raise SettingsError(
+                "With API keys, only an admin key may manage models. Add --admin-key, or leave "
+                "--manage-models out."
+            )
+    return keys
+
+
 def refuse_lost_key(settings: Settings) -> None:
     """For a server with no key. An unset shell variable or a typing slip must not leave it open."""
     for name in filter(_is_meant_as_key, settings.unused_variables):

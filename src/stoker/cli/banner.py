@@ -43,8 +43,9 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
 
 
 def _model_lines(model: Model) -> Iterator[str]:
-    if model.host is not model:
-        yield f"  Adapter       {model.source.id} (over {model.host.source.id})"
+    if model.base:
+        kind = "Preset" if model.config.preset_of else "Adapter"
+        yield f"  {kind:<14}{model.source.id} (over {model.base.source.id})"
         return
     yield f"  Model         {_describe(model)}"
     if model.worker and isinstance(limits := model.worker.limits, Limits):

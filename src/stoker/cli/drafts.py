@@ -8,12 +8,13 @@ from stoker.cli.model_settings import ModelSettings
 from stoker.cli.settings import Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.core.models import ModelSource
+from stoker.core.names import name_key
 
 
 def find_drafts(
     settings: Settings, each_model: Mapping[str, ModelSettings], named: Listing, check: Check
 ) -> dict[str, ModelSource]:
-    """By the model that each drafts for. Downloads those that are not yet here."""
+    """By the `name_key` of the model that each drafts for. Downloads those that are not here."""
     wanted = {_first_language_model(named): ("--draft", settings.draft)} if settings.draft else {}
     for model, own in each_model.items():
         if own.draft:
@@ -22,7 +23,10 @@ def find_drafts(
         raise SettingsError(
             "A draft model has no effect with --no-drafting. Leave one of them out."
         )
-    return {model: _find(origin, name, check) for model, (origin, name) in wanted.items()}
+    return {
+        name_key(model): _find(origin, name, settings, check)
+        for model, (origin, name) in wanted.items()
+    }
 
 
 def _first_language_model(named: Listing) -> str:
@@ -37,9 +41,9 @@ def _first_language_model(named: Listing) -> str:
     )
 
 
-def _find(origin: str, name: str, check: Check) -> ModelSource:
+def _find(origin: str, name: str, settings: Settings, check: Check) -> ModelSource:
     try:
-        source = find_model(name, check=check)
+        source = find_model(name, store=settings.model_store, check=check)
     except ModelError as error:
         raise SettingsError(f"{origin}: {error}") from None
     if source.task != "generation":

@@ -35,7 +35,7 @@ def _report(source: ModelSource) -> None:
 
 def _warn_unless_servable(source: ModelSource) -> None:
     """It is downloaded all the same, as it may be meant for another machine or other flags."""
-    from stoker.cli.pool import preflight
+    from stoker.cli.configs import preflight
 
     try:
         preflight(Settings.load())(source)
@@ -80,10 +80,10 @@ def _facts(source: ModelSource, serving: Settings) -> tuple[str, ...]:
     from stoker.backends import backend_for
     from stoker.backends.adapters import check_adapter
     from stoker.catalog.bases import find_base
-    from stoker.cli.pool import load_options
+    from stoker.cli.configs import Configurer
 
     base = find_base(source, download=False) if source.adapter else source
-    options, task = load_options(base, serving), str(source.task)
+    options, task = Configurer(serving).load_options(base), str(source.task)
     if source.adapter:
         check_adapter(source, base, options)
         task = f"adapter of {base.id}"

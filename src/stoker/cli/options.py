@@ -11,6 +11,14 @@ from stoker.cli.settings import BaseStokerSettings
 
 _Settings = TypeVar("_Settings", bound=BaseStokerSettings)
 
+ServerUrl = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="The server. Default: the one on this machine."),
+]
+ServerKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="The server's key. Default: STOKER_API_KEY.")
+]
+
 
 def with_settings(
     kind: type[_Settings], *, positional: str | None = None

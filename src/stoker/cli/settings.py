@@ -142,8 +142,19 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     models: Names = Field(
         [],
         description="Hugging Face names (owner/repo, or owner/repo:Q4_K_M), folders, GGUF or ONNX "
-        "files, or ollama:name:tag, of models or LoRA adapters. "
+        "files, or Ollama's names, of models or LoRA adapters. "
         f"Default: {DEFAULT_MODEL} and {DEFAULT_EMBEDDING_MODEL}.",
+    )
+    all_models: bool = Field(
+        False,
+        description="Serve all that `stoker list` shows, and new downloads too. Also lets in pages "
+        "and apps on this machine, as Ollama does.",
+    )
+    manage_models: bool = Field(
+        False, description="Let requests download, delete and unload models."
+    )
+    admin_key: Annotated[list[str], BeforeValidator(_split_keys)] = Field(
+        [], repr=False, description="A key that alone may manage models. Repeatable."
     )
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(

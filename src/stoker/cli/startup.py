@@ -4,11 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from stoker.cli.access import read_certificate, read_hosts, read_keys, read_origins
+from stoker.cli.api_keys import admin_keys
 from stoker.cli.banner import print_banner
 from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core.logs import configure_logging
 from stoker.server.access import is_loopback
+from stoker.server.keys import Keys
 from stoker.server.options import ServerOptions
 from stoker.server.serving import listen, serve
 
@@ -23,12 +25,15 @@ def run_server(settings: Settings) -> None:
 
 
 def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
+    admins = admin_keys(settings)
     return ServerOptions(
         data_dir=settings.data_dir,
         response_retention_days=settings.response_retention_days,
         store_url=settings.store_url,
-        keys=read_keys(settings, loopback=loopback),
+        keys=read_keys(settings, loopback=loopback, admins=admins),
+        admin_keys=Keys(admins),
         origins=read_origins(settings),
+        local_origins=settings.all_models,
         hosts=read_hosts(settings, loopback=loopback),
         certificate=read_certificate(settings),
         root_path=settings.root_path,

@@ -87,3 +87,6 @@ class EncoderResult:
     vectors: Vectors
     tokens: int
     ignored: tuple[str, ...] = ()
+    cut: tuple[str, ...] = ()
+    """The inputs that were too long, and were truncated."""
+    load_seconds: float = 0.0

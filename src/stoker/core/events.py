@@ -57,6 +57,8 @@ class Started:
     prompt_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     """As it is used: the request's choices over the model's defaults."""
+    load_seconds: float = field(default=0.0, compare=False)
+    """How long it waited for the model to load."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,6 +78,10 @@ class ModelCard:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     """The stop strings of a request that has none."""
+    system: str = ""
+    """The system prompt of a conversation that begins with none."""
+    examples: tuple[Message, ...] = ()
+    """Turns that come before every conversation's own."""
 
 
 def _ignore(_: float) -> None:

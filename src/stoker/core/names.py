@@ -1,6 +1,7 @@
 """The spellings of a model's name that mean the same model, as they do to Ollama."""
 
 import re
+from collections.abc import Collection
 
 OLLAMA_PREFIX = "ollama:"
 DEFAULT_TAG = "latest"
@@ -14,3 +15,17 @@ def name_key(name: str) -> str:
 
 def tagged(name: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:{DEFAULT_TAG}"
+
+
+def meant(name: str, names: Collection[str]) -> str | None:
+    """Which of `names` it is a spelling of. The closest spelling is taken."""
+    for spelling in (name, OLLAMA_PREFIX + tagged(name)):
+        if spelling in names:
+            return spelling
+    key = name_key(name)
+    if same := [each for each in names if name_key(each) == key]:
+        return same[0]
+    # A GGUF repository is listed by quantisation, and pulled with none as well.
+    quantised = [each for each in names if name_key(each).partition(":")[0] == key]
+    is_repository = "/" in key and len(quantised) == 1 and not name.startswith(OLLAMA_PREFIX)
+    return quantised[0] if is_repository else None

@@ -107,6 +107,8 @@ class ChatRequest:
     template_arguments: Json = field(default_factory=dict)
     ending: Literal["new_turn", "continue", "closed"] = "new_turn"
     """Whether the prompt opens an assistant turn, stops inside the last one, or does neither."""
+    truncate: bool = False
+    """Whether the oldest turns are left out of a conversation that outgrows the context."""
     ignored: tuple[str, ...] = ()
     """The parts of the wire request that had no effect."""
 

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from stoker.core.bounds import MOST_TEXTS
 from stoker.core.encoder import EmbeddingRequest, EncoderResult, Vectors
-from stoker.core.errors import InvalidRequestError
+from stoker.dialects.texts import checked_texts
 from stoker.dialects.wire import Body, encode_json
 
 _ROWS_AT_ONCE = 32
@@ -34,8 +34,7 @@ class EmbeddingBody(Body):
     prompt_name: str | None = None
 
     def to_request(self) -> EmbeddingRequest:
-        texts = [self.input] if isinstance(self.input, str) else self.input
-        _check(texts)
+        texts = checked_texts(self.input)
         input_type = _INPUT_TYPES.get(self.input_type or "")
         return EmbeddingRequest(
             self.model, texts, self.dimensions, self.truncate, input_type, self.prompt_name
@@ -64,25 +63,3 @@ class EmbeddingBody(Body):
         else:
             value = to_json(vector.tolist())  # Several times faster than the json module.
         return b'{"object":"embedding","index":%d,"embedding":%b}' % (index, value)
-
-
-def _check(texts: list[Any]) -> None:
-    if not texts:
-        raise InvalidRequestError("input is an empty list. Send at least one text.", param="input")
-    for index, text in enumerate(texts):
-        if isinstance(text, str) and text:
-            continue
-        param = f"input[{index}]"
-        if _is_token_ids(text):
-            raise InvalidRequestError(
-                f"{param} holds token ids, which are in OpenAI's vocabulary and not this model's. "
-                "Send text. With LangChain, set check_embedding_ctx_length=False.",
-                param=param,
-            )
-        problem = "is empty" if text == "" else "is not a string"
-        raise InvalidRequestError(f"{param} {problem}. Send a text or leave it out.", param=param)
-
-
-def _is_token_ids(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else value
-    return type(first) is int

@@ -70,12 +70,16 @@ def encode_json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def sse(data: Json, event: str | None = None) -> bytes:
+def json_line(data: Json) -> bytes:
     # Some clients split lines at these too, so they travel escaped.
     payload = encode_json(data)
     for character in "\x85\u2028\u2029":
         payload = payload.replace(character.encode(), b"\\u%04x" % ord(character))
-    return (f"event: {event}\n".encode() if event else b"") + b"data: " + payload + b"\n\n"
+    return payload
+
+
+def sse(data: Json, event: str | None = None) -> bytes:
+    return (f"event: {event}\n".encode() if event else b"") + b"data: " + json_line(data) + b"\n\n"
 
 
 def new_id(prefix: str) -> str:

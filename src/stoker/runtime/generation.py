@@ -9,7 +9,11 @@ from stoker.runtime.input_processor import ProcessedRequest
 
 class Generation:
     def __init__(
-        self, model_id: str, processed: ProcessedRequest, inbox: Inbox[EngineOutput]
+        self,
+        model_id: str,
+        processed: ProcessedRequest,
+        inbox: Inbox[EngineOutput],
+        load_seconds: float,
     ) -> None:
         self.ignored = processed.ignored
         self.ended = False
@@ -23,7 +27,7 @@ class Generation:
         self._prompts = {each.id: len(each.prompt) for each in requests if each.choice == 0}
         self._outcomes: dict[int, Outcome] = {}
         self._started: Started | None = Started(
-            model_id, sum(self._prompts.values()), requests[0].sampling
+            model_id, sum(self._prompts.values()), requests[0].sampling, load_seconds
         )
 
     async def receive(self) -> list[Event]:

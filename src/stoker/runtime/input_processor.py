@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from stoker.chat.grammar_spec import chat_grammar_spec, completion_grammar_spec
 from stoker.chat.oversize import refuse_oversize
 from stoker.chat.parsing import ChatReply
 from stoker.chat.prompt import Prompter
 from stoker.chat.reply import EchoingReply, PlainReply, ReplyParser
+from stoker.chat.truncation import truncated_prompt
 from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.backend import Limits
 from stoker.core.bounds import check_size
@@ -67,11 +69,18 @@ class InputProcessor:
 
     def _chat(self, request: ChatRequest, limits: Limits) -> ProcessedRequest:
         options = request.options
-        prompt = self.prompter.prompt(request, limits.context, boundaries=limits.needs_checkpoints)
+        wanted = self._wanted_tokens(options, None)
+        render = partial(
+            self.prompter.prompt, context=limits.context, boundaries=limits.needs_checkpoints
+        )
+        prompt = (
+            truncated_prompt(request, render, limits.context, wanted)
+            if request.truncate
+            else render(request)
+        )
         spec, expected, unenforced = chat_grammar_spec(request, prompt.expectation)
         base = self._base_request(options, limits, spec)
         base = replace(base, checkpoints=prompt.boundaries, stop=base.stop + prompt.stop)
-        wanted = self._wanted_tokens(options, None)
         choices = _choices(
             self._with_prompt(base, prompt.tokens, wanted, limits, "messages"), options.n
         )

@@ -10,6 +10,7 @@ Invariants:
 - A worker has the revision of its model, and ends once that model is retired and not in use.
 - An adapter loads into its base's worker, and adds to that worker's claim. Idle adapters are
   unloaded before any idle model.
+- A preset loads nothing but its base.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ from stoker.core.errors import (
     gibibytes,
 )
 from stoker.runtime.adapter import Adapter
+from stoker.runtime.derived import Preset
 from stoker.runtime.kv_growth import lend, reclaim, reserved_bytes
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
@@ -52,7 +54,14 @@ _ADAPTERS_PART = 8
 
 
 class Loader:
-    def __init__(self, budget: int, time_slicer: CpuTimeSlicer, start_worker: StartWorker) -> None:
+    def __init__(
+        self,
+        budget: int,
+        time_slicer: CpuTimeSlicer,
+        start_worker: StartWorker,
+        idle_seconds: float | None,
+    ) -> None:
+        self._idle_seconds = idle_seconds or math.inf
         self._start_worker = start_worker
         self._closed = False
         self._budget = budget
@@ -69,6 +78,10 @@ class Loader:
             return worker
         if self._closed:
             raise ShuttingDownError
+        if isinstance(model, Preset):
+            model.worker = worker = await self.load(model.base, alone=alone)
+            model.adapter_key = model.base.adapter_key
+            return worker
         if model.history.wait > _LONGEST_HELD_SECONDS:
             raise _backing_off(model)
         if model.loading is None or model.loading.done():
@@ -83,11 +96,26 @@ class Loader:
             raise ShuttingDownError
         return loading.result()
 
-    async def unload_idle(self, seconds: float) -> None:
+    async def unload(self, model: Model) -> None:
+        """Ends the worker that runs it: at once if that is idle, or else when its requests end."""
+        if (host := model.host).worker:
+            host.keep_alive = 0
+            await self.unload_expired()
+
+    async def unload_expired(self) -> None:
+        if not any(map(self._has_expired, (*self._idle_adapters(), *self._idle()))):
+            return
         async with self._changing:
             for model in (*self._idle_adapters(), *self._idle()):
-                if not model.users and time.monotonic() - model.last_used >= seconds:
+                if self._has_expired(model):
                     await self._unload(model)
+
+    def seconds_left(self, model: Model) -> float:
+        """Until it is unloaded, if nobody uses it meanwhile. Infinite if it stays."""
+        keep_alive = model.host.keep_alive
+        allowed = self._idle_seconds if keep_alive is None else keep_alive
+        used = model if isinstance(model, Adapter) else model.host
+        return max(allowed - (0 if used.users else time.monotonic() - used.last_used), 0)
 
     def retire(self, model: Model) -> None:
         """For a model that was removed or replaced. Its requests finish first."""
@@ -233,6 +261,7 @@ class Loader:
     async def _unload(self, model: Model) -> None:
         log.info("Unloading %s", model.source.id)
         if not isinstance(model, Adapter):
+            model.keep_alive = None
             await self._loaded.pop(model).stop()
             return
         self._adapters.discard(model)
@@ -240,6 +269,9 @@ class Loader:
             model.worker = None
             worker.unload_adapter(model.adapter_key)
             _add_to_claim(worker, -model.memory)
+
+    def _has_expired(self, model: Model) -> bool:
+        return not (model.users or self.seconds_left(model))
 
     def _unclaimed(self) -> int:
         self._loaded = {model: worker for model, worker in self._loaded.items() if worker.alive}

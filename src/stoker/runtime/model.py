@@ -23,6 +23,9 @@ State: TypeAlias = Literal["unloaded", "loading", "ready", "stuck", "restarting"
 
 
 class Model:
+    base: "Model | None" = None
+    """What an adapter or a preset is over."""
+
     def __init__(self, config: ServingConfig, revision: Revision) -> None:
         self.config = config
         self.source = config.source
@@ -32,12 +35,15 @@ class Model:
         self.history = History()
         self.users = 0
         self.last_used = time.monotonic()
+        self.keep_alive: float | None = None
+        """How long its worker may idle, if a request has said. Forgotten when that is unloaded."""
         self.loading: asyncio.Task[Worker] | None = None
         self.adapter_key = ""
         """For its engine requests. Only an adapter has one, once it is loaded."""
         self.adapters_memory = 0
         """What all the adapters over it would add to its worker."""
         self._worker: Worker | None = None
+        self._as_read: tuple[Tokenizer, ModelCard] | None = None
         self._processor: InputProcessor | None = None
         self._text_processor: TextProcessor | None = None
         self._reading = asyncio.Lock()
@@ -45,8 +51,8 @@ class Model:
 
     @property
     def host(self) -> "Model":
-        """The model that its worker was started for: an adapter's base, or else itself."""
-        return self
+        """The model that its worker was started for: the last of its bases, or else itself."""
+        return self.base.host if self.base else self
 
     @property
     def worker(self) -> Worker | None:
@@ -113,25 +119,43 @@ class Model:
 
     async def processor(self) -> InputProcessor:
         """The tokenizer and template, which need no worker."""
+        tokenizer, card = await self.read_tokenizer()
         async with self._reading:
             if self._processor is None:
-                tokenizer, card = await self._read_tokenizer()
                 self._processor = await asyncio.to_thread(self._make_processor, tokenizer, card)
-        return self._processor
+            return self._processor
+
+    async def is_for_chat(self) -> bool:
+        return bool(self.source.modelfile or (await self.processor()).card.templates)
 
     async def chat_processor(self) -> InputProcessor:
         processor = await self.processor()
-        modelfile = self.source.modelfile
-        if modelfile and modelfile.template and not processor.card.templates:
+        if (modelfile := self.source.modelfile) and not processor.card.templates:
+            what = f"renderer {modelfile.renderer!r}" if modelfile.renderer else "Go template"
             raise InvalidRequestError(
-                f"{self.source.id} carries only Ollama's Go template, which Stoker cannot run. "
-                "Give it a Jinja `template` in stoker.toml, or use /v1/completions.",
+                f"{self.source.id} carries only Ollama's {what}, and Stoker has no Jinja template "
+                "that is sure to match it. Give it a `template` in stoker.toml, or send raw "
+                "prompts.",
                 param="model",
             )
         return processor
 
-    async def _read_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
+    async def read_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
+        """As the model's files have them, before any setting."""
+        async with self._reading:
+            self._as_read = self._as_read or await self._load_tokenizer()
+            return self._as_read
+
+    def release_tokenizer(self) -> None:
+        """Unless the model is loaded or in use. It is read again when it is next needed."""
+        if not (self.worker or self.users):
+            self._as_read = self._processor = None
+        if self.base:
+            self.base.release_tokenizer()
+
+    async def _load_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
         return await asyncio.to_thread(load_tokenizer, self.source)
 
     def _make_processor(self, tokenizer: Tokenizer, card: ModelCard) -> InputProcessor:
-        return InputProcessor(tokenizer, with_turn_ends(self.config.amend(card), tokenizer))
+        card = self.config.defaults.amend(card)
+        return InputProcessor(tokenizer, with_turn_ends(card, tokenizer))

@@ -1,5 +1,6 @@
 """A request's way to a worker: find its model, queue, load, process the input, submit."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
@@ -19,7 +20,10 @@ from stoker.runtime.worker import Worker
 
 
 class Pipeline:
-    """`size` is about how many bytes a request has, and chooses the thread that tokenises it."""
+    """`size` is about how many bytes a request has, and chooses the thread that tokenises it.
+
+    `keep_alive` sets the seconds for which the model's worker may idle, from this request on.
+    """
 
     def __init__(self, registry: Registry, admission: Admission, loader: Loader) -> None:
         self._registry = registry
@@ -28,7 +32,11 @@ class Pipeline:
 
     @asynccontextmanager
     async def generate(
-        self, request: ChatRequest | CompletionRequest, owner: str, size: int
+        self,
+        request: ChatRequest | CompletionRequest,
+        owner: str,
+        size: int,
+        keep_alive: float | None = None,
     ) -> AsyncIterator[Generation]:
         """Entering admits the request or raises. Leaving cancels whatever is left of it."""
         model = await self._registry.find(request.model, "generation")
@@ -36,8 +44,10 @@ class Pipeline:
         is_chat = isinstance(request, ChatRequest)
         with model.in_use(), ExitStack() as leaving:
             async with self._admission.enqueue(model.host, owner) as place:
+                began = time.perf_counter()
                 processor = await (model.chat_processor() if is_chat else model.processor())
-                worker = await self.load(model)
+                worker = await self.load(model, keep_alive)
+                load_seconds = time.perf_counter() - began
                 assert isinstance(worker.limits, Limits)
                 processed = await offload(size, partial(processor.process, request, worker.limits))
                 inbox = worker.router.submit(
@@ -46,23 +56,34 @@ class Pipeline:
                 leaving.callback(worker.router.cancel, inbox)
                 self._admission.start_timeout(place)
                 await inbox.until_admitted()
-            yield Generation(model.source.id, processed, inbox)
+            yield Generation(model.source.id, processed, inbox, load_seconds)
 
     async def encode(
-        self, request: EmbeddingRequest | RerankRequest, owner: str, size: int
+        self,
+        request: EmbeddingRequest | RerankRequest,
+        owner: str,
+        size: int,
+        keep_alive: float | None = None,
     ) -> EncoderResult:
         """Cancelling it drops whatever is left of the request."""
         task: Task = "rerank" if isinstance(request, RerankRequest) else "embedding"
         model = await self._registry.find(request.model, task)
         with model.in_use():
             async with self._admission.enqueue(model, owner):
+                began = time.perf_counter()
                 processor = await model.text_processor()
-                worker = await self.load(model)
+                worker = await self.load(model, keep_alive)
+                load_seconds = time.perf_counter() - began
                 assert isinstance(worker.limits, EncoderLimits)
                 processed = await offload(size, partial(processor.process, request, worker.limits))
                 vectors = await worker.router.encode(processed.texts, worker.limits.width)
-                return processor.finish(request, processed, vectors)
+                result = processor.finish(request, processed, vectors)
+                return replace(result, load_seconds=load_seconds)
 
-    async def load(self, model: Model) -> Worker:
+    async def load(self, model: Model, keep_alive: float | None = None) -> Worker:
         alone = len({each.host for each in self._registry.models_for("generation")}) == 1
-        return await self._loader.load(model, alone=alone)
+        with model.in_use():
+            worker = await self._loader.load(model, alone=alone)
+            if keep_alive is not None:
+                model.host.keep_alive = keep_alive
+            return worker

@@ -10,12 +10,15 @@ from stoker.core.errors import ModelError
 from stoker.runtime.admission import Admission
 from stoker.runtime.loader import Loader, StartWorker
 from stoker.runtime.machine import usable_cores
+from stoker.runtime.manager import Manager, Storage
 from stoker.runtime.pipeline import Pipeline
 from stoker.runtime.registry import Companion, Discovered, Registry
 from stoker.runtime.time_slicer import CpuTimeSlicer
 from stoker.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class PoolOptions:
     stand_ins: tuple[str, ...] = ()
     """Each answers to any unknown name, in requests for what it can do."""
     companion: Companion | None = None
+    storage: Storage | None = None
+    """Given if requests may download, delete and unload models."""
 
 
 class Pool:
@@ -44,7 +49,7 @@ class Pool:
         self._options = options
         self._time_slicer = CpuTimeSlicer(usable_cores())
         self._tasks: list[asyncio.Task[None]] = []
-        self.loader = Loader(options.memory, self._time_slicer, start_worker)
+        self.loader = Loader(options.memory, self._time_slicer, start_worker, options.idle_seconds)
         self.registry = Registry(
             discover,
             self.loader.retire,
@@ -54,18 +59,21 @@ class Pool:
         )
         self.admission = Admission(options.max_queue, options.queue_seconds)
         self.pipeline = Pipeline(self.registry, self.admission, self.loader)
+        self.manager = options.storage and Manager(options.storage, self.registry)
 
     async def start(self) -> None:
         await self.registry.refresh()
         self._tasks.append(asyncio.create_task(self._time_slicer.run()))
-        if self._options.idle_seconds:
-            self._tasks.append(asyncio.create_task(self._sweep(self._options.idle_seconds)))
+        if self._options.idle_seconds or self.manager:
+            self._tasks.append(asyncio.create_task(self._sweep()))
         if self._options.preload:
             await self._preload(self._options.preload)
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
+        if self.manager:
+            self.manager.close()
         await self.loader.close()
 
     async def _preload(self, name: str) -> None:
@@ -79,7 +87,7 @@ class Pool:
                 raise
             log.warning("%s", error)
 
-    async def _sweep(self, idle_seconds: float) -> None:
+    async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(min(idle_seconds / 4, 5))
-            await self.loader.unload_idle(idle_seconds)
+            await asyncio.sleep(_SWEEP_SECONDS)
+            await self.loader.unload_expired()

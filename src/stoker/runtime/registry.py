@@ -12,7 +12,9 @@ from typing import TypeAlias
 
 from stoker.core.errors import InvalidRequestError, ModelError, ModelNotFoundError
 from stoker.core.models import Task
+from stoker.core.names import meant
 from stoker.runtime.adapter import Adapter
+from stoker.runtime.derived import Preset
 from stoker.runtime.model import Model
 from stoker.runtime.revision import ModelChangedError, is_half_written, revision_of
 from stoker.runtime.serving_config import ServingConfig
@@ -66,7 +68,7 @@ class Registry:
 
     @property
     def hosts(self) -> list[Model]:
-        """The models that have a worker of their own when loaded: all but the adapters."""
+        """The models that have a worker of their own when loaded: all but adapters and presets."""
         return [model for model in self.models if model.host is model]
 
     @property
@@ -76,6 +78,12 @@ class Registry:
 
     def models_for(self, task: Task | None) -> list[Model]:
         return [model for model in self.models if task in (None, model.source.task)]
+
+    def resolve(self, name: str) -> str:
+        """The id that a name stands for, as an alias or as another spelling. Else the name."""
+        known = dict.fromkeys([*self._models, *self.broken, *self._aliases])
+        name = meant(name, known) or name
+        return self._aliases.get(name, name)
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -95,19 +103,20 @@ class Registry:
 
     async def find(self, name: str | None, task: Task | None = None) -> Model:
         """With no name, takes the one model that can do the task."""
-        name = self._aliases.get(name or "", name)
-        known = self._models.get(name or "")
+        known = self._models.get(self.resolve(name or ""))
         if not (known and known.worker) or await known.has_changed():
             if task == "embedding" and self._companion:
                 await asyncio.shield(asyncio.wrap_future(self._companion.downloaded))
             await self.refresh()
+        name = name and self.resolve(name)
         if name in self.broken:
             raise ModelError(f"Cannot serve {name}: {self.broken[name]}", param="model")
         model = self._models.get(name or "") or self._stand_in(task or "generation")
         if model is None and name:
             raise ModelNotFoundError(
                 f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
-                "For a client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
+                "With --all-models, Stoker serves all that `stoker list` shows. For a client whose "
+                "model name is fixed, start it with --alias NAME=MODEL.",
                 param="model",
             )
         if model and task and model.source.task != task:
@@ -121,10 +130,17 @@ class Registry:
     def _survey(self) -> dict[str, Model | ModelError]:
         found = self._discover()
         current: dict[str, Model | ModelError] = {}
-        for name in sorted(found, key=lambda name: _base_name(found[name]) is not None):
-            base = current.get(_base_name(found[name]) or "")
-            current[name] = _current(self._models.get(name), found[name], base)
-        ordered = {name: current[name] for name in found}
+
+        def settle(name: str) -> Model | ModelError:
+            if name not in current:
+                config = found[name]
+                base = config.base if isinstance(config, ServingConfig) else None
+                current[name] = _current(
+                    self._models.get(name), config, settle(base) if base else None
+                )
+            return current[name]
+
+        ordered = {name: settle(name) for name in found}
         for name, adapter in current.items():
             # One that stays while its files are being written keeps its base, or goes with it.
             host = adapter.host if isinstance(adapter, Adapter) else None
@@ -157,20 +173,15 @@ class Registry:
         return ", ".join(model.source.id for model in self.models_for(task)) or "none"
 
 
-def _base_name(found: ServingConfig | ModelError) -> str | None:
-    adapter = found.source.adapter if isinstance(found, ServingConfig) else None
-    return adapter.base if adapter else None
-
-
 def _current(
     known: Model | None, found: ServingConfig | ModelError, base: Model | ModelError | None
 ) -> Model | ModelError:
     """Replaced files are a new model. A loaded one stays until they are fully written."""
     if isinstance(base, ModelError):
         return base
-    if known and base and known.host is not base:
+    if known and isinstance(found, ServingConfig) and known.base is not base:
         known = None
-    loaded = known if known and known.worker else None
+    loaded = known if known and known.worker and not isinstance(known, Preset) else None
     if isinstance(found, ModelError):
         return loaded or found
     revision = revision_of(found.source)
@@ -178,4 +189,6 @@ def _current(
         return known
     if loaded and is_half_written(found.source):
         return loaded
-    return Adapter(found, revision, base) if base else Model(found, revision)
+    if base is None:
+        return Model(found, revision)
+    return (Preset if found.preset_of else Adapter)(found, revision, base)

@@ -40,9 +40,10 @@ class TextTooLongError(InvalidRequestError):
 class ProcessedTexts:
     texts: list[Text]
     ignored: tuple[str, ...] = ()
+    cut: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Room:
     """For one text or pair."""
 
@@ -50,9 +51,11 @@ class _Room:
     may_cut: bool
     what: str
     param: str
+    exceeded: bool = False
 
     def check(self, count: int) -> None:
-        if count > self.context and not self.may_cut:
+        self.exceeded = count > self.context
+        if self.exceeded and not self.may_cut:
             raise TextTooLongError(self.context, count, what=self.what, param=self.param)
         if not count:
             raise InvalidRequestError(f"{self.what} has no tokens. Leave it out.", param=self.param)
@@ -98,7 +101,7 @@ class TextProcessor:
             lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
             vectors /= np.maximum(lengths, 1e-12)[:, np.newaxis]
         tokens = sum(len(text.tokens) for text in processed.texts)
-        return EncoderResult(model, vectors, tokens, processed.ignored)
+        return EncoderResult(model, vectors, tokens, processed.ignored, processed.cut)
 
     def _require_known(self, texts: list[Text], vocabulary: int | None) -> None:
         if vocabulary is None or self._tokenizer.size <= vocabulary:
@@ -111,14 +114,16 @@ class TextProcessor:
 
     def _process_texts(self, request: EmbeddingRequest, context: int) -> ProcessedTexts:
         prompt, ignored = self._prompt(request)
-        texts = []
+        texts, cut = [], []
         for index, text in enumerate(request.texts):
             room = _Room(context, self._may_cut(request), f"input[{index}]", f"input[{index}]")
             if self._template:
                 texts.append(self._templated(self._template, prompt, [text], room))
             else:
                 texts.append(self._framed([], self._encode(prompt + text, room.param), room))
-        return ProcessedTexts(texts, ignored)
+            if room.exceeded:
+                cut.append(room.param)
+        return ProcessedTexts(texts, ignored, tuple(cut))
 
     def _process_pairs(self, request: RerankRequest, context: int) -> ProcessedTexts:
         prompt, most = self._default_prompt(), request.document_tokens

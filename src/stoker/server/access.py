@@ -9,9 +9,10 @@ from fastapi import Request
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stoker.core.console import command_line
 from stoker.core.errors import StokerError
 from stoker.server.errors import error_response
-from stoker.server.keys import Keys
+from stoker.server.keys import Keys, offered_keys
 from stoker.server.options import ServerOptions
 from stoker.server.record import record_of
 from stoker.server.routes import page
@@ -19,6 +20,11 @@ from stoker.server.routes import page
 _PORT = re.compile(r":\d*$")
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
 """No site can own these. Docker Desktop's containers reach the loopback by the second."""
+_LOCAL_ORIGIN = re.compile(
+    r"https?://(localhost|127\.0\.0\.1|0\.0\.0\.0)(:[0-9]+)?"
+    r"|(app|file|tauri|vscode-webview|vscode-file)://.*"
+)
+"""Those that Ollama admits: pages on this machine, and desktop apps."""
 
 
 class KeyRefusedError(StokerError):
@@ -56,16 +62,17 @@ def guarded(app: ASGIApp, options: ServerOptions) -> ASGIApp:
     """From the inside out. A browser's preflight has no key, and its page must see a 401."""
     if options.keys:
         app = Guard(app, lambda request: _check_key(request, options.keys))
-    if options.origins:
+    if options.origins or options.local_origins:
         app = CORSMiddleware(
             app,
             allow_origins=options.origins,
+            allow_origin_regex=_LOCAL_ORIGIN.pattern if options.local_origins else None,
             allow_methods=["*"],
             allow_headers=["*"],
             allow_private_network=True,
             expose_headers=["retry-after", "stoker-ignored", "x-request-id", "request-id"],
         )
-    app = Guard(app, lambda request: _check_origin(request, options.origins))
+    app = Guard(app, lambda request: _check_origin(request, options))
     if (hosts := options.hosts) is not None:
         app = Guard(app, lambda request: _check_host(request, hosts))
     return app
@@ -93,9 +100,11 @@ def _check_host(request: Request, allowed: tuple[str, ...]) -> None:
         )
 
 
-def _check_origin(request: Request, allowed: tuple[str, ...]) -> None:
+def _check_origin(request: Request, options: ServerOptions) -> None:
     origin = request.headers.get("origin")
-    if origin is None or origin in allowed or "*" in allowed:
+    if origin is None or origin in options.origins or "*" in options.origins:
+        return
+    if options.local_origins and _LOCAL_ORIGIN.fullmatch(origin):
         return
     # Behind a proxy that rewrites `Host`, only the browser knows. A page cannot forge that header.
     if site := request.headers.get("sec-fetch-site"):
@@ -105,17 +114,14 @@ def _check_origin(request: Request, allowed: tuple[str, ...]) -> None:
     if not own:
         raise ForeignOriginError(
             f"Pages from {origin[:100]!r} may not use this server. To let them, start Stoker "
-            "with --cors-origin ORIGIN."
+            f"with {command_line(['--cors-origin', origin[:100]])}"
         )
 
 
 def _check_key(request: Request, keys: Keys) -> None:
     if _is_public(request):
         return
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    bearer = token.strip() if scheme.lower() == "bearer" else ""
-    # Anthropic's clients may send both, with a placeholder in one.
-    offered = [key for key in (bearer, request.headers.get("x-api-key")) if key]
+    offered = offered_keys(request.headers)
     if not (caller := next(filter(None, map(keys.identify, offered)), None)):
         problem = "The API key is not one of this server's" if offered else "An API key is needed"
         raise KeyRefusedError(

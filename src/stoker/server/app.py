@@ -24,6 +24,8 @@ from stoker.server.routes import (
     health,
     messages,
     models,
+    ollama,
+    ollama_models,
     responses,
     status,
     tokens,
@@ -69,6 +71,8 @@ def _routes() -> FastAPI:
         for routes in (generate, responses, messages, embeddings, models):
             app.include_router(routes.router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
+    app.include_router(ollama.router)
+    app.include_router(ollama_models.router)
     # Where Cohere's current client asks.
     app.add_api_route("/v2/rerank", embeddings.rerank, methods=["POST"], include_in_schema=False)
     handle_errors(app)

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 
@@ -26,6 +26,13 @@ class Keys:
         offered = _digest(key)
         matches = [hmac.compare_digest(offered, known) for known in self._digests]
         return Caller(offered.hex()[:32], matches.index(True) + 1) if any(matches) else None
+
+
+def offered_keys(headers: Mapping[str, str]) -> list[str]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    # Anthropic's clients may send both, with a placeholder in one.
+    return [key for key in (bearer, headers.get("x-api-key")) if key]
 
 
 def _digest(key: str) -> bytes:

@@ -28,4 +28,7 @@ class ServerOptions:
     max_body_bytes: int
     grace_seconds: float
     log_content: bool
+    admin_keys: Keys = field(default_factory=lambda: Keys([]))
+    local_origins: bool = False
+    """Whether pages and apps on this machine may call the server."""
     store_url: str | None = field(default=None, repr=False)

@@ -10,6 +10,8 @@ _REWRITES = {
     r"^(/api|/openai)?(/v1)*/chat/completions(?=/(v1/|chat/completions$|models$))": "/v1",
     # The base URL ends in /v1, and the client adds its own. Others' examples begin with /openai.
     r"^(/api|/openai)?(/v1)+(?=/)": "/v1",
+    # The same for Ollama's routes, or OpenAI's base URL was given to one of its clients.
+    r"^(/api|/v1)+(?=/api/)": "",
     r"^/v1(?=/(health|metrics)$)": "",
 }
 _MODEL = re.compile(r"(/api)?(/v1)?/models/[^/].*")

@@ -1,13 +1,14 @@
 """Sending a generation, whole or streamed, for as long as the client is there."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Response
+from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
@@ -25,10 +26,10 @@ _LONGEST_HEADER = 2000
 _BYTES_EACH = 50
 """About what an event or a logprob comes to in a reply."""
 _QUICK_BYTES = 100_000
+_MOST_NUMBERS_AT_ONCE = 50_000
 _WRITERS = SizeTiers()
 """Apart from those of requests, so that a finished reply never waits for a tokeniser."""
 _STREAM_HEADERS = {
-    "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # Or nginx would hold tokens back.
 }
@@ -38,6 +39,18 @@ def json_response(
     body: Any, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(encode_json(body), status, headers, "application/json")
+
+
+def vectors_response(pieces: Iterator[bytes], numbers: int, headers: Mapping[str, str]) -> Response:
+    async def yielding() -> AsyncGenerator[bytes]:
+        """Writing a large reply must not hold up other clients' tokens."""
+        for piece in pieces:
+            yield piece
+            await asyncio.sleep(0)
+
+    if numbers <= _MOST_NUMBERS_AT_ONCE:
+        return Response(b"".join(pieces), 200, headers, "application/json")
+    return StreamingResponse(yielding(), 200, headers, "application/json")
 
 
 def report_ignored(
@@ -53,6 +66,19 @@ def report_ignored(
     return {"stoker-ignored": text} if text else {}
 
 
+class ClosingStream(StreamingResponse):
+    """Closes its generator as soon as the client hangs up, and so ends the work behind it."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes], kind: str, headers: dict[str, str]) -> None:
+        super().__init__(pieces, 200, _STREAM_HEADERS | headers, kind)
+        self._pieces = pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._pieces):
+            with suppress(ClientDisconnect):
+                await until_disconnect(receive, self.stream_response(send))
+
+
 class GenerationResponse(Response):
     """No header is sent before the request is admitted, so a known error has a real status."""
 
@@ -62,6 +88,7 @@ class GenerationResponse(Response):
         responder: Responder,
         *,
         stream: bool,
+        stream_type: str = "text/event-stream; charset=utf-8",
         field_names: Mapping[str, str] | None = None,
         keep: Callable[[Reply], Awaitable[None]] | None = None,
     ) -> None:
@@ -70,6 +97,7 @@ class GenerationResponse(Response):
         self._admission = admission
         self._responder = responder
         self._stream = stream
+        self._stream_headers = {"content-type": stream_type} | _STREAM_HEADERS
         self._field_names = field_names
         self._keep = keep
         self._events: list[Event] = []
@@ -100,7 +128,8 @@ class GenerationResponse(Response):
         self, generation: Generation, record: Record, headers: dict[str, str], send: Send
     ) -> None:
         raw = [
-            (name.encode(), value.encode()) for name, value in (_STREAM_HEADERS | headers).items()
+            (name.encode(), value.encode())
+            for name, value in (self._stream_headers | headers).items()
         ]
         await send({"type": "http.response.start", "status": 200, "headers": raw})
         while not generation.ended:

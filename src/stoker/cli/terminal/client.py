@@ -1,12 +1,14 @@
-"""The requests that the terminal chat makes."""
+"""The requests that commands make of a server."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from urllib.parse import quote
 
 import httpx2
 
 from stoker.core.errors import SettingsError, StokerError
+from stoker.core.names import meant
 from stoker.core.requests import Json
 
 _LOOPBACK = {"127.0.0.1", "::1", "localhost"}
@@ -18,7 +20,7 @@ class NoServerError(StokerError):
     """Nothing answers at the address, or something other than Stoker does."""
 
 
-class ChatClient:
+class Client:
     def __init__(self, url: str, key: str | None) -> None:
         """Takes an address with or without its scheme and `/v1`."""
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
@@ -38,14 +40,29 @@ class ChatClient:
     def close(self) -> None:
         self._http.close()
 
+    def models(self) -> list[Json]:
+        return list(self._get("/")["models"])
+
+    def model(self, name: str) -> Json:
+        return self._get(f"/v1/models/{quote(name, safe='')}")
+
+    def serves(self, name: str | None) -> bool:
+        """With no name, whether it has any language model."""
+        names = [model["id"] for model in self._get("/v1/models")["data"]] if name else []
+        return bool(meant(name, names) if name else self.language_models())
+
+    def unload(self, name: str) -> None:
+        try:
+            response = self._http.post("/api/generate", json={"model": name, "keep_alive": 0})
+        except httpx2.HTTPError as error:
+            raise StokerError(f"The connection to {self.url} failed: {error}") from None
+        if not response.is_success:
+            raise self._refusal(response)
+
     def language_models(self) -> list[str]:
         """Those that are loaded come first."""
-        models = sorted(self._get("/")["models"], key=lambda model: not model["loaded"])
+        models = sorted(self.models(), key=lambda model: not model["loaded"])
         return [model["id"] for model in models if model["task"] == "generation"]
-
-    def names(self) -> list[str]:
-        """Of all models and aliases."""
-        return [model["id"] for model in self._get("/v1/models")["data"]]
 
     @contextmanager
     def chat(self, model: str, messages: list[Json]) -> Iterator[Iterator[Json]]:
@@ -70,7 +87,7 @@ class ChatClient:
             raise self._refusal(response)
         with suppress(ValueError):
             match response.json():
-                case {"name": "stoker"} | {"object": "list"} as body:
+                case {"name": "stoker"} | {"object": "list" | "model"} as body:
                     return dict(body)
         raise NoServerError(f"What answers at {self.url} is not Stoker.")
 
@@ -78,7 +95,8 @@ class ChatClient:
         if response.status_code == 401:
             return StokerError(f"The server at {self.url} needs a valid key. Give --api-key.")
         with suppress(ValueError, LookupError, TypeError):
-            return StokerError(json.loads(response.read())["error"]["message"])
+            error = json.loads(response.read())["error"]
+            return StokerError(error if isinstance(error, str) else error["message"])
         return StokerError(f"{self.url} answered {response.status_code} {response.reason_phrase}.")
 
 

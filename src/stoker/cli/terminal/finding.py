@@ -1,4 +1,4 @@
-"""Which server to chat with: the one named, the one running here, or a new one."""
+"""Which server to ask: the one named, the one running here, or a new one."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -8,57 +8,91 @@ from rich.text import Text
 
 from stoker.cli.api_keys import listed_keys
 from stoker.cli.settings import DEFAULT_MODEL, Settings
-from stoker.cli.terminal.client import ChatClient, NoServerError
+from stoker.cli.terminal.client import Client, NoServerError
 from stoker.core.errors import StokerError
 from stoker.core.logs import configure_logging
 from stoker.core.requests import Json
 from stoker.launcher import serve
 
+OLLAMAS_PORT = 11434
+
+
+@contextmanager
+def running_server(url: str | None, key: str | None, *, as_admin: bool = False) -> Iterator[Client]:
+    """Raises `NoServerError` if there is none."""
+    settings = Settings.load()
+    key = key or _own_key(settings, as_admin=as_admin)
+    failures = []
+    for address in [url] if url else local_urls(settings):
+        with closing(Client(address, key)) as client:
+            try:
+                client.models()
+            except NoServerError as error:
+                failures.append(error)
+                continue
+            yield client
+            return
+    cure = "" if url else ". Start one with `stoker serve`, or give its --url."
+    raise NoServerError(f"{str(failures[0]).rstrip('.')}{cure}")
+
 
 @contextmanager
 def connect(
-    model: str | None, url: str | None, key: str | None
-) -> Iterator[tuple[ChatClient, str]]:
+    model: str | None, url: str | None, key: str | None, *, pulls: bool
+) -> Iterator[tuple[Client, str]]:
     """Yields a client, and the name by which its server knows the model."""
-    settings = Settings.load()
-    key = key or next(iter(listed_keys(settings)), None)
     with ExitStack() as stack:
-        client = stack.enter_context(closing(ChatClient(url or _local_url(settings), key)))
-        if not url and not _serves(client, model):
-            url = _start(stack, model, key, settings)
-            client, model = stack.enter_context(closing(ChatClient(url, key))), None
-        offered = client.language_models()
-        if not (model or offered):
+        client = None
+        with suppress(*() if url else (NoServerError,)):
+            client = stack.enter_context(running_server(url, key))
+        if not (client and (url or client.serves(model))):
+            client, model = _provide(stack, client, model, key, pulls=pulls)
+        if not (chosen := model or next(iter(client.language_models()), None)):
             raise StokerError("The server has no language model. Name one: stoker chat MODEL.")
-        yield client, model or offered[0]
+        yield client, chosen
 
 
-def _local_url(settings: Settings) -> str:
+def local_urls(settings: Settings) -> list[str]:
+    """With no port set, a server that has taken Ollama's place is found too."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+    ports = [settings.port, *([] if "port" in settings.model_fields_set else [OLLAMAS_PORT])]
+    return [f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}" for port in ports]
 
 
-def _serves(client: ChatClient, model: str | None) -> bool:
-    with suppress(NoServerError):
-        language_models = client.language_models()
-        return model in client.names() if model else bool(language_models)
-    return False
+def _own_key(settings: Settings, *, as_admin: bool = False) -> str | None:
+    keys = [*(settings.admin_key if as_admin else ()), *listed_keys(settings)]
+    return next(iter(keys), None)
 
 
-def _start(stack: ExitStack, model: str | None, key: str | None, settings: Settings) -> str:
-    from stoker.catalog import find_model
-    from stoker.cli.pool import preflight
+def _provide(
+    stack: ExitStack, running: Client | None, model: str | None, key: str | None, *, pulls: bool
+) -> tuple[Client, str | None]:
+    """Fetches the model. Unless the running server then has it, starts a server for it."""
+    from stoker.cli.configs import Configurer
 
-    console = Console(stderr=True)
-    names = [model] if model else settings.models
-    if not names and not settings.models_folder(by_default=True):
+    settings, console = Settings.load(), Console(stderr=True)
+    preset = Configurer(settings).file.presets.get(model or "")
+    names = [preset.model if preset else model] if model else settings.models
+    if not (names or settings.all_models or settings.models_folder(by_default=True)):
         names = [DEFAULT_MODEL]
     # Downloaded here, so that the bars have the terminal to themselves.
     configure_logging("info" if console.is_terminal else "warning")
     for name in names:
-        find_model(name, check=preflight(settings))
+        _fetch(name, settings, pulls=pulls)
+    if running and model and running.serves(model):
+        return running, model
+    key = key or _own_key(settings)
     own: Json = {"api_key": [key] if key else [], "tls_cert": None, "tls_key": None}
+    own |= {"manage_models": False, "admin_key": []}
     if model:  # Settings for other models would hide this one, or fail for want of them.
-        own |= {"models_dir": None, "alias": []}
+        own |= {"models_dir": None, "all_models": False, "alias": []}
     with console.status(Text(f"Loading {', '.join(names) or 'a model'}")):
-        return stack.enter_context(serve(*names, **own))
+        url = stack.enter_context(serve(*names, **own))
+    return stack.enter_context(closing(Client(url, key))), model if preset else None
+
+
+def _fetch(name: str, settings: Settings, *, pulls: bool) -> None:
+    from stoker.catalog import find_model
+    from stoker.cli.configs import preflight
+
+    find_model(name, store=settings.model_store, check=preflight(settings))

@@ -36,14 +36,14 @@ class Screen:
             self._console.line()
         self._in_reasoning, self._in_line = reasoning, not text.endswith("\n")
         if reasoning:
-            self._console.out(_harmless(text), style="dim", end="")
+            self._console.out(harmless(text), style="dim", end="")
         else:
-            print(_harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
+            print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
 
     def note(self, text: str, style: str = "dim") -> None:
         self._spinner.stop()
         self._end_line()
-        self._console.out(_harmless(text), style=style)
+        self._console.out(harmless(text), style=style)
 
     def _end_line(self) -> None:
         if self._in_line:
@@ -51,6 +51,6 @@ class Screen:
             print(file=sys.stderr if self._in_reasoning else sys.stdout, flush=True)
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """A terminal obeys control characters, and so would obey the model."""
     return _CONTROL.sub("", text)

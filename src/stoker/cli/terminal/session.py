@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stoker.cli.terminal.client import ChatClient
+from stoker.cli.terminal.client import Client
 from stoker.cli.terminal.screen import Screen
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
@@ -14,17 +14,18 @@ _HELP = "Ctrl-C stops a reply, Alt-Enter adds a line, /new starts again, Ctrl-D 
 _CUT_OFF = "The reply was cut off at the token limit."
 
 
-def read_piped_message() -> str:
+def read_piped_message(prompt: str) -> str:
+    """`prompt` follows it, so that questions about one text share its cached prefix."""
     data = sys.stdin.buffer.read()
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes.
     message = data.decode("utf-16" if utf16 else "utf-8-sig", "replace").replace("\r\n", "\n")
-    if not message.strip():
+    if not (message.strip() or prompt):
         raise StokerError("The input is empty. Pipe in a message, or run this in a terminal.")
-    return message.rstrip("\n")
+    return "\n\n".join(filter(None, [message.rstrip("\n"), prompt]))
 
 
 class Session:
-    def __init__(self, client: ChatClient, model: str, system: str | None) -> None:
+    def __init__(self, client: Client, model: str, system: str | None) -> None:
         self._client = client
         self._model = model
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
@@ -40,9 +41,9 @@ class Session:
             match message.strip():
                 case "":
                     continue
-                case "/exit":
+                case "/exit" | "/bye":
                     return
-                case "/new":
+                case "/new" | "/clear":
                     self._turns.clear()
                     self._screen.note("A new conversation.")
                 case _:

@@ -8,9 +8,9 @@ from pydantic import Field
 from stoker.core.bounds import MOST_MESSAGES
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, Message
-from stoker.dialects.chat.messages import MessageBody, Parts, text_of, to_messages
 from stoker.dialects.chat.reasoning import ChatReasoningBody
-from stoker.dialects.chat.tools import ToolsBody
+from stoker.dialects.chat_messages import MessageBody, Parts, text_of, to_messages
+from stoker.dialects.chat_tools import ToolsBody
 from stoker.dialects.foreign import spellings
 from stoker.dialects.openai import MOST_ALTERNATIVES, GenerationBody
 

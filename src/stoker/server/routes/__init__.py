@@ -1,15 +1,19 @@
 """One module for each group of routes, and what they share."""
 
+import time
 from contextlib import AbstractAsyncContextManager
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from stoker.core.encoder import EmbeddingRequest, EncoderResult, RerankRequest
+from stoker.core.events import Finished, Started, Timings, Usage
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.runtime.generation import Generation
 from stoker.runtime.pool import Pool
 from stoker.server.record import record_of
 from stoker.server.store import ResponseStore
+from stoker.server.waiting import until_disconnect
 
 
 async def _pool(request: Request) -> Pool:
@@ -28,11 +32,30 @@ async def _owner(request: Request) -> str:
 
 
 def admit(
-    request: Request, pool: Pool, wanted: ChatRequest | CompletionRequest
+    request: Request,
+    pool: Pool,
+    wanted: ChatRequest | CompletionRequest,
+    keep_alive: float | None = None,
 ) -> AbstractAsyncContextManager[Generation]:
     record = record_of(request.scope)
     record.wanted = wanted
-    return pool.pipeline.generate(wanted, record.caller.owner, record.size)
+    return pool.pipeline.generate(wanted, record.caller.owner, record.size, keep_alive)
+
+
+async def encode(
+    request: Request,
+    pool: Pool,
+    wanted: EmbeddingRequest | RerankRequest,
+    keep_alive: float | None = None,
+) -> EncoderResult:
+    record = record_of(request.scope)
+    record.wanted = wanted
+    work = pool.pipeline.encode(wanted, record.caller.owner, record.size, keep_alive)
+    result = await until_disconnect(request.receive, work)
+    timings = Timings(prompt_seconds=time.perf_counter() - record.began)
+    record.observe(Started(result.model, result.tokens))
+    record.observe(Finished(Usage(result.tokens, 0), timings))
+    return result
 
 
 ThePool = Annotated[Pool, Depends(_pool)]

@@ -1,5 +1,6 @@
 """What the server is doing. A browser gets the chat page instead, which charts it."""
 
+import math
 import os
 from dataclasses import asdict
 
@@ -19,6 +20,7 @@ router = APIRouter(tags=["Status"])
 router.include_router(page.router)
 
 
+@router.head("/", include_in_schema=False)  # How Ollama's clients see that a server is there.
 @router.get("/")
 async def status(request: Request, pool: ThePool) -> Response:
     """The models, with their memory, queues and token counts."""
@@ -37,17 +39,21 @@ def _server_status(pool: Pool) -> Json:
         "version": __version__,
         "status": "ok",
         "memory_bytes": sum(map(_resident_bytes, [os.getpid(), *pool.loader.pids])),
-        "models": [_model_status(model) for model in pool.registry.models],
+        "models": [_model_status(pool, model) for model in pool.registry.models],
         "broken": pool.registry.broken,
     }
 
 
-def _model_status(model: Model) -> Json:
+def _model_status(pool: Pool, model: Model) -> Json:
     facts = describe(model) | {"task": model.source.task, "state": model.state}
-    if model.host is model and (worker := model.worker):  # An adapter counts as part of its base.
+    if model.host is model and (
+        worker := model.worker
+    ):  # An adapter or a preset is part of its base.
         facts |= asdict(model.stats)
         facts["memory_bytes"] = _resident_bytes(worker.pid)
         facts["memory_reserved_bytes"] = reserved_bytes(worker)
+        left = pool.loader.seconds_left(model)
+        facts["unloads_in_seconds"] = None if math.isinf(left) else round(left, 1)
     return facts
 
 

@@ -1,4 +1,4 @@
-"""The `messages` of a chat request."""
+"""The `messages` of a chat request, which Ollama's API has too."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -71,6 +71,10 @@ class MessageBody(Body):
         is_result = _ROLES.get(about.data.get("role", "")) == "tool"
         return result_parts(content) if is_result else as_parts(content)
 
+    def attachments(self) -> dict[str, str]:
+        """The kind of what each field beside `content` holds, in a dialect that has such."""
+        return {}
+
 
 def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Message, ...]:
     """Adds to `ignored` each part that had to be left out."""
@@ -82,6 +86,9 @@ def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Mess
         if body.function_call:
             calls.append(body.function_call.to_call(""))
         text = text_of(body.content, f"messages[{at}].content", ignored, newest=newest)
+        for name, kind in body.attachments().items():
+            ignored.append(param := f"messages[{at}].{name}")
+            text += "\n" + stand_in_for_media(kind, param, newest_user_turn=newest)
         messages.append(
             Message(
                 _ROLES[body.role],

@@ -1,0 +1,136 @@
+"""How each model is served. `stoker.toml` overrides the flags, and they override a Modelfile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from stoker.backends import check_before_download
+from stoker.backends.encoder_choice import encoder_backends
+from stoker.catalog import Check
+from stoker.cli.model_settings import ConfigFile, read_config
+from stoker.cli.modelfile_settings import modelfile_settings
+from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_MODEL, Settings
+from stoker.core.errors import ModelError, SettingsError, gibibytes
+from stoker.core.models import EngineOptions, LoadOptions, ModelSource
+from stoker.core.names import meant
+from stoker.runtime.machine import usable_cores, usable_memory
+from stoker.runtime.registry import Discovered
+from stoker.runtime.serving_config import Defaults, ServingConfig
+
+_MEMORY_SHARE = 0.75
+_RECOMMENDED = {DEFAULT_MODEL: Defaults(sampling={"temperature": 0.2, "top_p": 0.9})}
+"""By its model card. Its files set nothing, and at a temperature of 1 it rambles."""
+
+
+class Configurer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._threads = settings.threads or usable_cores()
+        self.memory = settings.memory or int(usable_memory() * _MEMORY_SHARE)
+        self.path = settings.config or DEFAULT_CONFIG
+        self.file = (
+            read_config(self.path) if settings.config or self.path.exists() else ConfigFile()
+        )
+
+    def configure(self, source: ModelSource, draft: ModelSource | None = None) -> ServingConfig:
+        settings, own = self._settings, self.file.settings_of(source.id)
+        engine = EngineOptions(
+            step_seconds=settings.step_seconds,
+            drafting=settings.drafting,
+            disk_cache_bytes=settings.disk_cache_size if settings.disk_cache else 0,
+        )
+        below = _RECOMMENDED.get(source.id) or modelfile_settings(source).defaults
+        return ServingConfig(
+            replace(source, owner=own.owner or source.owner),
+            self.load_options(source),
+            engine,
+            draft,
+            defaults=own.defaults().over(below),
+            truncate=settings.truncate_embeddings,
+            prompts=own.prompts,
+        )
+
+    def load_options(self, source: ModelSource) -> LoadOptions:
+        settings, own = self._settings, self.file.settings_of(source.id)
+        # An encoder has no KV cache, a short context and few back ends, so those flags may skip it.
+        generates = source.task == "generation"
+        takes_backend = generates or (
+            settings.backend and settings.backend in encoder_backends(source)
+        )
+        context = own.context or (settings.context if generates else None)
+        return LoadOptions(
+            cache_dir=settings.cache_dir,
+            threads=self._threads,
+            memory=self.memory,
+            context=context or modelfile_settings(source).context,
+            precision=own.precision or settings.precision,
+            batch_tokens=own.batch_size,
+            backend=own.backend or (settings.backend if takes_backend else None),
+            device=own.device or settings.device,
+            mlock=own.mlock,
+            pooling=own.pooling,
+            trust_model_code=settings.trust_model_code,
+            weight_cache_bytes=settings.weight_cache_size,
+            memory_budget=self.memory,
+            kv_cache_bytes=own.kv_cache_size or (settings.kv_cache_size if generates else None),
+        )
+
+    def presets(self, served: Discovered) -> dict[str, ServingConfig | ModelError]:
+        presets: dict[str, ServingConfig | ModelError] = {}
+        for name, preset in self.file.presets.items():
+            match served.get(meant(preset.model, served) or ""):
+                case ServingConfig(source) as base if source.task == "generation":
+                    presets[name] = replace(
+                        base,
+                        source=replace(source, id=name, owner=preset.owner or source.owner),
+                        defaults=preset.defaults().over(base.defaults),
+                        implied=True,
+                        preset_of=source.id,
+                    )
+                case ServingConfig():
+                    presets[name] = ModelError(f"Its model, {preset.model}, is no language model.")
+                case ModelError() as error:
+                    presets[name] = ModelError(f"Its model, {preset.model}, is broken. {error}")
+                case None:
+                    presets[name] = ModelError(
+                        f"Its model, {preset.model}, is not served. Name that to `stoker serve`."
+                    )
+        return presets
+
+    def refuse_oversized_caches(self) -> None:
+        sizes = {
+            f"kv_cache_size of {name}": own.kv_cache_size for name, own in self.file.models.items()
+        }
+        for origin, size in ({"--kv-cache-size": self._settings.kv_cache_size} | sizes).items():
+            if size and size >= self.memory:
+                raise SettingsError(
+                    f"{origin}: {gibibytes(size)} leaves nothing for the weights of the "
+                    f"{gibibytes(self.memory)} that models may use. Lower it, or raise --memory."
+                )
+
+
+def preflight(settings: Settings) -> Check:
+    """Refuses a download that these settings could not serve."""
+    return lambda source: check_before_download(source, Configurer(settings).load_options(source))
+
+
+def sharing_weights(configs: Mapping[str, ServingConfig | ModelError]) -> Discovered:
+    """Of the models that `ollama create` made of one file, the later ones become presets."""
+    shared, hosts = dict(configs), list[ServingConfig]()
+    for name, each in configs.items():
+        if isinstance(each, ServingConfig) and _can_share(each.source):
+            if host := next((host for host in hosts if _load_alike(host, each)), None):
+                shared[name] = replace(each, preset_of=host.source.id)
+            else:
+                hosts.append(each)
+    return shared
+
+
+def _can_share(source: ModelSource) -> bool:
+    return bool(source.modelfile) and source.task == "generation" and not source.adapter
+
+
+def _load_alike(first: ServingConfig, second: ServingConfig) -> bool:
+    first_load, second_load = (
+        (each.source.path, each.options, each.draft) for each in (first, second)
+    )
+    return first_load == second_load

@@ -1,0 +1,40 @@
+"""Describes models without loading their weights."""
+
+import asyncio
+from weakref import WeakKeyDictionary
+
+from stoker.catalog.facts import read_facts
+from stoker.core.facts import Description, ModelFacts
+from stoker.core.models import ModelCard
+from stoker.runtime.model import Model
+
+_facts: WeakKeyDictionary[Model, ModelFacts] = WeakKeyDictionary()
+_abilities: WeakKeyDictionary[Model, tuple[tuple[str, ...], ModelCard]] = WeakKeyDictionary()
+
+
+async def facts_of(model: Model) -> ModelFacts:
+    """An adapter has its base's."""
+    if (host := model.host) not in _facts:
+        _facts[host] = await asyncio.to_thread(read_facts, host.source)
+    return _facts[host]
+
+
+async def describe(model: Model) -> Description:
+    facts, task = await facts_of(model), model.source.task
+    if task != "generation":
+        return Description(model.source, facts, model.context, (task,), None)
+    if model not in _abilities:
+        _abilities[model] = await _read_abilities(model)
+    return Description(model.source, facts, model.context, *_abilities[model])
+
+
+async def _read_abilities(model: Model) -> tuple[tuple[str, ...], ModelCard]:
+    processor = await model.processor()
+    model.release_tokenizer()  # Apps ask about every model there is.
+    abilities = {
+        "completion": True,
+        "tools": bool(processor.card.templates),
+        "insert": processor.fills_in,
+        "thinking": processor.prompter.thinks,
+    }
+    return tuple(name for name, able in abilities.items() if able), processor.card
