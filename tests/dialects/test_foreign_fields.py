@@ -83,6 +83,13 @@ def test_constraints_that_agree_are_one_and_those_that_differ_are_refused(api):
         ("ignore_eos ban_eos_token", True, Options(ignore_eos=True)),
         ("repeat_penalty rep_pen", 1.1, Options({"repetition_penalty": 1.1})),
         ("seed random_seed sampler_seed", 0, Options({"seed": 0})),
+        ("typical_p typical", 0.9, Options({"typical_p": 0.9})),
+        ("typical_p", 0, Options({"typical_p": 1})),
+        ("repeat_last_n rep_pen_range repetition_penalty_range", 9, Options({"repeat_last_n": 9})),
+        ("repeat_last_n", 0, Options({"repeat_last_n": 0})),
+        ("rep_pen_range repetition_penalty_range", 0, Options({"repeat_last_n": -1})),
+        ("dry_base", 0, Options({"dry_base": 1.75})),
+        ("dry_penalty_last_n", -1, Options({"dry_penalty_last_n": -1})),
         ("seed", -1, Options({"seed": None})),
         ("seed", 4294967295, Options({"seed": None})),
         ("do_sample", False, Options({"temperature": 0})),
@@ -108,6 +115,24 @@ def test_a_synonym_is_obeyed(api, names, value, expected):
 def test_the_apis_own_field_overrides_a_synonym(api, body, loser):
     request = translate(api, **body)
     assert (request.options.max_tokens, request.ignored) == (7, (loser,))
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        (["\n", ","], ("\n", ",")),
+        ('["\\n", ","]', ("\n", ",")),
+        ('"\\n", ":", "\\""', ("\n", ":", '"')),
+        ("User:,*", ("User:", "*")),
+        ("1,2", ("1", "2")),
+        ('["a\\ud83e"]', ("a",)),
+        ("", ()),
+        ([], ()),
+    ],
+)
+def test_sequence_breakers_as_each_front_end_sends_them(sent, expected):
+    sampling = translate("completions", dry_sequence_breakers=sent).options.sampling
+    assert sampling == {"dry_sequence_breakers": expected}
 
 
 def test_every_list_of_stop_strings_counts():
@@ -189,7 +214,10 @@ def test_a_promise_that_cannot_be_kept_is_refused_by_name(apis, body, param):
         ({"n": 1, "grammar": "", "guided_json": {}, "guided_choice": [], "format": ""}, ()),
         ({"min_tokens": 9, "ignore_eos": True}, ("min_tokens",)),
         ({"include_stop_str_in_output": True}, ("include_stop_str_in_output",)),
-        ({"typical_p": 0.9, "format": "markdown"}, ("typical_p", "format")),
+        ({"mirostat": 2, "format": "markdown"}, ("mirostat", "format")),
+        ({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, ("dry_multiplier",)),
+        ({"repeat_last_n": 0, "rep_pen_range": 0}, ("repeat_last_n",)),
+        ({"repeat_last_n": 9, "rep_pen_range": 9}, ()),
     ],
 )
 def test_what_does_not_define_the_reply_is_accepted(api, body, named):
@@ -201,6 +229,7 @@ def test_what_silly_tavern_sends_is_accepted():
     options = translate("completions", **silly_tavern_request()).options
     assert (options.max_tokens, options.stop, options.output_format) == (4, ("\nUser:",), None)
     assert options.sampling["seed"] is None
+    assert options.sampling["repeat_last_n"] == -1
 
 
 NAMES = (

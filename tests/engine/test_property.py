@@ -28,6 +28,13 @@ from tests.engine.fakes import (
 )
 
 LONGEST = 360
+HISTORY_SAMPLERS = {
+    "typical_p": 0.9,
+    "repetition_penalty": 1.1,
+    "repeat_last_n": 3,
+    "dry_multiplier": 0.1,
+    "dry_sequence_breakers": ("fa",),
+}
 QUEUED = (Status.WAITING, Status.PREEMPTED)
 
 
@@ -46,6 +53,7 @@ def requests(draw):
             temperature=draw(st.sampled_from([0, 0.7])),
             frequency_penalty=draw(st.sampled_from([0, 0.1])),
             seed=draw(st.integers(0, 3)),
+            **draw(st.sampled_from([{}, {}, HISTORY_SAMPLERS])),
         ),
         "end_tokens": frozenset({END}),
         "stop": draw(st.sampled_from([(), ("eab", "gg")])),

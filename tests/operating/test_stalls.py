@@ -45,7 +45,7 @@ def test_the_prompts_of_a_request_share_one_logit_bias(tiny_folder):
     limits = Limits(64, 512, 64, max_handles=2, batch_tokens=64, memory=0)
     processed = processor.process(CompletionRequest(None, ("a", "b"), options), limits)
     one, other = (
-        Sampler(request.sampling, 0, ())
+        Sampler(request.sampling, 0, (), processor.tokenizer)
         for request in pickle.loads(pickle.dumps(processed.engine_requests))
     )
     assert np.shares_memory(one._biases, other._biases)

@@ -125,5 +125,7 @@ def silly_tavern_request():
         "logit_bias": [],
         "banned_strings": [],
         "dry_base": 1.75,
+        "dry_allowed_length": 2,
+        "dry_sequence_breakers": '["\\n", ":", "\\"", "*"]',
         "truncation_length": 2048,
     }

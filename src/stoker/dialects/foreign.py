@@ -2,7 +2,7 @@
 
 A synonym is obeyed. What Stoker lacks is refused if a reply would break its promise. Whatever is
 not listed is a hint, and is named as ignored: so are samplers that only tilt the odds, such as
-`typical_p`. Output formats, of which any two may conflict, are listed in `formats.py`.
+`mirostat`. Output formats, of which any two may conflict, are listed in `formats.py`.
 """
 
 import json
@@ -46,6 +46,8 @@ _SYNONYMS = (
     ("n", "n_cmpl"),
     ("ignore_eos", "ban_eos_token"),
     ("repetition_penalty", "repeat_penalty", "rep_pen"),
+    ("repetition_penalty_range", "rep_pen_range"),
+    ("typical_p", "typical"),
     ("seed", "random_seed", "sampler_seed"),
     ("system", "instructions", "system_prompt"),
     ("reasoning", "thinking", "think", "enable_thinking"),

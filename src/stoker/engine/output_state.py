@@ -24,7 +24,7 @@ class OutputState:
         self._request = request
         self._tokenizer = tokenizer
         self._constraint = constraint
-        self._sampler = Sampler(request.sampling, request.choice, request.prompt)
+        self._sampler = Sampler(request.sampling, request.choice, request.prompt, tokenizer)
         self._detokenizer = Detokenizer(tokenizer, request.stop)
         self._settled: list[Piece] = []
         self._unsettled: deque[Piece] = deque()

@@ -7,7 +7,14 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict
 
-from stoker.core.sampling import Penalty, RepetitionPenalty, Sampling, Share, Temperature
+from stoker.core.sampling import (
+    Penalty,
+    RepetitionPenalty,
+    Sampling,
+    Share,
+    Temperature,
+    TypicalShare,
+)
 from stoker.formats.documents import JsonDocument, as_list
 from stoker.formats.model_config import TokenIds
 
@@ -24,7 +31,6 @@ _NEUTRAL = {
     "num_beams": 1,
     "num_beam_groups": 1,
     "num_return_sequences": 1,
-    "typical_p": 1,
     "length_penalty": 1,
     "encoder_repetition_penalty": 1,
 }
@@ -44,6 +50,7 @@ class GenerationConfig(JsonDocument):
     top_p: Share = 1
     top_k: int = 0
     min_p: Share = 0
+    typical_p: TypicalShare = 1
     repetition_penalty: RepetitionPenalty = 1
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
@@ -58,6 +65,7 @@ class GenerationConfig(JsonDocument):
             top_p=self.top_p,
             top_k=self.top_k if self.top_k > 0 else None,
             min_p=self.min_p,
+            typical_p=self.typical_p,
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             repetition_penalty=self.repetition_penalty,

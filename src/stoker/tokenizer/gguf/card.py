@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from pydantic import TypeAdapter, ValidationError
 
 from stoker.core.models import ModelCard
-from stoker.core.sampling import RepetitionPenalty, Sampling, Share, Temperature
+from stoker.core.sampling import RepetitionPenalty, Sampling, Share, Temperature, Window
 from stoker.formats.generation_config import BANNED
 from stoker.formats.gguf import Gguf
 from stoker.tokenizer.gguf.vocabulary import Vocabulary
@@ -22,6 +22,7 @@ _SAMPLING_KEYS: dict[str, tuple[str, Any]] = {
     "general.sampling.top_k": ("top_k", int),
     "general.sampling.min_p": ("min_p", Share),
     "general.sampling.penalty_repeat": ("repetition_penalty", RepetitionPenalty),
+    "general.sampling.penalty_last_n": ("repeat_last_n", Window),
 }
 
 
