@@ -10,8 +10,13 @@ from stoker import __version__
 from stoker.cli import bench, cache, chat, gateway, models, running, serve, show
 from stoker.core.errors import StokerError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve.serve)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(cls=serve.GroupedHelp)(serve.serve)
 app.command()(chat.run)
 app.command()(chat.chat)
 app.command()(models.pull)

@@ -27,7 +27,7 @@ def run(
     model: Annotated[str, typer.Argument(help="As for `stoker pull`, or a path or a preset.")],
     prompt: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PROMPT]...", help="Piped input is put in front of it."),
+        typer.Argument(help="Piped input is put in front of it."),
     ] = None,
     system: _System = None,
     url: ServerUrl = None,

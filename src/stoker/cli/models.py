@@ -45,7 +45,7 @@ def _warn_unless_servable(source: ModelSource) -> None:
 
 @with_settings(FolderSettings)
 def list_models(settings: FolderSettings) -> None:
-    """List the models on this machine, under the names that `stoker serve` takes."""
+    """List the models on this machine. `stoker serve` takes these names."""
     from rich.console import Console
     from rich.table import Table
 

@@ -53,12 +53,10 @@ def _parameter(name: str, field: FieldInfo, *, positional: bool) -> inspect.Para
         else str
     )
     text = field.description or ""
-    if field.default_factory is None and field.default not in (None, [], False, ""):
-        text += f" Default: {'on' if field.default is True else field.default}."
+    if field.default_factory is None and field.default not in (None, [], "") and kind is not bool:
+        text += f" Default: {field.default}."
     if positional:
-        flag = typer.Argument(
-            help=text, metavar=f"[{name.removesuffix('s').upper()}]...", show_default=False
-        )
+        flag = typer.Argument(help=text, metavar=name.removesuffix("s").upper(), show_default=False)
     else:
         flag = typer.Option(
             help=text,

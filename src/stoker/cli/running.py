@@ -23,7 +23,7 @@ def ps(url: ServerUrl = None, api_key: ServerKey = None) -> None:
 
 
 def stop(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="As `stoker ps` has it.")],
+    models: Annotated[list[str], typer.Argument(help="As `stoker ps` has it.")],
     url: ServerUrl = None,
     api_key: Annotated[
         str | None, typer.Option(metavar="KEY", help="An admin key. Default: STOKER_ADMIN_KEY.")

@@ -221,7 +221,7 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     )
     response_retention_days: float = Field(30, gt=0, description="How long responses are stored.")
     drafting: bool = Field(
-        True, description="Speculative decoding: draft tokens, and verify several in a step."
+        True, description="No speculative decoding, which verifies several tokens in a step."
     )
     draft: str | None = Field(
         None, description="A small model that drafts tokens for the first language model named."
@@ -235,7 +235,7 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
         le=60,
         description="The target length of a step that mixes prefill with decoding.",
     )
-    disk_cache: bool = Field(True, description="Keep the prefix cache across restarts.")
+    disk_cache: bool = Field(True, description="Do not keep the prefix cache across restarts.")
     disk_cache_size: ByteSize = Field("10GB", description="The cap on the disk cache.")  # type: ignore[assignment]
     weight_cache_size: Annotated[ByteSize, AfterValidator(_plausible)] = Field(
         "30GB", description="The cap on quantised weights."

@@ -21,14 +21,12 @@ def show(
         bool, typer.Option("--template", help="Print only its Jinja chat template.")
     ] = False,
 ) -> None:
-    """Describe a model on this machine, with the defaults that it would be served with."""
-    import asyncio
-
+    """Describe a model on this machine, and its defaults."""
     from stoker.cli.terminal.screen import harmless
     from stoker.core.logs import configure_logging
 
     configure_logging("error")
-    description = asyncio.run(_describe(model))
+    description = _describe(model)
     if not template:
         for label, value in _rows(description):
             if value:
@@ -39,7 +37,9 @@ def show(
         raise StokerError(f"{model} has no chat template. `template` in stoker.toml gives it one.")
 
 
-async def _describe(name: str) -> "Description":
+def _describe(name: str) -> "Description":
+    import asyncio
+
     from stoker.catalog import id_of
     from stoker.cli.pool import create_pool
     from stoker.runtime.describing import describe
@@ -47,11 +47,13 @@ async def _describe(name: str) -> "Description":
     # Only a path is named, as anything else that is named would be downloaded.
     paths = [name] if Path(name).expanduser().exists() else []
     settings = Settings.load(models=paths, all_models=not paths, alias=[], draft=None)
+    registry = create_pool(settings).registry
     try:
-        return await describe(await create_pool(settings).registry.find(id_of(name)))
+        with asyncio.Runner() as runner:
+            return runner.run(describe(runner.run(registry.find(id_of(name)))))
     except ModelNotFoundError:
         raise StokerError(
-            f"{name} is not on this machine. `stoker list` shows what is, and `stoker pull` gets more."
+            f"{name} is not on this machine. See `stoker list`, or get it with `stoker pull`."
         ) from None
 
 

@@ -15,7 +15,7 @@ from pydantic import AliasChoices
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
 
-Api = Literal["chat", "completions", "responses", "messages"]
+Api = Literal["chat", "completions", "responses", "messages", "ollama"]
 
 
 class ThreadNotFoundError(InvalidRequestError):
@@ -95,7 +95,10 @@ _UNSUPPORTED = (
         moot=lambda value, body: str(value) == str(body.get("n")),
     ),
     _Unsupported(
-        ("n",), "Send one request for each reply.", neutral=(1,), apis=("responses", "messages")
+        ("n",),
+        "Send one request for each reply.",
+        neutral=(1,),
+        apis=("responses", "messages", "ollama"),
     ),
     _Unsupported(
         ("echo",),
@@ -117,14 +120,14 @@ _UNSUPPORTED = (
     _Unsupported(
         ("chat_template",),
         "Set the model's template in stoker.toml.",
-        apis=("chat", "responses", "messages"),
+        apis=("chat", "responses", "messages", "ollama"),
     ),
     _Unsupported(
         ("text.format",),
         "Send it as response_format.",
         neutral=({"type": "text"},),
         moot=lambda value, body: body.get("response_format"),
-        apis=("chat", "completions", "messages"),
+        apis=("chat", "completions", "messages", "ollama"),
     ),
     _Unsupported(
         ("output_config.format", "output_format.schema"),
