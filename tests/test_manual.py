@@ -10,6 +10,7 @@ import pytest
 from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
+from stoker.dialects.infill import InfillBody
 from stoker.formats.encoder_card import GGUF_DECODERS
 from stoker.models.architectures import ARCHITECTURES, GGUF_FAMILIES, NESTED
 from stoker.models.encoders import ENCODERS
@@ -27,7 +28,8 @@ def test_every_setting_is_listed_and_no_other():
 
 def test_every_request_field_is_listed():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
-    assert {*ChatBody.model_fields, *CompletionBody.model_fields} <= listed
+    for body in (ChatBody, CompletionBody, InfillBody):
+        assert set(body.model_fields) <= listed
 
 
 def test_every_architecture_is_listed():

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hypothesis.errors.HypothesisWar
 ROUTES = [
     "POST /v1/chat/completions",
     "POST /v1/completions",
+    "POST /v1/infill",
     "POST /v1/responses",
     "POST /v1/messages",
     "POST /v1/messages/count_tokens",

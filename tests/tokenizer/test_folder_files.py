@@ -158,10 +158,12 @@ def test_an_empty_template_file_is_mentioned_and_hides_no_other(write, caplog):
 def test_what_generation_config_sets_is_honoured(write):
     settings = {"top_k": 50.0, "temperature": "0.7", "top_p": None, "max_new_tokens": 9.0}
     settings |= {"eos_token_id": [1.0, 2, -1], "stop_strings": "User:", "presence_penalty": 1.5}
-    settings |= {"suppress_tokens": [7, 10**6], "bad_words_ids": [[8]]}
+    settings |= {"suppress_tokens": [7, 10**6], "bad_words_ids": [[8]], "typical_p": 0.9}
     _, card = load_folder(write("tokenizer.json", generation_config=settings))
     banned = {7: -100, 8: -100}
-    assert card.sampling == Sampling(0.7, top_k=50, presence_penalty=1.5, logit_bias=banned)
+    assert card.sampling == Sampling(
+        0.7, top_k=50, presence_penalty=1.5, logit_bias=banned, typical_p=0.9
+    )
     assert (card.max_tokens, card.end_tokens, card.stop) == (9, {1, 2}, ("User:",))
     assert {type(card.sampling.top_k), type(card.max_tokens), *map(type, card.end_tokens)} == {int}
     _, card = load_folder(write(generation_config={"do_sample": False}))

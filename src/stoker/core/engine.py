@@ -5,6 +5,7 @@ from typing import Literal
 
 from stoker.core.errors import StokerError
 from stoker.core.events import Timings, TokenLogprob
+from stoker.core.requests import LineLimits
 from stoker.core.sampling import Sampling
 
 
@@ -65,6 +66,7 @@ class EngineRequest:
     grammar_spec: GrammarSpec | None = None
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""
+    line_limits: LineLimits | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,6 +78,8 @@ class ModelCard:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     """The stop strings of a request that has none."""
+    infill_tokens: Mapping[str, int] = field(default_factory=dict)
+    """Fill-in-the-middle tokens by role: prefix, suffix, middle, pad, repository, file and end."""
 
 
 def _ignore(_: float) -> None:

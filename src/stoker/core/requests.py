@@ -112,6 +112,22 @@ class ChatRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class Snippet:
+    """Code from elsewhere in a project."""
+
+    filename: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class LineLimits:
+    indent: int = 0
+    """The reply ends at a line, after its first, that begins with fewer spaces and tabs."""
+    seconds: float | None = None
+    """This long after its first token, the reply ends with the line that it is on."""
+
+
+@dataclass(frozen=True, slots=True)
 class CompletionRequest:
     model: str | None
     prompts: tuple[str | tuple[int, ...], ...]
@@ -122,3 +138,6 @@ class CompletionRequest:
     default_max_tokens: int | None = 16
     """If neither the request nor the model sets a limit. OpenAI's is 16; None is the context."""
     ignored: tuple[str, ...] = ()
+    snippets: tuple[Snippet, ...] = ()
+    """With a suffix, they go before the prompt. The last matter most."""
+    line_limits: LineLimits | None = None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
+from stoker.core.bounds import MOST_CHARACTERS, TextTooLargeError
 from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Choice, ChoiceFinished, Delta, Event, TokenLogprob
 from stoker.core.requests import CompletionRequest, Json
@@ -21,6 +22,7 @@ class CompletionBody(GenerationBody):
     api = "completions"
 
     prompt: str | _Texts | _Ids | Annotated[list[_Ids], Field(fail_fast=True)]
+    suffix: str = ""
     echo: bool = False
     logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] | None = None
 
@@ -32,9 +34,20 @@ class CompletionBody(GenerationBody):
                 f"and this one asks for {len(prompts) * self.n}.",
                 param="prompt",
             )
+        if len(self.suffix) * len(prompts) > MOST_CHARACTERS:  # Each prompt gets a copy.
+            raise TextTooLargeError("suffix")
+        if self.suffix and self.echo:
+            raise InvalidRequestError(
+                "echo cannot be combined with a suffix. Leave one of them out.", param="echo"
+            )
         ignored = tuple(self.unknown_keys())
         return CompletionRequest(
-            self.model, prompts, self.options(self.logprobs), self.echo, ignored=ignored
+            self.model,
+            prompts,
+            self.options(self.logprobs),
+            self.echo,
+            self.suffix or None,
+            ignored=ignored,
         )
 
     def _prompts(self) -> tuple[str | tuple[int, ...], ...]:

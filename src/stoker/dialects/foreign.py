@@ -15,7 +15,7 @@ from pydantic import AliasChoices
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
 
-Api = Literal["chat", "completions", "responses", "messages"]
+Api = Literal["chat", "completions", "responses", "messages", "infill"]
 
 
 class ThreadNotFoundError(InvalidRequestError):
@@ -98,6 +98,9 @@ _UNSUPPORTED = (
         ("n",), "Send one request for each reply.", neutral=(1,), apis=("responses", "messages")
     ),
     _Unsupported(
+        ("n", "n_cmpl"), "Send one request for each reply.", neutral=(1,), apis=("infill",)
+    ),
+    _Unsupported(
         ("echo",),
         "The reply holds only the new text.",
         neutral=(False,),
@@ -105,11 +108,13 @@ _UNSUPPORTED = (
         apis=("chat",),
     ),
     _Unsupported(
-        ("suffix", "input_prefix", "input_suffix"),
-        "Write fill-in-the-middle tokens into the prompt.",
+        ("input_prefix", "input_suffix"),
+        "Send prompt and suffix, or use POST /infill.",
         apis=("completions",),
     ),
-    _Unsupported(("system", "system_prompt"), "Write it into the prompt.", apis=("completions",)),
+    _Unsupported(
+        ("system", "system_prompt"), "Write it into the prompt.", apis=("completions", "infill")
+    ),
     _Unsupported(("prompt_embeds", "input_ids"), "Send token ids as a completion's prompt."),
     _Unsupported(("images", "image_data"), "This model reads only text."),
     _Unsupported(("lora", "lora_path"), "Serve the adapter, and send its name as `model`."),
@@ -124,13 +129,13 @@ _UNSUPPORTED = (
         "Send it as response_format.",
         neutral=({"type": "text"},),
         moot=lambda value, body: body.get("response_format"),
-        apis=("chat", "completions", "messages"),
+        apis=("chat", "completions", "messages", "infill"),
     ),
     _Unsupported(
         ("output_config.format", "output_format.schema"),
         "Send it as response_format.",
         moot=lambda value, body: body.get("response_format"),
-        apis=("chat", "completions", "responses"),
+        apis=("chat", "completions", "responses", "infill"),
     ),
     _Unsupported(
         ("previous_response_id",), "Send the whole conversation.", apis=("chat", "messages")

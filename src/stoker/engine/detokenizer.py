@@ -8,12 +8,16 @@ from dataclasses import replace
 from stoker.core.engine import Piece
 from stoker.core.events import TokenLogprob
 from stoker.core.tokenizer import Tokenizer
+from stoker.engine.line_limits import LineWatcher
 
 
 class Detokenizer:
-    def __init__(self, tokenizer: Tokenizer, stop: Sequence[str]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, stop: Sequence[str], lines: LineWatcher | None = None
+    ) -> None:
         self._tokenizer = tokenizer
         self._stop = stop
+        self._lines = lines
         self._begun = [0] * len(stop)
         """For each stop string, how many of the last characters are its beginning."""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -23,7 +27,12 @@ class Detokenizer:
     def push(self, token: int, logprob: TokenLogprob | None) -> list[Piece]:
         """Returns the pieces that this token settles."""
         text = self._decoder.decode(self._tokenizer.token_bytes(token))
-        self._held.append(Piece(token, text, token in self._tokenizer.controls, logprob))
+        is_control = token in self._tokenizer.controls
+        if self._lines and not is_control:
+            text = self._lines.admit(text)
+            if self._lines.reached:
+                self._decoder.reset()  # It may hold the start of a character beyond the limit.
+        self._held.append(Piece(token, text, is_control, logprob))
         held = "".join(piece.text for piece in self._held)
         found = [(at + len(stop), at, stop) for stop in self._stop if (at := held.find(stop)) >= 0]
         if found:

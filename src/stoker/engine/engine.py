@@ -94,7 +94,7 @@ class Engine:
 
     def submit(self, request: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
-        output = OutputState(request, self._tokenizer, constraint)
+        output = OutputState(request, self._tokenizer, constraint, self._clock)
         sequence = Sequence(request, output, SequenceStats(arrived=self._clock()))
         self._sequences[request.id] = sequence
         self._scheduler.add(sequence)

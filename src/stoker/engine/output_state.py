@@ -1,7 +1,9 @@
 """One request's output as it grows: sampling, detokenising, and knowing when to stop."""
 
 import math
+import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -12,6 +14,7 @@ from stoker.core.events import TokenLogprob
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.detokenizer import Detokenizer
+from stoker.engine.line_limits import LineWatcher
 from stoker.engine.logprobs import PromptLogprobs, log_softmax, score
 from stoker.engine.sampler import Sampler
 from stoker.engine.tokens import pack
@@ -19,13 +22,18 @@ from stoker.engine.tokens import pack
 
 class OutputState:
     def __init__(
-        self, request: EngineRequest, tokenizer: Tokenizer, constraint: Constraint | None
+        self,
+        request: EngineRequest,
+        tokenizer: Tokenizer,
+        constraint: Constraint | None,
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self._request = request
         self._tokenizer = tokenizer
         self._constraint = constraint
         self._sampler = Sampler(request.sampling, request.choice, request.prompt, tokenizer)
-        self._detokenizer = Detokenizer(tokenizer, request.stop)
+        self._lines = LineWatcher(request.line_limits, clock) if request.line_limits else None
+        self._detokenizer = Detokenizer(tokenizer, request.stop, self._lines)
         self._settled: list[Piece] = []
         self._unsettled: deque[Piece] = deque()
         """Tokens that the detokenizer has not released, kept with no text for their logprobs."""
@@ -148,7 +156,7 @@ class OutputState:
         self._settle(self._detokenizer.push(token, logprob))
         if self.stop_string is not None:
             self._finish("stop")
-        elif self.generated >= self._request.max_tokens:
+        elif self.generated >= self._request.max_tokens or (self._lines and self._lines.reached):
             self._finish("length")
 
     def _finish(self, reason: Literal["stop", "length"]) -> None:

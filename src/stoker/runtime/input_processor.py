@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from stoker.chat.grammar_spec import chat_grammar_spec, completion_grammar_spec
+from stoker.chat.infill import InfillPrompter
+from stoker.chat.infill_tokens import find_infill_tokens
 from stoker.chat.oversize import refuse_oversize
 from stoker.chat.parsing import ChatReply
 from stoker.chat.prompt import Prompter
@@ -37,6 +39,13 @@ class InputProcessor:
         self.tokenizer = tokenizer
         self.card = card
         self.prompter = Prompter(card, tokenizer)
+        marks = find_infill_tokens(card, tokenizer)
+        self._infill = InfillPrompter(marks, tokenizer, card.end_tokens) if marks else None
+
+    @property
+    def fills_in(self) -> bool:
+        """Whether the model has fill-in-the-middle tokens, and so takes a suffix."""
+        return self._infill is not None
 
     def process(self, request: ChatRequest | CompletionRequest, limits: Limits) -> ProcessedRequest:
         if isinstance(request, ChatRequest):
@@ -85,24 +94,56 @@ class InputProcessor:
     def _completion(self, request: CompletionRequest, limits: Limits) -> ProcessedRequest:
         options = request.options
         spec, unenforced = completion_grammar_spec(options.output_format)
-        processed = ProcessedRequest(
-            [], [], (*request.ignored, *unenforced, *_overridden(options, spec))
-        )
+        ignored = [*request.ignored, *unenforced, *_overridden(options, spec)]
+        choices: list[EngineRequest] = []
+        parsers: list[ReplyParser] = []
         base = self._base_request(options, limits, spec)
-        base = replace(base, score_prompt=request.echo and options.logprobs is not None)
+        base = replace(
+            base,
+            score_prompt=request.echo and options.logprobs is not None,
+            line_limits=request.line_limits,
+        )
         wanted = self._wanted_tokens(options, request.default_max_tokens)
         for prompt in request.prompts:
             stop_if_abandoned()
-            tokens = self._raw_tokens(prompt, limits.context)
-            prompted = self._with_prompt(base, tokens, wanted, limits, "prompt")
+            if request.suffix is None:
+                tokens = self._raw_tokens(prompt, limits.context)
+                prompted = self._with_prompt(base, tokens, wanted, limits, "prompt")
+            else:
+                prompted, left_out = self._with_gap(base, prompt, request, wanted, limits)
+                ignored += (f"input_extra[{index}]" for index in range(left_out))
             echo = self._as_text(prompt) if request.echo else None
             for each in _choices(prompted, options.n):
-                index = len(processed.engine_requests)
-                processed.engine_requests.append(each)
-                processed.parsers.append(
-                    PlainReply(index) if echo is None else EchoingReply(index, echo)
-                )
-        return processed
+                index = len(choices)
+                choices.append(each)
+                parsers.append(PlainReply(index) if echo is None else EchoingReply(index, echo))
+        return ProcessedRequest(choices, parsers, tuple(ignored))
+
+    def _with_gap(
+        self,
+        base: EngineRequest,
+        prefix: str | tuple[int, ...],
+        request: CompletionRequest,
+        wanted: int | None,
+        limits: Limits,
+    ) -> tuple[EngineRequest, int]:
+        """Asks for the middle. Also returns how many snippets there was no room for."""
+        if not self._infill:
+            raise InvalidRequestError(
+                "A suffix needs fill-in-the-middle tokens, and this model has none. Use a code "
+                "model, such as Qwen2.5-Coder, or ask for a completion with no suffix.",
+                param="suffix",
+            )
+        prompt = self._infill.prompt(
+            prefix, request.suffix or "", request.snippets, limits.context, wanted
+        )
+        ignores_ends = request.options.ignore_eos and not base.grammar_spec
+        base = replace(
+            base,
+            end_tokens=base.end_tokens if ignores_ends else base.end_tokens | self._infill.ends,
+            checkpoints=prompt.boundaries if limits.needs_checkpoints else (),
+        )
+        return self._with_prompt(base, prompt.tokens, wanted, limits, "prompt"), prompt.left_out
 
     def _as_text(self, prompt: str | tuple[int, ...]) -> str:
         return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)

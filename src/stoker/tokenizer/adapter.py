@@ -41,6 +41,7 @@ def adapt(path: Path, base: Tokenizer, card: ModelCard) -> tuple[Tokenizer, Mode
         end_tokens=card.end_tokens | own.end_tokens,
         templates=own.templates or card.templates,
         special_tokens={**card.special_tokens, **own.special_tokens},
+        infill_tokens=card.infill_tokens,
     )
 
 

@@ -24,6 +24,16 @@ _SAMPLING_KEYS: dict[str, tuple[str, Any]] = {
     "general.sampling.penalty_repeat": ("repetition_penalty", RepetitionPenalty),
     "general.sampling.penalty_last_n": ("repeat_last_n", Window),
 }
+_INFILL_KEYS = {
+    **{part: part for part in ("prefix", "suffix", "middle")},  # In earlier files.
+    "fim_pre": "prefix",
+    "fim_suf": "suffix",
+    "fim_mid": "middle",
+    "fim_pad": "pad",
+    "fim_rep": "repository",
+    "fim_sep": "file",
+    "eot": "end",  # CodeLlama's is typed as text.
+}
 
 
 class _Tokenizer(Protocol):
@@ -49,7 +59,19 @@ def read_card(file: Gguf, vocabulary: Vocabulary, tokenizer: _Tokenizer) -> Mode
         templates=_templates(file, spellings.get("bos_token") if tokenizer.adds_bos else None),
         special_tokens=spellings,
         sampling=banned.overridden(_sampling_defaults(file)),
+        infill_tokens=_infill_tokens(file, vocabulary),
     )
+
+
+def _infill_tokens(file: Gguf, vocabulary: Vocabulary) -> dict[str, int]:
+    spellings = vocabulary.tokens
+    return {
+        role: token
+        for key, role in _INFILL_KEYS.items()
+        if type(token := file.metadata.get(f"tokenizer.ggml.{key}_token_id")) is int
+        # The converter gives every Gemma the ids that only CodeGemma has a use for.
+        if 0 <= token < len(spellings) and not spellings[token].startswith(b"<unused")
+    }
 
 
 def _templates(file: Gguf, added_bos: str | None) -> dict[str, str]:
