@@ -84,7 +84,9 @@ def test_a_context_carries_the_conversation(client):
 
 def test_a_raw_prompt_is_continued_up_to_its_stop(client):
     options = {"temperature": 0, "stop": [" 30"]}
-    reply = client.generate(SMOL, ", ".join(map(str, range(1, 15))) + ",", raw=True, options=options)
+    reply = client.generate(
+        SMOL, ", ".join(map(str, range(1, 15))) + ",", raw=True, options=options
+    )
     assert (reply.response.split()[-1], reply.done_reason, reply.context) == ("29,", "stop", None)
 
 

@@ -178,7 +178,17 @@ def test_a_wait_and_a_failure_are_lines_too():
 
 
 WORDS = (
-    *("messages", "role", "content", "tool", "user", "tool_calls", "function", "arguments", "tools"),
+    *(
+        "messages",
+        "role",
+        "content",
+        "tool",
+        "user",
+        "tool_calls",
+        "function",
+        "arguments",
+        "tools",
+    ),
     *("options", "format", "think", "keep_alive", "context", "images", "prompt", "input", "stop"),
 )
 

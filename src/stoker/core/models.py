@@ -82,6 +82,8 @@ class ModelCard:
     """The system prompt of a conversation that begins with none."""
     examples: tuple[Message, ...] = ()
     """Turns that come before every conversation's own."""
+    infill_tokens: Mapping[str, int] = field(default_factory=dict)
+    """Fill-in-the-middle tokens by role: prefix, suffix, middle, pad, repository, file and end."""
 
 
 def _ignore(_: float) -> None:

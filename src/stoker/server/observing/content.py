@@ -21,7 +21,8 @@ def _input(wanted: Wanted) -> list[Json]:
         case ChatRequest():
             return [_turn(message) for message in wanted.messages]
         case CompletionRequest():
-            return [_text("user", str(prompt)) for prompt in wanted.prompts]
+            around = [wanted.suffix, *(each.text for each in wanted.snippets)]
+            return [_text("user", str(text)) for text in (*wanted.prompts, *filter(None, around))]
         case EmbeddingRequest():
             return [_text("user", text) for text in wanted.texts]
         case RerankRequest():
