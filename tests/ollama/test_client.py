@@ -56,7 +56,7 @@ def test_extraction_fits_its_schema(client):
     assert Person.model_validate_json(reply.response) == Person(name="Ada", age=36)
 
 
-def test_a_tools_result_reaches_the_answer(smol, client):
+def test_a_tools_result_reaches_the_answer(client):
     def get_weather(city: str) -> str:
         """Gets the weather in a city.
 
@@ -66,20 +66,22 @@ def test_a_tools_result_reaches_the_answer(smol, client):
         return f"It is 23 degrees in {city}."
 
     messages = [{"role": "user", "content": "What is the weather in Paris?"}]
-    schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
-    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": schema}}]
-    # So small a model calls only when it must, which this client has no argument for.
-    body = {"messages": messages, "tools": tools, "tool_choice": "required", "options": GREEDY}
-    turn = ollama.ChatResponse(**smol.ask("/api/chat", **body, stream=False)).message
+    turn = client.chat(SMOL, messages, tools=[get_weather], options=GREEDY).message
     result = get_weather(**turn.tool_calls[0].function.arguments)
     messages += [turn, {"role": "tool", "tool_name": "get_weather", "content": result}]
-    assert "23" in client.chat(SMOL, messages, tools=[get_weather], options=GREEDY).message.content
+    assert "23 degrees" in client.chat(SMOL, messages, options=GREEDY).message.content
 
 
 def test_a_context_carries_the_conversation(client):
-    first = client.generate(SMOL, "My name is Zelda. Say hello.", options=GREEDY)
-    second = client.generate(SMOL, "What is my name?", context=first.context, options=GREEDY)
-    assert "Zelda" in second.response
+    first = client.generate(SMOL, CAPITAL[0]["content"], options=GREEDY)
+    second = client.generate(SMOL, "Which river is there?", context=first.context, options=GREEDY)
+    answer = {"role": "assistant", "content": first.response}
+    messages = [*CAPITAL, answer, {"role": "user", "content": "Which river is there?"}]
+    chat = client.chat(SMOL, messages, options=GREEDY)
+    assert (second.response, second.prompt_eval_count) == (
+        chat.message.content,
+        chat.prompt_eval_count,
+    )
 
 
 def test_a_raw_prompt_is_continued_up_to_its_stop(client):
