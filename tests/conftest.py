@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# It is no URL, so a test that has no registry of its own reaches none.
+os.environ["OLLAMA_REGISTRY_ENDPOINT"] = "none"
 os.environ["USE_HUB_KERNELS"] = "NO"
 # Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
 sys.modules["openvino_telemetry"] = None

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from stoker.catalog import find_model
-from stoker.cli.models import list_models, pull
+from stoker.cli.models import list_models
 from stoker.cli.pool import create_pool
+from stoker.cli.pull import pull
 from stoker.cli.settings import Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.tokenizer import load_tokenizer
@@ -37,6 +38,7 @@ def _at_home(hub, base, tmp_path, monkeypatch):
     hub.repositories["owner/base"] = base
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
     monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("STOKER_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -143,7 +145,7 @@ def test_a_pickle_is_not_read(tmp_path):
 def test_one_on_the_hub_is_pulled_with_its_base_and_then_needs_no_network(hub, tmp_path, capsys):
     hub.repositories["owner/lora"] = write_adapter(tmp_path / "source", "owner/base")
     write_adapter(tmp_path / "source" / "checkpoint-10", "owner/base")
-    pull("owner/lora")
+    pull(["owner/lora"])
     assert not any("checkpoint" in name for name in hub.downloads)
     hub.requests.clear()
     assert hosts(registry_of("owner/lora")) == {
@@ -208,7 +210,7 @@ def test_a_folder_of_models_downloads_no_base_and_serves_it_once_it_is_pulled(
     for said in (registry.broken["lora"], capsys.readouterr().out):
         assert "run `stoker pull owner/base`" in said
     assert not hub.requests
-    pull("owner/base")
+    pull(["owner/base"])
     refresh(registry)
     assert hosts(registry)["lora"] == "owner/base"
 

@@ -123,3 +123,9 @@ def test_a_bare_name_does_not_guess(files):
 def test_accessories_alone_are_no_model():
     with pytest.raises(NoSuchModelError, match=r"accessories of another.* o/r:mtp-m-Q8_0\.gguf"):
         hub_files.variant_files("o/r", ACCESSORIES, None)
+
+
+@pytest.mark.parametrize("revision", ["..%2F..%2Fx", "%2Fetc", "a%5Cb"])
+def test_a_url_cannot_make_a_path_of_its_revision(revision):
+    with pytest.raises(NoSuchModelError, match="not the address of a model"):
+        parse_url(f"https://huggingface.co/o/r/tree/{revision}")

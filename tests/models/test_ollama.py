@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from stoker.catalog import find_model
-from stoker.core.errors import ModelError
+from stoker.catalog.bases import find_base
+from stoker.core.errors import ModelError, NoSuchModelError
+from tests.support.adapters import write_adapter
 from tests.support.gguf import write_tiny_gguf
 from tests.support.server import Server, run_stoker
 
@@ -80,6 +82,57 @@ def test_the_usual_folder_is_found_without_the_variable(store, tmp_path, monkeyp
     monkeypatch.delenv("OLLAMA_MODELS", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     assert find_model("ollama:Team/Small:v2").owner == "team"
+
+
+@pytest.mark.parametrize(
+    ("name", "owner"),
+    [
+        ("small", "library"),
+        ("Small:Latest", "library"),
+        ("registry.ollama.ai/library/go:1b", "library"),
+        ("team/small:V2", "team"),
+        ("owner/repo:q4_k_m", "owner"),
+        ("hf.co/owner/repo:Q4_K_M", "owner"),
+    ],
+)
+@pytest.mark.usefixtures("machine")
+def test_a_name_needs_no_prefix_and_no_request(store, hub, registry, monkeypatch, name, owner):
+    ours = find_model(name, store=store)
+    monkeypatch.setenv("OLLAMA_MODELS", str(store))
+    assert (ours.id, ours.owner, ours) == (name, owner, find_model(name))
+    assert hub.requests + registry.requests == []
+
+
+@pytest.mark.parametrize("name", ["qwen3:4b", "small:70b", "ollama:qwen3", "team/gone:v1"])
+@pytest.mark.usefixtures("machine")
+def test_one_that_is_not_here_is_left_to_pull(store, registry, name):
+    with pytest.raises(NoSuchModelError, match=f"`stoker pull (ollama:)?{name}`"):
+        find_model(name, store=store)
+    assert registry.requests == []
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_path_comes_first_and_our_store_before_ollamas(store, tmp_path, gguf_file):
+    (tmp_path / "ollama").symlink_to(store)
+    own = tmp_path / "own"
+    add_manifest(own, "registry.ollama.ai/library/Small/latest", model="aa")
+    (own / "blobs").symlink_to(store / "blobs")
+    assert find_model("small", store=own).path.is_relative_to(own)
+    (tmp_path / "small").symlink_to(gguf_file)
+    assert find_model("small", store=own).owner == "local"
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_name_on_the_hub_keeps_its_meaning(store, hub, tmp_path, gguf_file):
+    theirs = shutil.copytree(store, tmp_path / "ollama")
+    for name, weights in {"a": "aa", "b": "aa", "c": "aa", "broken": "ff"}.items():
+        add_manifest(theirs, f"registry.ollama.ai/o/{name}/latest", model=weights)
+        hub.repositories[f"o/{name}"] = gguf_file.parent
+    assert find_model("o/a").modelfile
+    for name in ("hf.co/o/a", "o/a", "https://huggingface.co/o/b", "o/broken"):
+        assert not find_model(name).modelfile
+    adapter = find_model(str(write_adapter(tmp_path / "lora", "o/c")))
+    assert not find_base(adapter, download=True).modelfile
 
 
 def test_list_shows_each_source_under_names_that_serve_takes(store, tmp_path, tiny_folder, hub):

@@ -3,16 +3,17 @@
 import hashlib
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from huggingface_hub import constants
 
+from tests.support.cdn import Cdn, Handler, Loopback
+
 _ROUTE = re.compile(
     r"(/api/models)?/(?P<name>[^/]+/[^/]+)(/(?P<verb>\w+)/(?P<revision>[^/]+)/?(?P<file>.*))?"
 )
+_LFS = (".gguf", ".safetensors", ".onnx", ".bin")
 _MODEL_NOT_FOUND = 404, {"X-Error-Code": "RepoNotFound"}
 _REVISION_NOT_FOUND = 404, {"X-Error-Code": "RevisionNotFound"}
 
@@ -21,9 +22,10 @@ def commit_of(revision):
     return hashlib.sha1(revision.encode()).hexdigest()
 
 
-class Hub(ThreadingHTTPServer):
+class Hub(Loopback):
     def __init__(self, home):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
+        self.cdn = Cdn()
         self.repositories = {}
         """Folders under `owner/repo`, or under `owner/repo@branch`."""
         self.refusals = {}
@@ -35,6 +37,7 @@ class Hub(ThreadingHTTPServer):
         self.breaking = set()
         """Files whose download breaks off half way, and cannot be resumed."""
         self.requests = []
+        self.tokens = set()
         self.downloads = []
         self.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
@@ -42,17 +45,19 @@ class Hub(ThreadingHTTPServer):
             "HF_HUB_CACHE": str(home / "huggingface" / "hub"),
             "HF_HUB_OFFLINE": "0",
             "OLLAMA_MODELS": str(home / "ollama"),
+            "XDG_DATA_HOME": str(home / "share"),
+            "OLLAMA_REGISTRY_ENDPOINT": "none",
         }
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
+        self.cdn.__enter__()
+        return super().__enter__()
 
     def __exit__(self, *_):
         for gate in self.gates.values():
             gate.set()
-        self.shutdown()
-        self.server_close()
+        self.cdn.__exit__()
+        super().__exit__()
 
     def stand_in(self, monkeypatch):
         """For this process too, in which the library has already read its environment."""
@@ -68,13 +73,11 @@ class Hub(ThreadingHTTPServer):
             monkeypatch.setattr(constants, name, value)
         monkeypatch.delenv("HF_TOKEN", raising=False)
 
-    def handle_error(self, *_):
-        """Clients hang up on purpose."""
 
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+class _Handler(Handler):
+    def respond(self):
         self.server.requests.append(self.path)
+        self.server.tokens.add(self.headers["Authorization"])
         found = _ROUTE.fullmatch(urlsplit(self.path).path)
         route = (
             {key: unquote(value or "") for key, value in found.groupdict().items()} if found else {}
@@ -86,21 +89,15 @@ class _Handler(BaseHTTPRequestHandler):
         if verb in self.server.refusals or not folder:
             missing = _REVISION_NOT_FOUND if name in self.server.repositories else _MODEL_NOT_FOUND
             status, headers = self.server.refusals.get(verb, missing)
-            self._answer(status, b"{}", headers)
+            self.answer(status, b"{}", headers)
         elif verb == "resolve":
             self._send_file(folder, route["file"], commit)
         elif verb == "tree":
             paths = sorted(filter(Path.is_file, folder.rglob("*")))
             files = [_entry(folder, path, self.server.sizes) for path in paths]
-            self._answer(200, json.dumps(files).encode())
+            self.answer(200, json.dumps(files).encode())
         else:
-            self._answer(200, json.dumps({"id": name, "sha": commit}).encode())
-
-    def do_HEAD(self):
-        self.do_GET()
-
-    def log_message(self, *_):
-        pass
+            self.answer(200, json.dumps({"id": name, "sha": commit}).encode())
 
     def _revision(self, name, revision):
         for key, folder in self.server.repositories.items():
@@ -112,26 +109,26 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, folder, name, commit):
         data = (folder / name).read_bytes()
-        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest()}
+        headers = {"X-Repo-Commit": commit, "ETag": _etag(name, data)}
         if self.command == "GET":
             self.server.downloads.append(name)
-        if name not in self.server.breaking or self.command == "HEAD":
-            self._answer(200, data, headers)
+        if self.command == "GET" and name.endswith(_LFS) and name not in self.server.breaking:
+            self.answer(302, headers={"Location": self.server.cdn.url_of(data)})
+        elif name not in self.server.breaking or self.command == "HEAD":
+            self.answer(200, data, headers)
         elif self.server.downloads.count(name) == 1:
-            self._answer(200, data[: len(data) // 2], headers | {"Content-Length": len(data)})
+            self.answer(200, data[: len(data) // 2], headers | {"Content-Length": len(data)})
         else:
-            self._answer(410, b"")
+            self.answer(410, b"")
 
-    def _answer(self, status, body, headers=None):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+
+def _etag(name, data):
+    return (hashlib.sha256 if name.endswith(_LFS) else hashlib.sha1)(data).hexdigest()
 
 
 def _entry(folder, path, sizes):
-    name = path.relative_to(folder).as_posix()
-    oid = hashlib.sha1(path.read_bytes()).hexdigest()
-    return {"type": "file", "path": name, "size": sizes.get(name, path.stat().st_size), "oid": oid}
+    name, data = path.relative_to(folder).as_posix(), path.read_bytes()
+    size = sizes.get(name, len(data))
+    entry = {"type": "file", "path": name, "size": size, "oid": hashlib.sha1(data).hexdigest()}
+    lfs = {"oid": _etag(name, data), "size": size, "pointerSize": 134}
+    return entry | ({"lfs": lfs} if name.endswith(_LFS) else {})

@@ -1,7 +1,7 @@
 """Quantised weights, made at a model's first start and mapped from the cache folder after that.
 
 A file is named by its model's path, the weights at that path, and what was made of them. Its
-access time is its last use. Whoever maps it holds a shared lock, and no such file is deleted.
+access time is its last use. Whoever maps it holds a shared lock, and no such file is evicted.
 """
 
 import logging
@@ -46,8 +46,7 @@ def cached_weights(
 
     `fingerprint` is of the weights at `model_path`, and `kind` is all else that shapes the result.
     """
-    cache = options.cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}"
-    origin = xxhash.xxh3_64_hexdigest(os.fsencode(model_path.resolve()))
+    cache, origin = _folder(options.cache_dir), _origin(model_path.resolve())
     path = cache / f"{origin}-{fingerprint}-{kind}"
     try:
         for earlier in cache.glob(f"{origin}-*"):
@@ -69,6 +68,19 @@ def cached_weights(
     if options.weight_cache_bytes is not None:
         _trim(cache, options.weight_cache_bytes)
     return file
+
+
+def copies_of(cache_dir: Path, real_path: Path) -> list[Path]:
+    """What was made of the model's file or folder at that path."""
+    return sorted(_folder(cache_dir).glob(f"{_origin(real_path)}-*"))
+
+
+def _folder(cache_dir: Path) -> Path:
+    return cache_dir / WEIGHTS_FOLDER / f"v{FORMAT_VERSION}"
+
+
+def _origin(real_path: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode(real_path))
 
 
 class _UsedFile(TensorFile):

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from stoker.catalog import ollama
 from stoker.catalog.folders import inspect, local_id
-from stoker.catalog.hub_names import parse_name, parse_url
-from stoker.core.errors import NoSuchModelError
+from stoker.catalog.hub_names import HubName, parse_name, parse_url
+from stoker.catalog.ollama_names import parse_registry_name
+from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
 from stoker.core.names import OLLAMA_PREFIX
 
@@ -26,23 +28,42 @@ def find_model(
 ) -> ModelSource:
     """Takes what a user typed, and downloads the model if it is on the hub and not yet here.
 
-    `store` is the folder of models that were pulled from Ollama's registry.
+    `store` is the folder of models that were pulled from Ollama's registry, which is never asked.
     In the `background`, a download shows no progress and does not hold up the process's exit.
     """
-    path, model_id = Path(name).expanduser(), id_of(name)
+    path = Path(name).expanduser()
     if path.exists():
-        return inspect(path, model_id=model_id, owner="local")
+        return inspect(path, model_id=local_id(path), owner="local")
     if name.startswith(OLLAMA_PREFIX):
         return ollama.find(name, store)
-    if not (on_hub := parse_url(name) or parse_name(name)):
-        raise NoSuchModelError(
-            f"{name!r} is neither a path that exists nor a Hugging Face name such as "
-            "HuggingFaceTB/SmolLM2-360M-Instruct. `stoker list` shows the models on this machine."
-        )
-    from stoker.catalog.hub import fetch
+    if on_hub := parse_url(name) or parse_name(name):
+        from stoker.catalog.hub import fetch
 
-    path = fetch(on_hub, model_id, check, background=background)
-    return inspect(path, model_id=model_id, owner=on_hub.owner)
+        copy = ollamas_copy(name, on_hub, store)
+        return copy or fetch(on_hub, id_of(name), check, background=background)
+    known = ollama.manifests(store)
+    if found := ollama.name_among(known, name):
+        return ollama.inspect(name, known[found])
+    if parse_registry_name(name):
+        raise NoSuchModelError(
+            f"{name!r} is neither a path that exists nor a model that `stoker list` shows. "
+            f"`stoker pull {name}` downloads it, if Ollama's registry has it."
+        )
+    raise NoSuchModelError(
+        f"{name!r} is neither a path that exists nor a Hugging Face name such as "
+        "HuggingFaceTB/SmolLM2-360M-Instruct. `stoker list` shows the models on this machine."
+    )
+
+
+def ollamas_copy(name: str, on_hub: HubName, store: Path | None) -> ModelSource | None:
+    """A sound model of that name in Ollama's store or ours, unless the hub's cache has one."""
+    from stoker.catalog.hub_cache import downloaded
+
+    known = ollama.manifests(store)
+    if (found := ollama.name_among(known, name)) and not downloaded(on_hub):
+        with suppress(ModelError):
+            return ollama.inspect(name, known[found])
+    return None
 
 
 def id_of(name: str) -> str:

@@ -5,21 +5,36 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from stoker.catalog import Check, find_model, id_of
+from stoker.catalog import Check, find_model
 from stoker.catalog.hub_names import parse_name, parse_url
+from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX
 
 _SNAPSHOT = re.compile(r".*[/\\]models--(.+?)--(.+?)[/\\]snapshots[/\\]([0-9a-f]{40})[/\\]?")
 """A path in the hub's cache, on the machine that trained the adapter."""
 
 
-def find_base(adapter: ModelSource, *, download: bool, check: Check | None = None) -> ModelSource:
+def find_base(
+    adapter: ModelSource,
+    *,
+    download: bool,
+    check: Check | None = None,
+    report: ReportProgress | None = None,
+) -> ModelSource:
+    from stoker.catalog import hub, hub_cache
+
     name = _base_name(adapter)
     store = adapter.path.parents[1] if adapter.modelfile else None  # Its base is beside it.
     try:
-        return find_model(name, store=store, check=check) if download else _find_here(name, store)
+        if Path(name).exists() or not (on_hub := parse_name(name)):
+            return find_model(name, store=store)
+        # It was trained on the hub's model, for which none of Ollama's may stand in.
+        if download:
+            return hub.fetch(on_hub, name, check, report=report)
+        if base := hub_cache.downloaded(on_hub):
+            return base
+        raise ModelError(f"It is not on this machine: run `stoker pull {name}`.")
     except ModelError as error:
         raise ModelError(
             f"The base of {adapter.id} cannot be used. {error} --lora-base names another base."
@@ -51,13 +66,3 @@ def _base_name(adapter: ModelSource) -> str:
         f"{adapter.id} gives its base as {name!r}, which is neither a Hugging Face name nor a "
         "path that it can use here. Name the base with --lora-base."
     )
-
-
-def _find_here(name: str, store: Path | None) -> ModelSource:
-    from stoker.catalog.hub_cache import downloaded
-
-    if Path(name).exists() or name.startswith(OLLAMA_PREFIX):
-        return find_model(name, store=store)
-    if (on_hub := parse_name(name)) and (base := downloaded(on_hub)):
-        return base
-    raise ModelError(f"It is not on this machine: run `stoker pull {id_of(name)}`.")

@@ -2,21 +2,29 @@
 
 import glob
 import logging
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, constants
-from huggingface_hub.errors import XetDownloadError
+from huggingface_hub import HfApi, RepoFile, constants, get_session, hf_hub_url, hf_raise_for_status
+from huggingface_hub.errors import RepositoryNotFoundError, XetDownloadError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
-from pydantic import ByteSize
 
 from stoker.catalog import Check, hub_cache, hub_files
+from stoker.catalog.blobs import Blob, DownloadError, download, in_words, require_space
+from stoker.catalog.folders import inspect
 from stoker.catalog.hub_errors import MAKE_ROOM, explain
 from stoker.catalog.hub_names import HubName
+from stoker.catalog.ollama_names import parse_registry_name
 from stoker.catalog.tasks import needs_export, task_of
+from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
+from stoker.core.names import OLLAMA_PREFIX
 from stoker.formats import peft
 from stoker.formats.files import read_json
 from stoker.formats.onnx import external_data
@@ -24,19 +32,40 @@ from stoker.formats.weight_files import INDEX, model_safetensors
 
 log = logging.getLogger(__name__)
 
+_FAILURES = (DownloadError, OSError, httpx2.HTTPError, XetDownloadError, RuntimeError, ValueError)
 
-def fetch(name: HubName, model_id: str, check: Check | None, *, background: bool) -> Path:
-    """A model that is already here is used as it is, with no request to the hub."""
+
+def fetch(
+    name: HubName,
+    model_id: str,
+    check: Check | None,
+    *,
+    background: bool = False,
+    report: ReportProgress | None = None,
+) -> ModelSource:
+    """A model that is already here is used as it is, with no request to the hub.
+
+    With `report`, nothing is printed, and a file that breaks off can be resumed.
+    """
     here = hub_cache.downloaded(name)
     if here and hub_cache.is_whole(name, here):
-        return here.path
+        return replace(here, id=model_id)
     try:
-        return _download(_Repository(name, quiet=background), model_id, None if here else check)
-    except (OSError, httpx2.HTTPError, XetDownloadError, RuntimeError, ValueError) as error:
+        repository = _Repository(name, background=background, report=report)
+        path = _download(repository, model_id, None if here else check)
+    except _FAILURES as error:
         if here:
             log.warning("The copy of %s may lack files: %s", name, explain(error))
-            return here.path
-        raise NoSuchModelError(f"Cannot download {name}: {explain(error)}") from None
+            return replace(here, id=model_id)
+        advice = _other_registry(model_id) if type(error) is RepositoryNotFoundError else ""
+        raise NoSuchModelError(f"Cannot download {name}: {explain(error)}{advice}") from None
+    return inspect(path, model_id=model_id, owner=name.owner)
+
+
+def _other_registry(name: str) -> str:
+    if not parse_registry_name(OLLAMA_PREFIX + name):
+        return ""
+    return f" For Ollama's registry, run `stoker pull {OLLAMA_PREFIX}{name}`."
 
 
 def is_here(repository: str) -> bool:
@@ -48,9 +77,10 @@ def is_here(repository: str) -> bool:
 class _Repository:
     """One revision of it, as the hub lists it."""
 
-    def __init__(self, name: HubName, *, quiet: bool) -> None:
+    def __init__(self, name: HubName, *, background: bool, report: ReportProgress | None) -> None:
         self.name = name
-        self._quiet = quiet
+        self._background = background
+        self._report = report
         self._api = HfApi()
         tree = self._api.list_repo_tree(name.repository, recursive=True, revision=name.revision)
         self._entries = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
@@ -61,26 +91,53 @@ class _Repository:
 
     def get(self, files: list[str]) -> Path:
         """Downloads them, and returns the folder of their snapshot."""
+        blobs = self._missing_blobs(files)
+        # The library is quicker, over Xet, but it cannot be stopped and it resumes nothing.
+        ours = {file: blob for file, blob in blobs.items() if self._report or blob.completed}
+        for file, blob in ours.items():
+            download(blob, partial(self._request, file), self._report or (lambda _: None))
+        folder = self._snapshot(files)
+        for file, blob in ours.items():
+            if not (folder / file).is_symlink():  # Where there are no links, it was copied.
+                blob.path.unlink(missing_ok=True)
+        return folder
+
+    def require_space(self, files: list[str]) -> None:
+        missing = [file for file in files if not hub_cache.holds(self.name, self._entries[file])]
+        begun = sum(blob.completed for blob in self._missing_blobs(files).values())
+        require_space(self.size(missing) - begun, Path(constants.HF_HUB_CACHE), MAKE_ROOM)
+
+    def _missing_blobs(self, files: list[str]) -> dict[str, Blob]:
+        entries = (self._entries[file] for file in files)
+        missing = (entry for entry in entries if not hub_cache.holds(self.name, entry))
+        return {each.path: blob for each in missing if (blob := hub_cache.blob_of(self.name, each))}
+
+    @contextmanager
+    def _request(self, file: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
+        """The client keeps the token from the CDN to which the hub redirects."""
+        url = hf_hub_url(self.name.repository, file, revision=self.name.revision)
+        with get_session().stream(
+            "GET",
+            url,
+            headers=build_hf_headers(headers=headers),
+            timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        ) as response:
+            hf_raise_for_status(response)
+            yield response
+
+    def _snapshot(self, files: list[str]) -> Path:
+        """The library links the blobs that are here, and fetches the others."""
         repository, revision = self.name.repository, self.name.revision
-        if not self._quiet:
+        if self._background or self._report:
+            disable_progress_bars()
+        if not self._background:
             patterns = [glob.escape(file) for file in files]
             return Path(
                 self._api.snapshot_download(repository, revision=revision, allow_patterns=patterns)
             )
         # One by one, as the threads of a parallel download would keep the server from exiting.
-        disable_progress_bars()
         paths = [self._api.hf_hub_download(repository, file, revision=revision) for file in files]
         return Path(paths[0]).parents[files[0].count("/")]
-
-    def require_space(self, files: list[str]) -> None:
-        missing = [file for file in files if not hub_cache.holds(self.name, self._entries[file])]
-        cache = Path(constants.HF_HUB_CACHE)
-        cache.mkdir(parents=True, exist_ok=True)
-        if (size := self.size(missing)) > (free := shutil.disk_usage(cache).free):
-            raise NoSuchModelError(
-                f"Cannot download {self.name}: it takes {_in_words(size)}, and the disk of {cache} "
-                f"has {_in_words(free)} free. {MAKE_ROOM}"
-            )
 
 
 def _download(repository: _Repository, model_id: str, check: Check | None) -> Path:
@@ -97,7 +154,7 @@ def _download(repository: _Repository, model_id: str, check: Check | None) -> Pa
         folder = repository.get(hub_files.descriptions(name.repository, files))
         weights = weights or _runnable_weights(files, folder)
         source = _described(repository, model_id, folder, weights)
-    size = _in_words(source.size)
+    size = in_words(source.size)
     try:
         if check:
             check(source)
@@ -119,7 +176,7 @@ def _download_adapter(repository: _Repository, descriptions: list[str]) -> Path:
         raise NoSuchModelError(f"{repository.name} has no {peft.WEIGHTS}. {peft.SAVE_AGAIN}")
     weights = [peft.WEIGHTS]
     repository.require_space(weights)
-    log.info("Downloading %s (%s)", repository.name, _in_words(repository.size(weights)))
+    log.info("Downloading %s (%s)", repository.name, in_words(repository.size(weights)))
     return repository.get(weights)
 
 
@@ -149,7 +206,3 @@ def _described(
             "reranking. Name the original repository, or a GGUF conversion."
         )
     return ModelSource(model_id, folder, kind, name.owner, 0, repository.size(weights), task)
-
-
-def _in_words(size: int) -> str:
-    return ByteSize(size).human_readable(decimal=True, separator=" ")

@@ -9,12 +9,15 @@ from huggingface_hub import RepoFile, constants, get_cached_repo_tree
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
 
 from stoker.catalog import hub_files
+from stoker.catalog.blobs import Blob
 from stoker.catalog.folders import inspect
 from stoker.catalog.hub_names import HubName
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
 
 _COMMIT = re.compile("[0-9a-f]{40}")
+_SHA256 = re.compile("[0-9a-f]{64}")
+_BARE_WEIGHTS = (".safetensors", ".bin", ".xml")
 
 
 def downloaded(name: HubName) -> ModelSource | None:
@@ -27,10 +30,8 @@ def downloaded(name: HubName) -> ModelSource | None:
             if source.format != "onnx" or source.path.name == "model.onnx":
                 return source
     with suppress(ModelError):
-        here = _files_in(snapshot)
-        if variant := _variant_among(here, name):
-            path = snapshot / hub_files.variant_files(name.repository, here, variant)[0]
-            return inspect(path, model_id=str(name), owner=name.owner)
+        if files := variant_among(files_in(snapshot), name):
+            return inspect(snapshot / files[0], model_id=str(name), owner=name.owner)
     return None
 
 
@@ -50,31 +51,58 @@ def holds(name: HubName, file: RepoFile) -> bool:
     return blob.exists() or (snapshot is not None and (snapshot / file.path).exists())
 
 
+def blob_of(name: HubName, file: RepoFile) -> Blob | None:
+    """Where the library would keep a large file. The hub gives no SHA-256 of a small one."""
+    if not file.lfs or not _SHA256.fullmatch(sha256 := file.lfs.sha256):
+        return None
+    folder = _folder(name.repository)
+    return Blob(file.path, sha256, file.size, folder / "blobs" / sha256, lock_of(folder, sha256))
+
+
+def lock_of(folder: Path, digest: str) -> Path:
+    """The library's own, so that its downloads and ours wait for each other."""
+    return folder.parent / ".locks" / folder.name / f"{digest}.lock"
+
+
+def repositories() -> Iterator[tuple[str, Path]]:
+    for folder in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
+        yield folder.name.removeprefix("models--").replace("--", "/", 1), folder
+
+
 def cached() -> Iterator[tuple[str, Path]]:
     """The name and path of all that may be a model."""
-    for folder in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
-        repository = folder.name.removeprefix("models--").replace("--", "/", 1)
+    for repository, folder in repositories():
         for revision in _revisions(folder):
-            if snapshot := _snapshot(name := HubName(repository, revision=revision)):
-                files = _files_in(snapshot)
-                variants = hub_files.variants(files)
-                if variants.pop("model", None) or not variants or _has_bare_weights(files):
-                    yield str(name), snapshot
-                for variant, parts in variants.items():
-                    yield str(HubName(repository, variant, revision)), snapshot / parts[0]
+            if snapshot := _snapshot(HubName(repository, revision=revision)):
+                for variant, files in models_among(files_in(snapshot)).items():
+                    path = snapshot / files[0] if variant else snapshot
+                    yield str(HubName(repository, variant, revision)), path
 
 
-def _variant_among(here: list[str], name: HubName) -> str | None:
+def models_among(files: list[str]) -> dict[str | None, list[str]]:
+    """The weights of each variant, and under None those that the bare name means."""
+    variants = hub_files.variants(files)
+    models: dict[str | None, list[str]] = {}
+    if (plain := variants.pop("model", [])) or not variants or _has_bare_weights(files):
+        bare = (file for file in files if "/" not in file and file.endswith(_BARE_WEIGHTS))
+        models[None] = [*plain, *bare]
+    return models | variants
+
+
+def variant_among(here: list[str], name: HubName) -> list[str]:
     """A name that `cached` gives means that file. Any other means what it would on the hub."""
-    if name.variant and name.variant.lower() in map(str.lower, hub_files.variants(here)):
-        return name.variant
-    return hub_files.spelt_out(_listed(name) or here, name.variant) or name.variant
+    variant = name.variant
+    if not (variant and variant.lower() in map(str.lower, hub_files.variants(here))):
+        variant = hub_files.spelt_out(_listed(name) or here, variant) or variant
+    with suppress(ModelError):
+        return hub_files.variant_files(name.repository, here, variant) if variant else []
+    return []
 
 
 def _revisions(folder: Path) -> list[str]:
     """Its branches and tags. A repository that was only ever fetched by commit has none."""
     commits = (path.name for path in folder.glob("snapshots/*"))
-    return sorted(_files_in(folder / "refs") or commits)
+    return sorted(files_in(folder / "refs") or commits)
 
 
 def _has_bare_weights(files: list[str]) -> bool:
@@ -101,5 +129,5 @@ def _listed(name: HubName) -> list[str]:
     return []
 
 
-def _files_in(folder: Path) -> list[str]:
+def files_in(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]

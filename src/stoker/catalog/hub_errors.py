@@ -5,6 +5,8 @@ import os
 
 from huggingface_hub import errors
 
+from stoker.catalog.blobs import DownloadError
+
 MAKE_ROOM = "Free some space, or set HF_HOME to a folder on another disk."
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _CURES = {
@@ -23,6 +25,8 @@ def explain(error: BaseException) -> str:
     if full := [text for text in map(os.strerror, _FULL_DISK) if text in str(error)]:
         return f"{full[0]}. {MAKE_ROOM}"
     match error:
+        case DownloadError():
+            return str(error)
         case errors.HfHubHTTPError():
             return _explain_answer(error)
         case errors.OfflineModeIsEnabled():

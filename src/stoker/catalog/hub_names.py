@@ -17,6 +17,8 @@ _NAME = re.compile(
 )
 _URL = re.compile(rf"(?:https?|hf)://|{_HOST}", re.IGNORECASE)
 _HUB_SCHEME = re.compile(rf"^(?:hf://|https?://(?={_HOST}))", re.IGNORECASE)
+_ESCAPE = re.compile(r"^/|\.\.|[\\:\0]")
+"""Git allows none of these in a branch's name."""
 _ONE_FILE = (".gguf", ".onnx")
 
 
@@ -58,7 +60,8 @@ def parse_url(text: str) -> HubName | None:
         uri = parse_hf_uri(re.sub(r"(^|//)www\.", r"\1", text, count=1), constants.ENDPOINT)
     except ValueError:
         uri = None
-    if uri is None or uri.type != "model":
+    # A revision becomes part of a path in the cache, and a URL can hide a way out in one.
+    if uri is None or uri.type != "model" or _ESCAPE.search(uri.revision or ""):
         raise NoSuchModelError(
             f"{text.partition('?')[0]} is not the address of a model on Hugging Face. Name one as "
             "owner/repo, or download the model and name its path."
@@ -66,6 +69,11 @@ def parse_url(text: str) -> HubName | None:
     # A repository's page adds this when one of its quantisations is clicked.
     clicked = parse_qs(urlsplit(text).query).get("show_file_info", [""])[0]
     return HubName(uri.id, _variant(uri.path_in_repo or clicked), uri.revision or "main")
+
+
+def is_on_hub(text: str) -> bool:
+    """Whether it names the hub's host, as `hf.co/owner/repo` does."""
+    return bool(re.match(_HOST, text, re.IGNORECASE))
 
 
 def _variant(path: str) -> str | None:

@@ -1,45 +1,57 @@
 """Ollama's store, read in place and never written, and our own folder of the same layout."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from stoker.catalog.folders import contained
 from stoker.catalog.gguf import inspect_gguf
+from stoker.catalog.hub_names import is_on_hub
 from stoker.catalog.modelfile import read_modelfile
+from stoker.catalog.ollama_names import HOST, LIBRARY, parse_registry_name
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX, tagged
+from stoker.core.names import OLLAMA_PREFIX, name_key
 from stoker.formats.files import read_json
 
-_DEFAULT_PLACE = ("registry.ollama.ai", "library")
 _SERVICE_STORES = (
     "/usr/share/ollama/.ollama/models",
     "/var/lib/ollama/models",
     "/var/lib/ollama/.ollama/models",
 )
-_LAYER = "application/vnd.ollama.image."
+LAYER = "application/vnd.ollama.image."
 
 
 def find(name: str, own: Path | None = None) -> ModelSource:
-    """`name` is the prefix and what `ollama list` shows. `own` is where `stoker pull` puts them."""
+    """`name` has the prefix. `own` is where `stoker pull` puts models."""
     known = manifests(own)
-    wanted = OLLAMA_PREFIX + tagged(name.removeprefix(OLLAMA_PREFIX))
-    manifest = next((path for each, path in known.items() if each.lower() == wanted.lower()), None)
-    if manifest is None:
-        there = ", ".join(known) or f"nothing, in {', '.join(map(str, _stores(own)))}"
-        raise NoSuchModelError(
-            f"{name} is not in Ollama's store, which has {there}. OLLAMA_MODELS names another."
-        )
-    return inspect(name, manifest)
+    if found := name_among(known, name):
+        return inspect(name, known[found])
+    there = ", ".join(known) or f"nothing, in {', '.join(map(str, their_stores()))}"
+    cure = f" `stoker pull {name}` downloads it." if parse_registry_name(name) else ""
+    raise NoSuchModelError(
+        f"{name} is not in Ollama's store, which has {there}. OLLAMA_MODELS names another.{cure}"
+    )
+
+
+def name_among(known: Iterable[str], name: str) -> str | None:
+    """The one that it means. With no host, that is the registry's model, or else the hub's."""
+    alike = [each for each in known if name_key(each) == name_key(name)]
+    hosts = {each: is_on_hub(each.removeprefix(OLLAMA_PREFIX)) for each in alike}
+    if is_on_hub(name.lower().removeprefix(OLLAMA_PREFIX)):
+        return next(filter(hosts.__getitem__, alike), None)
+    return min(alike, key=hosts.__getitem__, default=None)
 
 
 def manifests(own: Path | None = None) -> dict[str, Path]:
     """Of two with one name, our own is taken."""
-    found = dict(each for store in reversed(_stores(own)) for each in _manifests_in(store))
-    return dict(sorted(found.items()))
+    found: dict[str, tuple[str, Path]] = {}
+    for store in [own, *their_stores()] if own else their_stores():
+        for name, path in manifests_in(store / "manifests"):
+            found.setdefault(name.lower(), (name, path))
+    return dict(sorted(found.values()))
 
 
 def inspect(name: str, manifest: Path) -> ModelSource:
@@ -56,40 +68,47 @@ def inspect(name: str, manifest: Path) -> ModelSource:
         return replace(source, modelfile=read_modelfile(manifest, blobs))
 
 
+def blob_in(store: Path, digest: str) -> Path:
+    return store / "blobs" / Path(digest.replace(":", "-")).name
+
+
+def their_stores() -> list[Path]:
+    chosen = os.environ.get("OLLAMA_MODELS")
+    return [Path(chosen).expanduser()] if chosen else usual_stores()
+
+
+def usual_stores() -> list[Path]:
+    return [Path.home() / ".ollama" / "models", *map(Path, _SERVICE_STORES)]
+
+
+def manifests_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    with suppress(OSError):
+        for path in folder.glob("*/*/*/[!.]*"):
+            *place, model, tag = path.parts[-4:]
+            if place[0] == HOST:
+                place = [] if place[1].lower() == LIBRARY else place[1:]
+            yield f"{OLLAMA_PREFIX}{'/'.join([*place, model])}:{tag}", path
+
+
 def _blob(manifest: Path, digest: str) -> Path:
-    return manifest.parents[4] / "blobs" / Path(digest.replace(":", "-")).name
+    return blob_in(manifest.parents[4], digest)
 
 
 def _base_of(manifest: Path) -> str:
     """The name of the same weights with no adapter, or else their path."""
     weights = _layers(manifest)["model"]
-    for name, other in sorted(_manifests_in(manifest.parents[4])):
+    for name, other in sorted(manifests_in(manifest.parents[3])):
         with suppress(ModelError):
             if (layers := _layers(other)).get("model") == weights and "adapter" not in layers:
                 return name
     return str(_blob(manifest, weights))
 
 
-def _stores(own: Path | None) -> list[Path]:
-    chosen = os.environ.get("OLLAMA_MODELS")
-    usual = [Path.home() / ".ollama" / "models", *map(Path, _SERVICE_STORES)]
-    return [*([own] if own else []), *([Path(chosen).expanduser()] if chosen else usual)]
-
-
-def _manifests_in(store: Path) -> Iterator[tuple[str, Path]]:
-    with suppress(OSError):
-        for path in store.glob("manifests/*/*/*/[!.]*"):
-            *place, model, tag = path.parts[-4:]
-            if place[0] == _DEFAULT_PLACE[0]:
-                place = [] if place[1] == _DEFAULT_PLACE[1] else place[1:]
-            yield f"{OLLAMA_PREFIX}{'/'.join([*place, model])}:{tag}", path
-
-
 def _layers(manifest: Path) -> dict[str, str]:
     try:
         described = read_json(manifest)
         layers = described.get("layers") or []
-        kinds = [layer["mediaType"].removeprefix(_LAYER) for layer in layers]
+        kinds = [layer["mediaType"].removeprefix(LAYER) for layer in layers]
         if kinds.count("adapter") > 1:
             raise ModelError(f"{manifest} applies several adapters at once. Merge them first.")
         named = dict(zip(kinds, layers, strict=True), config=described.get("config"))

@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from stoker import __version__
-from stoker.cli import bench, cache, chat, gateway, models, serve
+from stoker.cli import bench, cache, chat, gateway, models, pull, remove, serve
 from stoker.core.errors import StokerError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(chat.chat)
-app.command()(models.pull)
+app.command()(pull.pull)
 app.command("list")(models.list_models)
+app.command("rm")(remove.remove)
 app.command()(bench.bench)
 app.command(context_settings=gateway.PASS_THROUGH)(gateway.gateway)
 app.add_typer(cache.app, name="cache")

@@ -1,62 +1,37 @@
-"""`stoker pull` and `stoker list`."""
+"""`stoker list`."""
 
-import logging
 from pathlib import Path
-from typing import Annotated
 
-import typer
 from pydantic import ByteSize
 
 from stoker.cli.options import with_settings
-from stoker.cli.settings import FolderSettings, Settings
+from stoker.cli.settings import DataSettings, FolderSettings, Settings
 from stoker.core.errors import ModelError, SettingsError
-from stoker.core.logs import configure_logging
 from stoker.core.models import ModelSource
 
-log = logging.getLogger(__name__)
+
+class _ListSettings(DataSettings, FolderSettings):
+    """The places that it looks in."""
 
 
-def pull(
-    model: Annotated[str, typer.Argument(help="owner/repo, owner/repo:Q4_K_M, or its URL.")],
-) -> None:
-    """Download a model, so that serving it needs no network."""
-    from stoker.catalog import find_model
-    from stoker.catalog.bases import find_base
-
-    configure_logging("info")
-    _report(source := find_model(model, check=_warn_unless_servable))
-    if source.adapter:
-        _report(find_base(source, download=True, check=_warn_unless_servable))
-
-
-def _report(source: ModelSource) -> None:
-    print(f"{source.id} ({source.format}, {_size(source)}) is in {source.path}")
-
-
-def _warn_unless_servable(source: ModelSource) -> None:
-    """It is downloaded all the same, as it may be meant for another machine or other flags."""
-    from stoker.cli.pool import preflight
-
-    try:
-        preflight(Settings.load())(source)
-    except (ModelError, SettingsError) as error:
-        log.warning("`stoker serve` would refuse %s here. %s", source.id, error)
-
-
-@with_settings(FolderSettings)
-def list_models(settings: FolderSettings) -> None:
+@with_settings(_ListSettings)
+def list_models(settings: _ListSettings) -> None:
     """List the models on this machine, under the names that `stoker serve` takes."""
     from rich.console import Console
     from rich.table import Table
 
     from stoker.catalog.listing import list_folder, list_hub_cache, list_ollama
+    from stoker.catalog.store import Store
 
     folder = settings.models_folder(by_default=True)
     serving, problems = Settings.load(), []
+    store = Store(settings.model_store)
+    pulled, ours = list_ollama(store.folder), {} if store.is_ollamas else store.models()
     listings = {
         "folder": list_folder(folder) if folder else {},
         "hub cache": list_hub_cache(),
-        "Ollama": list_ollama(serving.model_store),
+        "Stoker": {name: found for name, found in pulled.items() if name in ours},
+        "Ollama": {name: found for name, found in pulled.items() if name not in ours},
     }
     table = Table("Model", "Task", "Format", "Size", "Back end", "Source", box=None, pad_edge=False)
     for origin, listing in listings.items():
@@ -68,6 +43,10 @@ def list_models(settings: FolderSettings) -> None:
                 table.add_row(_path(found) if origin == "folder" else name, *facts, origin)
             except (ModelError, SettingsError) as error:
                 problems.append(f"Cannot serve {name}: {error}")
+    problems += (
+        f"The download of {name} is unfinished. `stoker pull` resumes it, and `stoker rm` drops it."
+        for name in store.unfinished()
+    )
     # So wide that it never cuts a name short.
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     console.print(table if table.rows else "No models yet. Get one with `stoker pull`.")
