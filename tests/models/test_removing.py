@@ -215,7 +215,8 @@ def test_an_unfinished_download_from_the_hub_goes_and_its_neighbour_stays(publis
     publish("o/r", {"m-Q4_K_M.gguf": gguf(b"4"), "m-Q8_0.gguf": gguf(b"8")})
     assert interrupt("o/r:Q8_0") == remove("o/r:Q8_0")
     pulled("o/r:Q4_K_M")
-    assert interrupt("o/r:Q8_0") == remove("o/r:Q8_0")
+    (CACHE / "models--o--r/blobs" / ("a" * 64)).write_bytes(part := b"A part that had come whole")
+    assert interrupt("o/r:Q8_0") + len(part) == remove("o/r:Q8_0")
     assert sound() == ["o/r:Q4_K_M"]
 
 

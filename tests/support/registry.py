@@ -36,7 +36,8 @@ class Registry(Loopback):
 
     def publish(self, name, **layers):
         """Takes `[namespace/]model:tag` and the bytes of each layer, and returns the manifest."""
-        config = json.dumps({"model_format": "gguf", "rootfs": [*map(digest_of, layers.values())]})
+        rootfs = {"type": "layers", "diff_ids": [*map(digest_of, layers.values())]}
+        config = json.dumps({"model_format": "gguf", "rootfs": rootfs})
         manifest = {
             "schemaVersion": 2,
             "mediaType": _MANIFEST_TYPE,

@@ -57,7 +57,8 @@ def fetch(
         if here:
             log.warning("The copy of %s may lack files: %s", name, explain(error))
             return replace(here, id=model_id)
-        advice = _other_registry(model_id) if type(error) is RepositoryNotFoundError else ""
+        unknown = type(error) is RepositoryNotFoundError  # A gated one's error is a subclass.
+        advice = _other_registry(model_id) if unknown else ""
         raise NoSuchModelError(f"Cannot download {name}: {explain(error)}{advice}") from None
     return inspect(path, model_id=model_id, owner=name.owner)
 

@@ -129,14 +129,14 @@ def _entry(name: HubName, folder: Path) -> Entry | None:
 
 
 def _files_of(entries: list[Entry], folder: Path) -> list[Path]:
-    going = _partial_files(folder)
-    going |= {entry.ref for entry in entries if entry.ref and not entry.snapshot}
+    """Also the blobs that nothing links to, which unfinished downloads left."""
+    going = {entry.ref for entry in entries if entry.ref and not entry.snapshot}
     for snapshot in {entry.snapshot for entry in entries if entry.snapshot}:
         going |= _in_snapshot([each for each in entries if each.snapshot == snapshot], snapshot)
     if not (staying := _leaves(folder / "snapshots") - going):
         return sorted(_leaves(folder))
-    blobs = (_targets(going) - _targets(staying)) & _leaves(folder / "blobs")
-    return sorted(going | blobs)
+    linked = {path.name for path in _targets(staying)}
+    return sorted(going | {path for path in _leaves(folder / "blobs") if path.name not in linked})
 
 
 def _in_snapshot(entries: list[Entry], snapshot: Path) -> set[Path]:

@@ -35,7 +35,7 @@ def pull(
     models: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL...",
+            metavar="MODEL",
             help="owner/repo, owner/repo:Q4_K_M or its URL, for Hugging Face. model:tag or "
             "ollama:team/model:tag, for Ollama's registry.",
         ),

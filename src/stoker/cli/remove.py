@@ -36,7 +36,7 @@ class Removal:
 
 def remove(
     models: Annotated[
-        list[str], typer.Argument(metavar="MODEL...", help="As `stoker list` shows them.")
+        list[str], typer.Argument(metavar="MODEL", help="As `stoker list` shows them.")
     ],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     data_dir: DataDir = None,
