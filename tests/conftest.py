@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# It is no URL, so a test that has no registry of its own reaches none.
+os.environ["OLLAMA_REGISTRY_ENDPOINT"] = "none"
 os.environ["USE_HUB_KERNELS"] = "NO"
 # Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
 sys.modules["openvino_telemetry"] = None
@@ -13,7 +15,9 @@ sys.modules["openvino_telemetry"] = None
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.hub import Hub  # noqa: E402
 from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402
+from tests.support.registry import Registry  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
 settings.register_profile(
@@ -46,3 +50,27 @@ def tiny(tmp_path_factory, tiny_folder):
     """Serves `tiny_folder`. Far quicker than `smol`, so use it wherever sense is not needed."""
     with Server(tmp_path_factory.mktemp("tiny"), tiny_folder) as server:
         yield server
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(tmp_path) as mock:
+        yield mock
+
+
+@pytest.fixture
+def registry():
+    with Registry() as mock:
+        yield mock
+
+
+@pytest.fixture
+def machine(hub, registry, tmp_path, monkeypatch):
+    """Has every store in `tmp_path` and every host a mock, here and in child processes."""
+    hub.stand_in(monkeypatch)
+    folders = {f"STOKER_{name.upper()}_DIR": str(tmp_path / name) for name in ("cache", "data")}
+    environment = hub.environment | registry.environment | folders
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    return environment

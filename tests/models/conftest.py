@@ -2,7 +2,6 @@ import pytest
 
 from tests.support.encoders import write_tiny_encoder
 from tests.support.gguf import write_tiny_gguf
-from tests.support.hub import Hub
 
 
 @pytest.fixture(scope="package")
@@ -15,9 +14,3 @@ def gguf_file(tmp_path_factory):
 @pytest.fixture(scope="package")
 def bert_folder(tmp_path_factory):
     return write_tiny_encoder(tmp_path_factory.mktemp("encoder") / "bert")
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with Hub(tmp_path) as mock:
-        yield mock

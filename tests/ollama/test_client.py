@@ -56,18 +56,14 @@ def test_extraction_fits_its_schema(client):
     assert Person.model_validate_json(reply.response) == Person(name="Ada", age=36)
 
 
-def test_a_tools_result_reaches_the_answer(client):
-    def get_weather(city: str) -> str:
-        """Gets the weather in a city.
-
-        Args:
-            city: The city's name.
-        """
-        return f"It is 23 degrees in {city}."
-
+def test_a_tools_result_reaches_the_answer(smol, client):
     messages = [{"role": "user", "content": "What is the weather in Paris?"}]
-    turn = client.chat(SMOL, messages, tools=[get_weather], options=GREEDY).message
-    result = get_weather(**turn.tool_calls[0].function.arguments)
+    # So small a model calls only when it must, which this client has no argument for.
+    schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": schema}}]
+    body = {"messages": messages, "tools": tools, "tool_choice": "required", "options": GREEDY}
+    turn = ollama.ChatResponse(**smol.ask("/api/chat", **body, stream=False)).message
+    result = "It is 23 degrees in {city}.".format(**turn.tool_calls[0].function.arguments)
     messages += [turn, {"role": "tool", "tool_name": "get_weather", "content": result}]
     assert "23 degrees" in client.chat(SMOL, messages, options=GREEDY).message.content
 

@@ -24,6 +24,7 @@ from stoker.core.tokenizer import Tokenizer
 _CUT_HERE = "\ufdd2"
 _MARK = re.compile("\ufdd3[0-9]+\ufdd3")
 _UNUSED_NAME = "probe_f3a9c1d7"
+_SAMPLE = ChatRequest(None, (Message("user", _UNUSED_NAME),))
 _NAMES_FOR_EFFORT = ("reasoning_effort", "reasoning_strength")
 _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 
@@ -66,6 +67,11 @@ class Prompter:
         self._default = self._for_tools = self._detected(source or PLAIN_TEMPLATE)
         if "tool_use" in card.templates:
             self._for_tools = self._detected(card.templates["tool_use"])
+
+    @property
+    def marks_turns(self) -> bool:
+        """A base model has no template, or one that only passes the text through."""
+        return bool(self._card.templates) and not self.prompt(_SAMPLE).text.endswith(_UNUSED_NAME)
 
     @property
     def thinks(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stoker import __version__
-from stoker.cli import bench, cache, chat, gateway, models, running, serve, show
+from stoker.cli import bench, cache, chat, gateway, models, pull, remove, running, serve, show
 from stoker.core.errors import StokerError
 
 app = typer.Typer(
@@ -19,8 +19,9 @@ app = typer.Typer(
 app.command(cls=serve.GroupedHelp)(serve.serve)
 app.command()(chat.run)
 app.command()(chat.chat)
-app.command()(models.pull)
+app.command()(pull.pull)
 app.command("list")(models.list_models)
+app.command("rm")(remove.remove)
 app.command()(show.show)
 app.command()(running.ps)
 app.command()(running.stop)

@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import typer
-from pydantic import ByteSize
 
 from stoker.cli.options import with_settings
 from stoker.cli.settings import CacheSettings
 from stoker.core.errors import SettingsError
 from stoker.core.models import PREFIXES_FOLDER, WEIGHTS_FOLDER
+from stoker.core.sizes import in_words
 
 app = typer.Typer(no_args_is_help=True, help="Show or clear the cache folder.")
 
@@ -46,4 +46,4 @@ def _size(folder: Path) -> str:
     for path in folder.rglob("*.*"):
         with suppress(OSError):
             total += path.stat().st_size
-    return ByteSize(total).human_readable(decimal=True, separator=" ")
+    return in_words(total)

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from stoker.cli.options import ServerKey, ServerUrl
-from stoker.cli.tables import in_bytes, print_table
+from stoker.cli.tables import print_table
 from stoker.core.requests import Json
+from stoker.core.sizes import in_words
 
 
 def ps(url: ServerUrl = None, api_key: ServerKey = None) -> None:
@@ -49,11 +50,11 @@ def _row(model: Json) -> tuple[str, ...]:
         shared = f"in {model['parent']}" if model["parent"] else ""
         return model["id"], model["state"], shared, context, "", ""
     requests = str(model["running"] + model["waiting"])
-    unloads = _in_words(model.get("unloads_in_seconds"))
-    return model["id"], model["state"], in_bytes(model["memory_bytes"]), context, requests, unloads
+    unloads = _when(model.get("unloads_in_seconds"))
+    return model["id"], model["state"], in_words(model["memory_bytes"]), context, requests, unloads
 
 
-def _in_words(seconds: float | None) -> str:
+def _when(seconds: float | None) -> str:
     if seconds is None:
         return "when memory is needed"
     return f"in {seconds / 60:.0f} min" if seconds >= 100 else f"in {seconds:.0f} s"

@@ -2,13 +2,16 @@
 
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.backends import backend_for
 from stoker.catalog import Check, find_model, id_of, ollama
 from stoker.catalog.folders import local_id
 from stoker.catalog.listing import Listing, inspected, list_folder, list_hub_cache, list_ollama
+from stoker.catalog.ollama_names import parse_registry_name
 from stoker.cli.configs import Configurer, preflight
+from stoker.cli.remove import plan_removal
 from stoker.cli.settings import DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
@@ -32,11 +35,12 @@ class ServedModels:
         self._local = _local_paths(settings.models, self.named)
 
     def listing(self) -> Listing:
-        found = {name: self._anew(name, each) for name, each in dict(self.named).items()}
+        named = dict(self.named)  # A download may add to it meanwhile.
+        found = {name: self._anew(name, each) for name, each in named.items()}
         for name, each in (list_folder(self.folder) if self.folder else {}).items():
             found.setdefault(name, each)
         if self._settings.all_models:
-            taken = {name_key(name) for name in self.named if name not in self._local}
+            taken = {name_key(name) for name in named if name not in self._local}
             for name, each in (list_hub_cache() | list_ollama(self._store)).items():
                 if name not in found and name_key(name) not in taken:
                     found[name] = self._if_servable(each)
@@ -64,10 +68,21 @@ class ServedModels:
         return Companion(name, done)
 
     def pull(self, name: str, report: ReportProgress) -> None:
-        raise NotImplementedError
+        from stoker.catalog import pulling
+
+        check = preflight(self._settings)
+        source = pulling.pull(name, store=self._store, report=report, check=check)
+        if (known := self._downloaded_as(source.id)) or not self._settings.all_models:
+            model_id = known or str(parse_registry_name(name) or source.id)
+            self.named[model_id] = replace(source, id=model_id)
 
     def remove(self, name: str) -> None:
-        raise NotImplementedError
+        plan_removal(name, self._settings).run()
+        self.named.pop(self._downloaded_as(name) or "", None)
+
+    def _downloaded_as(self, name: str) -> str | None:
+        downloads = (each for each in list(self.named) if each not in self._local)
+        return next((each for each in downloads if name_key(each) == name_key(name)), None)
 
     def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError:
         """What is in the hub's cache never changes. A folder or a Modelfile may."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stoker.cli.settings import Settings
-from stoker.cli.tables import in_bytes
 from stoker.core.errors import ModelNotFoundError, StokerError
+from stoker.core.sizes import in_words
 
 if TYPE_CHECKING:
     from stoker.core.facts import Description
@@ -66,7 +66,7 @@ def _rows(model: "Description") -> Iterator[tuple[str, str]]:
     yield "Parameters", facts.parameter_size
     yield (
         "Weights",
-        " ".join(filter(None, [f"{in_bytes(source.size)},", source.format, facts.quantisation])),
+        " ".join(filter(None, [f"{in_words(source.size)},", source.format, facts.quantisation])),
     )
     yield "Context", f"{model.context:,} tokens" if model.context else ""
     yield "Capabilities", ", ".join(model.capabilities)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from pydantic import ByteSize
-
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.console import Console
@@ -14,7 +12,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_row(*row)
     # So wide that it never cuts a name short.
     Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
-
-
-def in_bytes(size: int) -> str:
-    return ByteSize(size).human_readable(decimal=True, separator=" ")

@@ -33,6 +33,8 @@ class Modelfile:
 
     digest: str
     """Of its manifest."""
+    name: str = ""
+    """The model and its tag."""
     system: str = ""
     messages: tuple[Message, ...] = ()
     parameters: Json = field(default_factory=dict)

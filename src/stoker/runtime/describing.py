@@ -33,7 +33,7 @@ async def _read_abilities(model: Model) -> tuple[tuple[str, ...], ModelCard]:
     model.release_tokenizer()  # Apps ask about every model there is.
     abilities = {
         "completion": True,
-        "tools": bool(processor.card.templates),
+        "tools": processor.prompter.marks_turns,
         "insert": processor.fills_in,
         "thinking": processor.prompter.thinks,
     }

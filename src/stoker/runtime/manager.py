@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from stoker.core.downloads import FileProgress, ReportProgress
-from stoker.core.errors import ShuttingDownError, StokerError
+from stoker.core.errors import InvalidRequestError, ShuttingDownError, StokerError
 from stoker.runtime.registry import Registry
 
 MOST_DOWNLOADS = 4
@@ -65,7 +65,15 @@ class Manager:
     async def delete(self, name: str) -> None:
         """Requests that the model is answering finish first, as its worker has the weights open."""
         await self._registry.refresh()
-        await asyncio.to_thread(self._storage.remove, self._registry.resolve(name))
+        name = self._registry.spelling(name)
+        presets = {each.source.id for each in self._registry.models if each.config.is_named_preset}
+        if name in presets or name in self._registry.aliases:
+            raise InvalidRequestError(
+                f"{name} is only another name for a model. Take it out of stoker.toml, or of "
+                "--alias.",
+                param="model",
+            )
+        await asyncio.to_thread(self._storage.remove, name)
         await self._registry.refresh()
 
     def close(self) -> None:

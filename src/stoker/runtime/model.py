@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
+from stoker.chat.families import with_family_template
 from stoker.chat.turn_ends import with_turn_ends
 from stoker.core.engine import EngineStats
 from stoker.core.errors import InvalidRequestError
@@ -157,5 +158,8 @@ class Model:
         return await asyncio.to_thread(load_tokenizer, self.source)
 
     def _make_processor(self, tokenizer: Tokenizer, card: ModelCard) -> InputProcessor:
-        card = self.config.defaults.amend(card)
+        defaults = self.config.defaults
+        if self.source.modelfile and not defaults.template:
+            card = with_family_template(card, self.source.modelfile, tokenizer)
+        card = defaults.amend(card)
         return InputProcessor(tokenizer, with_turn_ends(card, tokenizer))

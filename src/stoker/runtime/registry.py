@@ -79,10 +79,12 @@ class Registry:
     def models_for(self, task: Task | None) -> list[Model]:
         return [model for model in self.models if task in (None, model.source.task)]
 
+    def spelling(self, name: str) -> str:
+        """The id or the alias that a name is a spelling of, or else the name."""
+        return meant(name, dict.fromkeys([*self._models, *self.broken, *self._aliases])) or name
+
     def resolve(self, name: str) -> str:
-        """The id that a name stands for, as an alias or as another spelling. Else the name."""
-        known = dict.fromkeys([*self._models, *self.broken, *self._aliases])
-        name = meant(name, known) or name
+        name = self.spelling(name)
         return self._aliases.get(name, name)
 
     async def refresh(self) -> None:

@@ -60,5 +60,10 @@ class ServingConfig:
     """The model that it differs from only in its defaults, and whose worker it shares."""
 
     @property
+    def is_named_preset(self) -> bool:
+        """One from `stoker.toml`, which has no files of its own."""
+        return self.implied and self.preset_of is not None
+
+    @property
     def base(self) -> str | None:
         return self.preset_of or (self.source.adapter.base if self.source.adapter else None)

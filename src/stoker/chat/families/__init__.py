@@ -1,5 +1,6 @@
 """A Jinja template for a model from Ollama, which has a Go template or a renderer in its place."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from stoker.core.models import ModelCard, Modelfile
 from stoker.core.tokenizer import Tokenizer
 
 __all__ = ["with_family_template"]
+
+log = logging.getLogger(__name__)
 
 _RENDERERS = {
     "gemma4-large": family.GEMMA4_LARGE,
@@ -27,10 +30,14 @@ _GEMMA4_BY_CONTEXT = {131_072: family.GEMMA4_SMALL, 262_144: family.GEMMA4_LARGE
 
 def with_family_template(card: ModelCard, modelfile: Modelfile, tokenizer: Tokenizer) -> ModelCard:
     """The card as it was if it has a template, or if its family cannot be told for sure."""
-    if card.templates:
-        return card
     found = next((each for each in _candidates(card, modelfile) if each.suits(tokenizer)), None)
-    if found is None:
+    if card.templates and not (found or modelfile.renderer):
+        log.info(
+            "%s: its Go template is not one that Stoker knows, so the Jinja template of its GGUF "
+            "file is used. If its TEMPLATE was your own, set `template` in stoker.toml.",
+            modelfile.name,
+        )
+    if card.templates or not found:
         return card
     source = found.source()
     if "bos_token" not in source and _adds_bos(card, tokenizer):

@@ -94,5 +94,9 @@ def _provide(
 def _fetch(name: str, settings: Settings, *, pulls: bool) -> None:
     from stoker.catalog import find_model
     from stoker.cli.configs import preflight
+    from stoker.cli.pull import download
 
-    find_model(name, store=settings.model_store, check=preflight(settings))
+    if pulls:
+        download(name, settings)
+    else:
+        find_model(name, store=settings.model_store, check=preflight(settings))
