@@ -9,9 +9,7 @@ from stoker.backends.estimates import fit_encoder
 from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
 from stoker.core.memory import release_free_memory
-from stoker.core.models import BackendName, LoadOptions, ModelSource
-from stoker.formats.gguf import read_gguf
-from stoker.formats.ollama_gguf import refuse_ollamas_layout
+from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
@@ -25,7 +23,7 @@ def backend_for(source: ModelSource, options: LoadOptions) -> str:
         chosen = choose_backend(source, options)
         chosen.fit(source, options)
         return chosen.name
-    name = _choose_for_encoder(source, options)
+    name = choose_encoder_backend(source, options)
     fit_encoder(source, options, name)
     return name
 
@@ -69,7 +67,7 @@ def load_backend(source: ModelSource, options: LoadOptions) -> Backend:
 
 
 def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
-    name = _choose_for_encoder(source, options)
+    name = choose_encoder_backend(source, options)
     if name == "native":
         from stoker.backends.native.encoder import load_native_encoder
 
@@ -83,12 +81,6 @@ def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     from stoker.backends.openvino.encoder import load_openvino_encoder
 
     return load_openvino_encoder(source, _without_int4(options))
-
-
-def _choose_for_encoder(source: ModelSource, options: LoadOptions) -> BackendName:
-    if source.format == "gguf":
-        refuse_ollamas_layout(read_gguf(source.path))
-    return choose_encoder_backend(source, options)
 
 
 def _without_int4(options: LoadOptions) -> LoadOptions:

@@ -6,10 +6,11 @@ from stoker.backends.choice import require_openvino
 from stoker.backends.llamacpp_gpu import llama_cpp_has_gpu
 from stoker.core.errors import BackendUnavailableError, ModelError, UnsupportedModelError
 from stoker.core.extras import require_llama_cpp
-from stoker.core.models import BackendName, LoadOptions, ModelSource
-from stoker.formats.encoder_card import BERT_TYPES, GGUF_DECODERS
+from stoker.core.models import BackendName, LoadOptions, ModelSource, Task
+from stoker.formats.encoder_card import BERT_TYPES, GGUF_BERTS, GGUF_DECODERS
 from stoker.formats.files import read_json
-from stoker.formats.gguf import read_gguf
+from stoker.formats.gguf import Gguf, read_gguf
+from stoker.formats.ollama_gguf import is_ollamas_embeddinggemma, refuse_ollamas_layout
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
@@ -18,9 +19,7 @@ log = logging.getLogger(__name__)
 def encoder_backends(source: ModelSource) -> tuple[BackendName, ...]:
     """Those that have its format and its architecture, in order of preference."""
     if source.format == "gguf":
-        if read_gguf(source.path).architecture not in GGUF_DECODERS:
-            return ("llamacpp",)
-        return ("native",) if source.task == "rerank" else ("native", "llamacpp")
+        return _gguf_backends(read_gguf(source.path), source.task)
     if source.format != "safetensors":
         return ("openvino",)
     kind = read_json(source.path / "config.json").get("model_type")
@@ -28,6 +27,16 @@ def encoder_backends(source: ModelSource) -> tuple[BackendName, ...]:
         return ("native",)
     # The kernels' 16 bits show in a score's third decimal, and in float32 they are no faster.
     return ("openvino", "native") if source.task == "rerank" else ("native", "openvino")
+
+
+def _gguf_backends(file: Gguf, task: Task) -> tuple[BackendName, ...]:
+    if is_ollamas_embeddinggemma(file):
+        return ("native",)
+    if file.architecture in GGUF_DECODERS:
+        return ("native",) if task == "rerank" else ("native", "llamacpp")
+    if file.architecture in GGUF_BERTS and task != "rerank":
+        return ("native", "llamacpp")
+    return ("llamacpp",)
 
 
 def first_willing_encoder(
@@ -54,6 +63,8 @@ def first_willing_encoder(
 def choose_encoder_backend(source: ModelSource, options: LoadOptions) -> BackendName:
     """It needs no weights, and raises if the model is sure not to run."""
     name, obstacle = first_willing_encoder(source, options)
+    if name == "llamacpp":
+        refuse_ollamas_layout(read_gguf(source.path))
     try:
         _require(name, source, options)
     except BackendUnavailableError as error:

@@ -14,6 +14,8 @@ DECODER_TYPES = ("qwen3", "gemma3_text", "qwen2", "llama", "mistral")
 """The language models on which Stoker also runs embedders and rerankers."""
 GGUF_DECODERS = {"qwen3": "qwen3", "gemma-embedding": "gemma3"}
 """Those of GGUF files, each with the language model that it is built on."""
+GGUF_BERTS = ("bert", "nomic-bert")
+"""The other architectures of GGUF files that Stoker embeds with. XLM-RoBERTa counts as `bert`."""
 LONGEST_CONTEXT = 8192
 """A text is computed in one pass, whose memory is claimed. So longer ones have to be asked for."""
 

@@ -23,6 +23,8 @@ _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _LENGTH = struct.Struct("<Q")
 _MOST_TYPES = 1024
 """ggml has about 40, and its forks number theirs in the hundreds."""
+_PAIRED_MXFP4 = 4
+"""ggml gave up this type's number before GGUF began. Ollama took it for its first gpt-oss."""
 
 _Value = TypeVar("_Value")
 
@@ -36,6 +38,8 @@ class GgufTensor:
     """In NumPy's order, so a row's length is last."""
     type: str
     """ggml's name, such as Q4_K. One that `GGML_TYPES` lacks is named by its number."""
+    paired: bool = False
+    """MXFP4 whose bytes hold neighbouring codes, as in safetensors. It is read as ggml's."""
 
     @property
     def size(self) -> int:
@@ -62,6 +66,13 @@ class Gguf:
         """What the model was trained for."""
         length = self.setting("context_length")
         return length if isinstance(length, int) and length > 0 else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that is filed under the architecture's name, without that name."""
+        prefix = f"{self.architecture}."
+        own = (item for item in self.metadata.items() if item[0].startswith(prefix))
+        return {key.removeprefix(prefix): value for key, value in own}
 
     def setting(self, name: str) -> Any:
         """A value that is filed under the architecture's name, or None."""
@@ -229,7 +240,9 @@ class _Reader:
         *shape, kind, offset = self.numbers(f"{dimensions}QIQ")
         if kind >= _MOST_TYPES:
             raise _damaged(path, f"the tensor {name[:64]!r} has the impossible type {kind}")
-        return name, GgufTensor(path, offset, tuple(reversed(shape)), type_name(kind))
+        paired = kind == _PAIRED_MXFP4
+        named = "MXFP4" if paired else type_name(kind)
+        return name, GgufTensor(path, offset, tuple(reversed(shape)), named, paired)
 
     def _take(self, count: int) -> bytes:
         self.expect(count)

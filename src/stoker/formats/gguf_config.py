@@ -124,11 +124,10 @@ class StateSpaceConfig(HybridConfig):
 
 
 def _settings(file: Gguf) -> Json:
-    prefix = f"{file.architecture}."
     return {
-        key.removeprefix(prefix): value.tolist() if isinstance(value, memoryview) else value
-        for key, value in file.metadata.items()
-        if key.startswith(prefix) and value != ""
+        key: value.tolist() if isinstance(value, memoryview) else value
+        for key, value in file.settings.items()
+        if value != ""
     }
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stoker.formats.files import read_into
 from stoker.formats.floats import numpy_type
+from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import GgufTensor
 
 FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
@@ -18,7 +19,18 @@ def read_rows(tensor: GgufTensor, rows: slice = slice(None)) -> NDArray[np.uint8
     row_bytes = tensor.size // tensor.shape[0]
     data = np.empty((stop - start, row_bytes), np.uint8)
     read_into(data, tensor.file, tensor.offset + start * row_bytes)
+    if tensor.paired:
+        codes = data.reshape(-1, GGML_TYPES[tensor.type].block_bytes)[:, 1:]
+        codes[:] = unpaired(codes)
     return data
+
+
+def unpaired(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """MXFP4's 16 bytes of neighbouring codes, as ggml has them: a byte's two lie 16 apart."""
+    halves = np.ascontiguousarray(codes).view(np.uint64)  # So that NumPy's loops are long.
+    first, second, low = halves[..., 0], halves[..., 1], np.uint64(0x0F0F0F0F0F0F0F0F)
+    even, odd = first & low | (second & low) << 4, first >> 4 & low | second & ~low
+    return np.stack([even.view(np.uint8), odd.view(np.uint8)], -1).reshape(codes.shape)
 
 
 def dequantise(rows: NDArray[np.uint8], kind: str) -> NDArray[np.floating[Any]]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.requests import Json
 from stoker.formats.checkpoint import Checkpoint
+from stoker.formats.gguf_data import unpaired
 
 MXFP4 = "MXFP4"
 _FP8 = ("F8_E4M3", "F8_E5M2")
@@ -84,13 +85,10 @@ class Dequantiser:
         return floats
 
     def read_blocks(self, name: str, rows: slice) -> NDArray[np.uint8]:
-        """MXFP4 as ggml has it: an exponent, and then each byte's two codes lie 16 apart."""
+        """MXFP4 as ggml has it: an exponent, and then the codes."""
         pairs = self._checkpoint.read(name, rows)
         exponents = self._checkpoint.read(self._scales[name], rows)
-        codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(*exponents.shape, 2, -1)
-        blocks = np.concatenate(
-            [exponents[..., None], codes[..., 0, :] | codes[..., 1, :] << 4], -1
-        )
+        blocks = np.concatenate([exponents[..., None], unpaired(pairs)], -1)
         return blocks.reshape(*exponents.shape[:-1], -1)
 
     def _scale_of(self, name: str) -> str | None:

@@ -16,7 +16,9 @@ from stoker.backends.native.projections import Projection
 from stoker.backends.weight_cache import NamedTensors
 from stoker.core.errors import ModelError
 from stoker.formats.ggml_types import GGML_TYPES
+from stoker.formats.gguf import read_gguf
 from stoker.formats.gguf_data import FLOAT_TYPES, as_q8_0, dequantise
+from stoker.formats.ollama_gguf import has_ollamas_layout
 from stoker.models.gguf_tensors import GgufTensors
 from stoker.models.tensors import DecoderTensors
 
@@ -47,11 +49,12 @@ def mention_other_sizes(source: GgufTensors) -> None:
         if kind not in BLOCK_TYPES or held > SAME_SIZE * stored:
             changes.append(f"{kind} is {'widened' if held > stored else 'rounded'} to {held:.1f}")
     if changes:
+        has_choice = not has_ollamas_layout(read_gguf(source.origin))
         log.info(
-            "The kernels lack some types in %s, so %s bits a weight. `--backend llamacpp` keeps "
-            "them as they are.",
-            source.file.parts[0],
+            "The kernels lack some types in %s, so %s bits a weight.%s",
+            source.origin,
             ", ".join(changes),
+            " `--backend llamacpp` keeps them as they are." if has_choice else "",
         )
 
 

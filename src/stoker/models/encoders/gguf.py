@@ -1,18 +1,19 @@
-"""GGUF files of embedders and rerankers that are built on decoders.
+"""GGUF files of embedders and rerankers.
 
-Each is restated as the file of a plain language model, and a head.
+One that is built on a decoder is restated as the file of a plain language model, and a head.
 """
 
 from dataclasses import replace
 
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import Task
-from stoker.formats.encoder_card import GGUF_DECODERS, LONGEST_CONTEXT, EncoderCard
+from stoker.formats.encoder_card import GGUF_BERTS, GGUF_DECODERS, LONGEST_CONTEXT, EncoderCard
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf
 from stoker.formats.gguf_data import dequantise, read_rows
 from stoker.models.encoders.decoders import looking_both_ways
-from stoker.models.encoders.description import DecoderBased
+from stoker.models.encoders.description import BertLike, DecoderBased
+from stoker.models.encoders.gguf_bert import describe_gguf_bert
 from stoker.models.encoders.head import Head
 from stoker.models.encoders.tensors import Floats
 from stoker.models.gguf_tensors import GgufTensors, decoder_in
@@ -23,13 +24,15 @@ _OWN_KEYS = ("pooling_type", "classifier.", "dense_")
 _DENSE, _CLASSIFIER = ("dense_2.weight", "dense_3.weight"), "cls.output.weight"
 
 
-def describe_gguf_encoder(file: Gguf) -> tuple[DecoderBased, EncoderCard]:
+def describe_gguf_encoder(file: Gguf) -> tuple[BertLike | DecoderBased, EncoderCard]:
     """It refuses by name a setting or a tensor that is not implemented."""
+    card = EncoderCard(LONGEST_CONTEXT, pooling=_POOLINGS.get(file.setting("pooling_type")))
+    if file.architecture in GGUF_BERTS:
+        return describe_gguf_bert(file), card
     decoder, _ = decoder_in(_language_model(file), None)
     if file.architecture == "gemma-embedding":
         decoder = looking_both_ways(decoder)
-    pooling = _POOLINGS.get(file.setting("pooling_type"))
-    return DecoderBased(decoder), EncoderCard(LONGEST_CONTEXT, pooling=pooling)
+    return DecoderBased(decoder), card
 
 
 def open_gguf_encoder(file: Gguf, model: DecoderBased, task: Task) -> tuple[GgufTensors, Head]:
@@ -49,8 +52,8 @@ def _language_model(file: Gguf) -> Gguf:
     own, plain = file.architecture, GGUF_DECODERS[file.architecture]
     settings = {
         f"{plain}.{name}": value
-        for key, value in file.metadata.items()
-        if (name := key.removeprefix(f"{own}.")) != key and not name.startswith(_OWN_KEYS)
+        for name, value in file.settings.items()
+        if not name.startswith(_OWN_KEYS)
     }
     if own == "gemma-embedding":
         settings.pop(f"{plain}.attention.causal", None)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,34 +71,42 @@ class Tensors:
             log.warning("The model in %s does not use these weights: %s.", folder, some(unused))
 
 
-class BertTensors(Tensors):
+class StoredTensors(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, *shape: int) -> Floats: ...
+
+    def expect(self, name: str, *shape: int) -> None:
+        """Raises unless it is there, with that shape."""
+
+
+class BertTensors:
     """They are known to fit their description, and are read by role."""
 
-    def __init__(self, folder: Path, model: BertLike) -> None:
-        super().__init__(folder)
-        self._model, self._shapes = model, role_shapes(model)
-        fitting = (each for each in model.namings if f"{each['embedding_norm']}.weight" in self)
+    def __init__(self, stored: StoredTensors, model: BertLike) -> None:
+        self._stored, self._model, self._shapes = stored, model, role_shapes(model)
+        fitting = (each for each in model.namings if f"{each['embedding_norm']}.weight" in stored)
         self._naming = next(fitting, model.namings[0])
         for layer, role in roles_of(model):
             self._expect_role(role, layer)
 
     def weight(self, role: str, layer: int = 0) -> Floats:
         names, shape = self._parts(role, layer)
-        return _stacked([self.read(f"{name}.weight", *shape) for name in names])
+        return _stacked([self._stored.read(f"{name}.weight", *shape) for name in names])
 
     def bias(self, role: str, layer: int = 0) -> Floats:
         """Zeros, if the role has none."""
         if role not in self._model.biased:
             return np.zeros(self._shapes[role][0], np.float32)
         names, shape = self._parts(role, layer)
-        return _stacked([self.read(f"{name}.bias", shape[0]) for name in names])
+        return _stacked([self._stored.read(f"{name}.bias", shape[0]) for name in names])
 
     def _expect_role(self, role: str, layer: int) -> None:
         names, shape = self._parts(role, layer)
         for name in names:
-            self.expect(f"{name}.weight", *shape)
+            self._stored.expect(f"{name}.weight", *shape)
             if role in self._model.biased:
-                self.expect(f"{name}.bias", shape[0])
+                self._stored.expect(f"{name}.bias", shape[0])
 
     def _parts(self, role: str, layer: int) -> tuple[list[str], tuple[int, ...]]:
         """Their names, and the shape of each."""

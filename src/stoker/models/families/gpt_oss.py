@@ -63,4 +63,5 @@ def _gguf_keys(config: _GgufConfig, common: Json, file: Gguf) -> Json:
     return config.expert_keys | {"sliding_window": config.window, "rope_parameters": rope}
 
 
-GGUF = {"gpt-oss": GgufFamily("gpt_oss", _GgufConfig, _gguf_keys)}
+_GGUF_NAMES = {"ffn_gate_up_pairs": "experts.gate_up_pairs"}
+GGUF = {"gpt-oss": GgufFamily("gpt_oss", _GgufConfig, _gguf_keys, _GGUF_NAMES)}

@@ -7,9 +7,11 @@ from stoker.core.errors import BackendUnavailableError, UnsupportedModelError
 from stoker.core.extras import install_command, require_llama_cpp
 from stoker.core.models import ModelCard
 from stoker.core.tokenizer import Tokenizer
+from stoker.formats.encoder_card import GGUF_BERTS
 from stoker.formats.gguf import Gguf, read_gguf
 from stoker.formats.ollama_gguf import standardised
 from stoker.tokenizer.gguf.card import read_card
+from stoker.tokenizer.gguf.encoders import ENCODER_KINDS, EncoderTokenizer
 from stoker.tokenizer.gguf.schemes import find_scheme
 from stoker.tokenizer.gguf.tokenizer import GgufTokenizer
 from stoker.tokenizer.gguf.vocabulary import LISTS, read_vocabulary
@@ -19,14 +21,17 @@ if TYPE_CHECKING:
 
 
 def load_gguf(path: Path) -> tuple[Tokenizer, ModelCard]:
-    file = read_gguf(path, lists=LISTS)
+    file = standardised(read_gguf(path, lists=LISTS))
     vocabulary = read_vocabulary(file)
-    tokenizer: GgufTokenizer | LlamaCppTokenizer
+    tokenizer: GgufTokenizer | EncoderTokenizer | LlamaCppTokenizer
     try:
-        tokenizer = GgufTokenizer(vocabulary, find_scheme(vocabulary))
+        if file.architecture in GGUF_BERTS and vocabulary.model in ENCODER_KINDS:
+            tokenizer = EncoderTokenizer(file, vocabulary)
+        else:
+            tokenizer = GgufTokenizer(vocabulary, find_scheme(vocabulary))
     except UnsupportedModelError as obstacle:
         tokenizer = _through_llama_cpp(file, obstacle)
-    return tokenizer, read_card(standardised(file), vocabulary, tokenizer)
+    return tokenizer, read_card(file, vocabulary, tokenizer)
 
 
 def _through_llama_cpp(file: Gguf, obstacle: UnsupportedModelError) -> "LlamaCppTokenizer":

@@ -71,7 +71,8 @@ def read_vocabulary(file: Gguf) -> Vocabulary:
         raise UnsupportedModelError(
             f"{entries.path} holds no tokenizer, so it cannot read text. Choose a language model."
         )
-    if file.architecture == "gemma3" and (embedding := file.tensors.get("token_embd.weight")):
+    embedding = file.tensors.get("token_embd.weight")
+    if embedding and file.architecture in ("gemma3", "gemma-embedding"):
         tokens = tokens[: embedding.shape[0]]  # Ollama's files add an image token that has no row.
     _require_distinct(entries.path, tokens)
     if model == "llama":
