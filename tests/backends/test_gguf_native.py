@@ -297,10 +297,10 @@ def test_bamba_is_left_to_llama_cpp(write):
 @pytest.mark.parametrize(
     ("architecture", "keys", "tensors", "options"),
     [
-        ("gptoss", {}, {}, {}),
-        ("qwen35", {}, VISION, {}),
+        ("olmo3", {}, {}, {}),
+        ("qwen3vl", {}, VISION, {}),
         ("qwen3next", {}, {"blk.0.ssm_dt": ONES}, {}),
-        ("lfm2", {}, {}, {}),
+        ("lfm2", {}, {}, {"backend": "llamacpp"}),
         ("gemma3", GEMMA_1B, {}, {"device": "gpu"}),
         ("mistral3", {}, VISION, {"backend": "llamacpp"}),
     ],
@@ -313,7 +313,7 @@ def test_no_extra_is_suggested_for_what_only_ollama_reads(
         load(write(keys, tensors, architecture=architecture), **options)
 
 
-def test_ollamas_embeddinggemma_is_refused_by_name(write, tmp_path):
-    path = write({"pooling_type": 1}, {"dense.0.weight": ONES}, architecture="gemma3")
-    with pytest.raises(ModelError, match="Ollama's own layout of 'gemma3'"):
+def test_an_embedder_that_only_ollama_reads_is_refused_by_name(write, tmp_path):
+    path = write({"pooling_type": 1}, VISION, architecture="qwen3vl")
+    with pytest.raises(ModelError, match="Ollama's own layout of 'qwen3vl'"):
         load_encoder(find_model(str(path)), load_options(tmp_path))

@@ -41,7 +41,8 @@ def tiny_bert(kind, **config):
 
 
 def load(path, **options):
-    return load_encoder(find_model(str(path)), load_options(path.parent, threads=1, **options))
+    options = load_options(path.parent, threads=1, backend="llamacpp", **options)
+    return load_encoder(find_model(str(path)), options)
 
 
 @torch.no_grad()
@@ -50,7 +51,8 @@ def test_a_server_embeds_and_reranks_as_transformers_does(folder, tokenizer, tmp
     ranker = tiny_bert(transformers.BertForSequenceClassification, type_vocab_size=1)
     write_bert_gguf(tmp_path / "models" / "embedder.gguf", embedder, tokenizer)
     write_bert_gguf(tmp_path / "models" / "ranker.gguf", ranker, tokenizer)
-    with Server(tmp_path, "--models-dir", "models", "--threads", 1) as server:
+    flags = "--models-dir", "models", "--threads", 1, "--backend", "llamacpp"
+    with Server(tmp_path, *flags) as server:
         embedded = server.ask("/v1/embeddings", model="embedder", input=TEXTS)
         ranked = server.ask("/v1/rerank", model="ranker", query="A dog?", documents=TEXTS)
     scores = {each["index"]: each["relevance_score"] for each in ranked["results"]}

@@ -6,6 +6,7 @@ import torch
 
 from stoker.catalog import find_model
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
+from stoker.core.errors import ModelError
 from stoker.tokenizer import load_tokenizer
 from tests.support.encoders import SHORT, cosines, run
 from tests.support.gguf import prefixed, renamed_weights, smol_vocabulary, write_gguf
@@ -25,7 +26,7 @@ TEMPLATE = '<|im_start|>{{ "judge" }}\nQ: {query}\nD: {document}<|im_end|>\n\n'
 
 
 def write(path, architecture, model, settings, extra=None, metadata=None, **options):
-    offset = architecture == "gemma-embedding"
+    offset = architecture.startswith("gemma")
     tensors = {
         name: weights + (offset and "norm" in name)
         for name, weights in renamed_weights(architecture, model.model)
@@ -82,3 +83,16 @@ def test_embeddinggemma(tmp_path, pooling):
     pooled = [each.mean(0) if pooling == "mean" else each[0] for each in states(model, path, SHORT)]
     vectors = run(path, EmbeddingRequest(None, SHORT), pooling=pooling)
     assert cosines(vectors, np.array(pooled) @ up.T @ down).min() >= 0.999999
+
+
+def test_ollamas_embeddinggemma_is_read_as_llama_cpps(tmp_path):
+    shape = {"sliding_window": 12, "head_dim": 16, "query_pre_attn_scalar": 16}
+    model = write_tiny_model(tmp_path, "gemma3_text", use_bidirectional_attention=True, **shape)
+    up, down = np.random.default_rng(0).normal(size=(2, 96, 64)).astype(np.float32)
+    settings = {"pooling_type": 1, "attention.sliding_window": 12, "rope.local.freq_base": 1e4}
+    dense = {"dense.0.weight": up, "dense.1.weight": down.T}
+    path = write(tmp_path / "a.gguf", "gemma3", model, settings, dense)
+    pooled = np.array([each.mean(0) for each in states(model, path, SHORT)])
+    assert cosines(run(path), pooled @ up.T @ down).min() >= 0.999999
+    with pytest.raises(ModelError, match="runs on native, not llamacpp"):
+        run(path, backend="llamacpp")

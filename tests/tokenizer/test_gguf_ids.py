@@ -5,17 +5,21 @@ import re
 import string
 import sys
 import unicodedata
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 from tokenizers.pre_tokenizers import ByteLevel
 
 from stoker.formats.gguf import read_gguf
+from stoker.tokenizer.assembly import assemble
 from stoker.tokenizer.gguf import load_gguf
+from stoker.tokenizer.gguf.encoders import EncoderTokenizer
 from stoker.tokenizer.gguf.llamacpp import LlamaCppTokenizer
 from stoker.tokenizer.gguf.schemes import BYTE_LEVEL, find_scheme
 from stoker.tokenizer.gguf.tokenizer import GgufTokenizer
 from stoker.tokenizer.gguf.vocabulary import LISTS, TokenType, read_vocabulary
+from tests.support.encoders import MINILM, folder_of
 from tests.support.gguf import write_gguf
 from tests.support.llama_cpp_sources import llama_cpp_sources
 
@@ -181,3 +185,41 @@ def test_llama_3_is_recognised_without_its_pre_tokenizer(tmp_path, caplog):
     assert card.end_tokens == {128001, 128009}
     [notice] = caplog.messages
     assert re.search("names no pre-tokenizer.*'llama-bpe', which is used", notice)
+
+
+def encoders(name, tmp_path, changes=None):
+    path = edited(name, tmp_path / "a.gguf", {"general.architecture": "bert"} | (changes or {}))
+    ours, _ = load_gguf(path)
+    assert isinstance(ours, EncoderTokenizer)
+    return ours, path
+
+
+def test_word_pieces_are_those_of_the_models_own_tokenizer(tmp_path):
+    ours, _ = encoders("bert-bge", tmp_path)
+    for text, ids in examples("bert-bge"):
+        assert ours.encode(text, controls=False) == ids
+    original, rng = assemble(folder_of(MINILM))[0], random.Random(0)
+    for text in (random_text(rng, ["[SEP]", "[MASK]", "##a"]) for _ in range(500)):
+        assert ours.encode(text, controls=True, framed=True) == original.encode(text).ids, text
+    assert ours.controls.keys().isdisjoint(ours.encode("[CLS] [SEP]", controls=False))
+    assert ours.decode(ours.encode("Unstokable coal", controls=False)) == "unstokable coal"
+
+
+def test_a_cased_vocabulary_keeps_capitals_and_accents(tmp_path):
+    ours, _ = encoders("bert-bge", tmp_path, {"tokenizer.ggml.normalizer.lowercase": False})
+    unknown = ours.roles["unk"]
+    assert ours.encode("Cafe café cafe", controls=False) == [unknown, unknown, 7668]
+
+
+def test_xlm_robertas_unigram_gives_llama_cpps_ids():
+    path = published("nomic-bert-moe")
+    file = read_gguf(path, lists=LISTS)
+    vocabulary = replace(read_vocabulary(file), roles={})
+    ours, theirs = EncoderTokenizer(file, vocabulary), LlamaCppTokenizer(file)
+    rng = random.Random(0)
+    words = [*WORDS, "\uff21\ufb01", "\u2460", " ", "  ", "\t", "\xa0"]
+    for _ in range(500):
+        text = " ".join(rng.choices(words, k=rng.randint(0, 12)))
+        mode = {"controls": False, "framed": True}
+        assert ours.encode(text, **mode) == theirs.encode(text, **mode), text
+    assert ours.controls.keys().isdisjoint(ours.encode("<s></s><pad><mask>", controls=False))

@@ -73,8 +73,7 @@ def describe_gguf_bert(file: Gguf) -> BertLike:
         ):
             name = f"{file.architecture}.{key}"
             raise UnsupportedModelError(f"The file sets {name!r}, which is not implemented.")
-    # The converter has cut off the positions that RoBERTa's kin do not use.
-    is_bert = file.architecture == "bert"
+    is_bert = file.architecture == "bert"  # RoBERTa's kin too, less their unused positions.
     tables = {
         "vocab_size": _rows(file, "token_embd"),
         "type_vocab_size": _rows(file, "token_types"),
@@ -114,7 +113,7 @@ class _Tensors:
     def expect(self, name: str, *shape: int) -> None:
         # llama.cpp has more kinds of BERT under each architecture's name.
         if not (tensor := self._file.tensors.get(name)):
-            raise UnsupportedModelError(f"The weights lack {name!r}, which is not implemented.")
+            raise UnsupportedModelError(f"A model without {name!r} is not implemented.")
         if tensor.type not in (GGML_TYPES if tensor.shape[1:] else FLOAT_TYPES):
             raise UnsupportedModelError(
                 f"The tensor {name} is stored as {tensor.type}, which is not implemented."

@@ -9,10 +9,13 @@ from stoker.formats.gguf import Gguf
 from stoker.tokenizer.gguf.special_tokens import SpecialTokens
 from stoker.tokenizer.gguf.vocabulary import TokenType, Vocabulary
 
-ENCODER_KINDS = ("bert", "t5")
-"""By `tokenizer.ggml.model`."""
 _SPACE = "\u2581"
-_BERTS_ROLES = {"bos": b"[CLS]", "sep": b"[SEP]", "unk": b"[UNK]"}
+_USUAL_ROLES = {
+    "bert": {"bos": b"[CLS]", "sep": b"[SEP]", "unk": b"[UNK]"},
+    "t5": {"bos": b"<s>", "eos": b"</s>", "unk": b"<unk>"},
+}
+ENCODER_KINDS = frozenset(_USUAL_ROLES)
+"""By `tokenizer.ggml.model`."""
 
 
 class EncoderTokenizer:
@@ -21,8 +24,8 @@ class EncoderTokenizer:
         self._tokens, self._special = vocabulary.tokens, SpecialTokens(vocabulary)
         self.size, self.controls = len(vocabulary.tokens), self._special.controls
         self.end_tokens: frozenset[int] = frozenset()
+        self.roles = {**_by_spelling(vocabulary), **vocabulary.roles}
         is_bert = vocabulary.model == "bert"
-        self.roles = {**(_by_spelling(vocabulary) if is_bert else {}), **vocabulary.roles}
         self.adds_bos = is_bert or bool(vocabulary.adds_bos)
         self._opening = [self._role(vocabulary, "bos")] if self.adds_bos else []
         closes = is_bert or vocabulary.adds_eos is not False
@@ -54,8 +57,8 @@ class EncoderTokenizer:
 
 def _by_spelling(vocabulary: Vocabulary) -> dict[str, int]:
     """Converters differ in which of them they name, and under which keys."""
-    tokens = vocabulary.tokens
-    return {role: tokens.index(each) for role, each in _BERTS_ROLES.items() if each in tokens}
+    tokens, usual = vocabulary.tokens, _USUAL_ROLES[vocabulary.model]
+    return {role: tokens.index(each) for role, each in usual.items() if each in tokens}
 
 
 def _word_piece(file: Gguf, vocabulary: Vocabulary, unknown: int) -> Tokenizer:
@@ -95,7 +98,7 @@ def _unigram(file: Gguf, vocabulary: Vocabulary, unknown: int) -> Tokenizer:
 
 def _character_map(file: Gguf) -> normalizers.Normalizer:
     key = "tokenizer.ggml.precompiled_charsmap"
-    if not isinstance(table := file.metadata.get(key), memoryview):
+    if not isinstance(table := file.metadata.get(key), memoryview) or table.itemsize != 1:
         raise UnsupportedModelError(f"{file.parts[0]} lacks {key} as a list of bytes.")
     try:
         return normalizers.Precompiled(table.tobytes())
