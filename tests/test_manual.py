@@ -11,7 +11,8 @@ from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
 from stoker.dialects.infill import InfillBody
-from stoker.formats.encoder_card import GGUF_DECODERS
+from stoker.formats.encoder_card import GGUF_BERTS, GGUF_DECODERS
+from stoker.formats.ollama_gguf.layouts import RESTATEMENTS
 from stoker.models.architectures import ARCHITECTURES, GGUF_FAMILIES, NESTED
 from stoker.models.encoders import ENCODERS
 from tests.support.models import SMOL
@@ -38,7 +39,7 @@ def test_every_architecture_is_listed():
         {*re.findall(r"`(.+?)`", " ".join(row[at] for row in table[1:]))} for at in (2, 3)
     )
     assert types == {*ARCHITECTURES, *NESTED, *ENCODERS}
-    assert files == {*GGUF_FAMILIES, *GGUF_DECODERS}
+    assert files == {*GGUF_FAMILIES, *GGUF_DECODERS, *GGUF_BERTS, *RESTATEMENTS}
 
 
 def anchors(page):

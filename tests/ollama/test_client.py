@@ -128,6 +128,7 @@ def test_retrieval_finds_the_right_document(minilm):
         reply = client.embed(MINILM, documents * 50)
         query = client.embeddings(MINILM, "Which animals are kin?").embedding
         short = client.embed(MINILM, "a", dimensions=8).embeddings
+        assert len(client.embed(MINILM, ["a", ""]).embeddings) == 2
         assert client.embed(MINILM, []).embeddings == []
         assert client.show(MINILM).capabilities == ["embedding"]
     assert np.argmax(np.array(reply.embeddings[:3]) @ query) == 0

@@ -69,7 +69,7 @@ def test_an_app_pulls_uses_unloads_and_deletes(
 def test_pulls_are_limited_and_stop_when_their_clients_hang_up(
     machine, registry, weights, tmp_path
 ):
-    registry.publish("new", model=weights.read_bytes())
+    registry.publish("new:latest", model=weights.read_bytes())
     registry.cdn.most_bytes = 1  # So none would ever end by itself.
     with Server(tmp_path, *EVERYTHING, **machine) as server:
         with ExitStack() as pulls:
@@ -77,7 +77,7 @@ def test_pulls_are_limited_and_stop_when_their_clients_hang_up(
                 pull = server.http.stream("POST", "/api/pull", json={"model": "new"})
                 lines = pulls.enter_context(pull).iter_lines()
                 pulls.callback(lines.close)
-                next(line for line in lines if "completed" in line)
+                assert "completed" in next(line for line in lines if "manifest" not in line)
             assert server.post("/api/pull", model="new").status_code == 429
         wait_until(
             lambda: server.http.request("DELETE", "/api/delete", json={"model": "new"}).is_success

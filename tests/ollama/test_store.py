@@ -166,6 +166,7 @@ def test_local_pages_and_apps_are_let_in(server, origin, admitted):
         assert response.status_code == (200 if admitted else 403)
         assert (response.headers.get("access-control-allow-origin") == origin) == admitted
         assert admitted or response.json()["error"].endswith(f"with --cors-origin {origin}")
+    assert admitted != (f"--cors-origin {origin}\n" in server.log)
 
 
 def test_without_the_switch_they_are_not(tiny):

@@ -114,14 +114,18 @@ def preflight(settings: Settings) -> Check:
 
 
 def sharing_weights(configs: Mapping[str, ServingConfig | ModelError]) -> Discovered:
-    """Of the models that `ollama create` made of one file, the later ones become presets."""
+    """Of the models that `ollama create` made of one file, all but the plainest become presets."""
     shared, hosts = dict(configs), list[ServingConfig]()
-    for name, each in configs.items():
-        if isinstance(each, ServingConfig) and _can_share(each.source):
-            if host := next((host for host in hosts if _load_alike(host, each)), None):
-                shared[name] = replace(each, preset_of=host.source.id)
-            else:
-                hosts.append(each)
+    able = [
+        each
+        for each in configs.values()
+        if isinstance(each, ServingConfig) and _can_share(each.source)
+    ]
+    for each in sorted(able, key=lambda each: len(each.defaults.system or "")):
+        if host := next((host for host in hosts if _load_alike(host, each)), None):
+            shared[each.source.id] = replace(each, preset_of=host.source.id)
+        else:
+            hosts.append(each)
     return shared
 
 

@@ -5,12 +5,12 @@ from typing import Any
 from stoker.core.errors import InvalidRequestError
 
 
-def checked_texts(given: str | list[Any]) -> list[str]:
+def checked_texts(given: str | list[Any], *, may_be_empty: bool = False) -> list[str]:
     texts = [given] if isinstance(given, str) else given
     if not texts:
         raise InvalidRequestError("input is an empty list. Send at least one text.", param="input")
     for index, text in enumerate(texts):
-        if isinstance(text, str) and text:
+        if isinstance(text, str) and (text or may_be_empty):
             continue
         param = f"input[{index}]"
         if _is_token_ids(text):

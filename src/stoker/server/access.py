@@ -1,9 +1,11 @@
 """Who may ask: by the name they call the server, the site they come from, and their key."""
 
 import ipaddress
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from fastapi import Request
 from starlette.middleware.cors import CORSMiddleware
@@ -16,6 +18,8 @@ from stoker.server.keys import Keys, offered_keys
 from stoker.server.options import ServerOptions
 from stoker.server.record import record_of
 from stoker.server.routes import page
+
+log = logging.getLogger(__name__)
 
 _PORT = re.compile(r":\d*$")
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
@@ -112,10 +116,13 @@ def _check_origin(request: Request, options: ServerOptions) -> None:
     else:
         own = origin.partition("://")[2] == request.headers.get("host")
     if not own:
-        raise ForeignOriginError(
-            f"Pages from {origin[:100]!r} may not use this server. To let them, start Stoker "
-            f"with {command_line(['--cors-origin', origin[:100]])}"
+        shown = quote(origin[:100], safe=":/[]")
+        error = ForeignOriginError(
+            f"Pages from {shown!r} may not use this server. To let them, start Stoker with "
+            + command_line(["--cors-origin", shown])
         )
+        log.info("%s", error)  # A browser shows the page nothing of the reply.
+        raise error
 
 
 def _check_key(request: Request, keys: Keys) -> None:

@@ -4,6 +4,7 @@ import re
 
 from stoker.chat.grammar.checker import GrammarError
 from stoker.chat.grammar.gbnf import from_gbnf
+from stoker.chat.grammar.json_values import any_object_rule
 from stoker.chat.grammar.lark import Lark, literal, regex
 from stoker.chat.grammar.schemas import enforceable
 from stoker.core.requests import ChoiceFormat, GrammarFormat, JsonFormat, OutputFormat, RegexFormat
@@ -18,6 +19,8 @@ _LARK_START = re.compile(r"^[ \t]*[?!]?start[ \t]*(\[.*\][ \t]*)?:(?!:=)", re.MU
 def format_rule(lark: Lark, output: OutputFormat) -> tuple[str, list[str]]:
     """The expression, and the keywords that it does not enforce."""
     match output:
+        case JsonFormat(schema) if schema == {"type": "object"}:
+            return any_object_rule(lark), []
         case JsonFormat(schema):
             plain = enforceable(lark, schema)
             plain.refuse_flaws()

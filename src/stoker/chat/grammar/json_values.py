@@ -30,6 +30,23 @@ def json_rule(lark: Lark, schema: Json, *, ordered: bool) -> str:
     return lark.fixed_json(schema)
 
 
+def any_object_rule(lark: Lark) -> str:
+    """A space may follow a bracket, where a model would begin a new line.
+
+    Denied both, a small model takes a token such as `".` for the quote, and garbles the key.
+    """
+    key = lark.fixed_json({"type": "string"})
+    scalar = lark.fixed_json({"type": ["string", "number", "boolean", "null"]})
+    value = lark.reserve()
+
+    def enclosed(opening: str, item: str, closing: str) -> str:
+        return lark.rule(f'"{opening}" (" "? {item} (", " {item})* " "?)? "{closing}"')
+
+    whole = enclosed("{", f'{key} ": " {value}', "}")
+    lark.define(value, f"{scalar} | {whole} | {enclosed('[', value, ']')}")
+    return whole
+
+
 def _has_orders(node: Json, *, ordered: bool) -> bool:
     """Whether it lists a key that need not keep its place."""
     return bool(node.get("properties", {}).keys() - (node.get("required", ()) if ordered else ()))

@@ -41,7 +41,7 @@ class EmbedBody(_EncodingBody):
         """None if it only loads the model."""
         if not self.input:
             return None
-        texts = checked_texts(self.input)
+        texts = checked_texts(self.input, may_be_empty=True)  # As apps' splitters leave some.
         return EmbeddingRequest(self.model, texts, self.dimensions or None, self.truncate)
 
     def empty_reply(self, model: str) -> Json:

@@ -92,6 +92,8 @@ def _template(model: Description, card: ModelCard) -> str:
 
 def _parameters(model: Description) -> Iterator[tuple[str, str]]:
     names = {"repetition_penalty": "repeat_penalty", "max_tokens": "num_predict"}
+    if model.source.modelfile and "num_ctx" in model.source.modelfile.parameters:
+        yield "num_ctx", str(model.context)
     for name, value in model.defaults.items():
         for each in value if isinstance(value, tuple) else [value]:
             yield names.get(name, name), json.dumps(each, ensure_ascii=False)
