@@ -98,14 +98,6 @@ def test_json_object_is_an_object(smol):
     assert "Ada Lovelace" in json.loads(text_of(reply)).values()
 
 
-def test_json_mode_does_not_garble_the_keys(smol):
-    messages = [{"role": "user", "content": "Describe a cat in JSON."}]
-    body = {"messages": messages, "temperature": 0, "max_tokens": 12}
-    [choice] = smol.ask(CHAT, response_format={"type": "json_object"}, **body)["choices"]
-    text = choice["message"]["content"]
-    assert re.match(r'\{ ?"[a-zA-Z]+": ', text)
-
-
 def test_the_quote_that_opens_a_value_is_drafted(tiny):
     keys = {key: {"type": "string", "maxLength": 1} for key in "abcdefgh"}
     body = {

@@ -177,3 +177,13 @@ def test_forced_tokens_and_the_end_take_no_steps(plain):
     choice, _, steps = plain.generate(plain.babbling(), **as_format(schema), seed=0)
     jsonschema.validate(json.loads(choice.joined("text")), schema)
     assert steps == 3
+
+
+def test_json_mode_may_pad_its_brackets_but_stays_one_object_on_one_line():
+    def accepts(reply):
+        return rig_for("Qwen2.5").accepts(reply, response_format={"type": "json_object"})
+
+    assert all(
+        map(accepts, ["{}", '{"a": [1.5, null]}', '{ "a": [ { "b": "\\n" }, [] ], "": true }'])
+    )
+    assert not any(map(accepts, ['{\n"a": 1}', '{  "a": 1}', '{"a": 1, }', "[1]", '{"a": 01}']))
