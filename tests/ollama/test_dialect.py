@@ -42,10 +42,21 @@ def test_options_are_obeyed_or_named(ask):
     sampling = {"temperature": 0.5, "top_k": 20, "top_p": 0.8, "min_p": 0.1, "typical_p": 0.9}
     others = {"repeat_penalty": 1.2, "seed": 0, "num_predict": 7.0, "stop": ["a"], "top_a": None}
     request = ask(options=sampling | others | {"num_ctx": 4096, "mirostat": 2}, shift=True, x=1)
-    expected = sampling | {"repetition_penalty": 1.2, "repeat_last_n": 64, "seed": 0}
+    expected = sampling | {"repetition_penalty": 1.2, "seed": 0}
     assert request.options.sampling == expected
     assert (request.options.max_tokens, request.options.stop) == (7, ("a",))
     assert set(request.ignored) == {"num_ctx", "mirostat", "shift", "x"}
+
+
+def test_what_a_request_that_only_loads_sets_besides_is_named():
+    body = {
+        "model": "m",
+        "keep_alive": 5,
+        "system": "a",
+        "suffix": "",
+        "options": {"seed": 0, "x": 1},
+    }
+    assert list(GenerateBody.parse(body).unused_in_loading()) == ["seed", "system", "x"]
 
 
 def test_what_ollamas_own_client_leaves_blank_is_not_named():

@@ -63,7 +63,31 @@ def test_an_app_pulls_uses_unloads_and_deletes(
         for stream in (False, True):
             with pytest.raises(ollama.ResponseError, match="no such model or tag"):
                 list(client.pull("nothing", stream=stream))
+        assert server.post("/api/pull", model="a/b:", stream=False).status_code == 400
     assert manifest.exists()
+
+
+def test_namesakes_on_the_hub_and_in_the_registry_stay_apart(
+    machine, registry, hub, weights, tiny_folder, tmp_path
+):
+    registry.publish("team/tiny:latest", model=weights.read_bytes())
+    hub.repositories["team/tiny"] = tiny_folder
+    with (
+        Server(
+            tmp_path, "team/tiny", "--manage-models", "--alias", "*=team/tiny", **machine
+        ) as server,
+        ollama.Client(server.url) as client,
+    ):
+        for act in (client.delete, lambda name: client.generate(name, keep_alive=0)):
+            with pytest.raises(ollama.ResponseError, match="not found"):
+                act("ollama:team/tiny")
+        client.pull("ollama:team/tiny")
+        formats = [client.show(name).details.format for name in ("team/tiny", "ollama:team/tiny")]
+        assert formats == ["safetensors", "gguf"]
+        client.delete("ollama:team/tiny")
+        assert names(client.ps()) == {"team/tiny:latest"}
+        assert run_stoker("rm", "-y", "team/tiny", cwd=tmp_path, **machine).returncode == 0
+        assert names(client.list()) == set()
 
 
 def test_pulls_are_limited_and_stop_when_their_clients_hang_up(

@@ -139,8 +139,9 @@ def test_what_is_added_is_served_with_no_restart(home, hub, server, client, weig
     assert "later, is not served" in server.post("/api/show", model="orphan").json()["error"]
     manifest = create(home / "ollama", "later", weights, system="First.")
     assert "First." in prompt_of(server, "orphan")
+    assert [client.generate(name).done for name in ("later", "orphan")] == [True, True]
     create(home / "ollama", "later", weights, system="Second.")
-    assert "Second." in prompt_of(server, "orphan")
+    assert all("Second." in prompt_of(server, name) for name in ("later", "orphan"))
     manifest.unlink()
     assert server.post("/api/show", model="later").status_code == 404
     hub.repositories["team/new"] = tiny_folder
@@ -176,6 +177,10 @@ def test_without_the_switch_they_are_not(tiny):
 @pytest.mark.parametrize("base", ["", "/", "/api", "/v1"])
 def test_any_base_url_leads_to_the_routes(server, base):
     assert httpx2.get(f"{server.url}{base}/api/version").json() == {"version": "0.24.0"}
+
+
+def test_openais_errors_keep_their_shape_under_api_v1(server):
+    assert server.http.get("/api/v1/models/nothing").json()["error"]["code"] == "model_not_found"
 
 
 def test_stoker_show_needs_no_server(home, hub):

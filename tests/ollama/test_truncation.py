@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from stoker.chat.prompt import Prompt
 from stoker.chat.truncation import truncated_prompt
 from stoker.core.requests import ChatRequest, Message
+from stoker.dialects.ollama.context import decode_context, encode_context
 
 CONTEXT = 400
 
@@ -37,7 +38,7 @@ def test_the_rules_and_the_newest_turns_stay_and_the_rest_is_named(lengths):
     assert left == [messages[0], *messages[1 + dropped :]]
     assert left[1].role == "user"
     assert len(prompt.tokens) <= CONTEXT * 3 // 4
-    assert prompt.ignored == ((f"messages[1-{dropped}]",) if dropped else ())
+    assert prompt.ignored == ((f"messages.oldest_{dropped}",) if dropped else ())
     assert not dropped or sum(len(each.content) for each in messages) // 4 > CONTEXT * 3 // 4
 
 
@@ -51,6 +52,13 @@ def test_the_server_goes_on_where_openais_api_refuses(tiny):
     body = {"messages": messages, "max_tokens": 1, "stream": False}
     response = tiny.post("/api/chat", **body)
     assert response.json()["prompt_eval_count"] < 2048
-    assert response.headers["stoker-ignored"].startswith("messages[1-")
+    assert response.headers["stoker-ignored"].startswith("messages.oldest_")
     for path, more in [("/api/chat", {"truncate": False}), ("/v1/chat/completions", {})]:
         assert "maximum context length" in tiny.post(path, **body, **more).text
+
+
+def test_a_context_does_not_keep_what_was_left_out(tiny):
+    context = encode_context(conversation([3000] * 100))
+    response = tiny.post("/api/generate", prompt="Hi", context=context, max_tokens=1, stream=False)
+    count = int(response.headers["stoker-ignored"].removeprefix("context.oldest_"))
+    assert len(decode_context(response.json()["context"])) == 103 - count

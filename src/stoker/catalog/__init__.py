@@ -12,7 +12,7 @@ from stoker.catalog.hub_names import HubName, parse_name, parse_url
 from stoker.catalog.ollama_names import parse_registry_name
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX
+from stoker.core.names import OLLAMA_PREFIX, meant
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read once, as that library is imported.
 
@@ -42,7 +42,7 @@ def find_model(
         copy = ollamas_copy(name, on_hub, store)
         return copy or fetch(on_hub, id_of(name), check, background=background)
     known = ollama.manifests(store)
-    if found := ollama.name_among(known, name):
+    if found := meant(name, known):
         return ollama.inspect(name, known[found])
     if parse_registry_name(name):
         raise NoSuchModelError(
@@ -60,7 +60,7 @@ def ollamas_copy(name: str, on_hub: HubName, store: Path | None) -> ModelSource 
     from stoker.catalog.hub_cache import downloaded
 
     known = ollama.manifests(store)
-    if (found := ollama.name_among(known, name)) and not downloaded(on_hub):
+    if (found := meant(name, known)) and not downloaded(on_hub):
         with suppress(ModelError):
             return ollama.inspect(name, known[found])
     return None

@@ -24,7 +24,7 @@ def read_modelfile(manifest: Path, blobs: Mapping[str, Path]) -> Modelfile:
     config = read_json(blobs["config"]) if "config" in blobs else {}
     return Modelfile(
         digest=hashlib.sha256(manifest.read_bytes()).hexdigest(),
-        name=f"{manifest.parent.name}:{manifest.name}",
+        manifest=manifest,
         system=text("system"),
         messages=_messages(blobs["messages"]) if "messages" in blobs else (),
         parameters=read_json(blobs["params"]) if "params" in blobs else {},

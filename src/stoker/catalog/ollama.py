@@ -1,18 +1,17 @@
 """Ollama's store, read in place and never written, and our own folder of the same layout."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from stoker.catalog import folders
-from stoker.catalog.hub_names import is_on_hub
 from stoker.catalog.modelfile import read_modelfile
 from stoker.catalog.ollama_names import HOST, LIBRARY, parse_registry_name
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX, name_key
+from stoker.core.names import OLLAMA_PREFIX, meant
 from stoker.formats.files import read_json
 
 _SERVICE_STORES = (
@@ -26,22 +25,13 @@ LAYER = "application/vnd.ollama.image."
 def find(name: str, own: Path | None = None) -> ModelSource:
     """`name` has the prefix. `own` is where `stoker pull` puts models."""
     known = manifests(own)
-    if found := name_among(known, name):
+    if found := meant(name, known):
         return inspect(name, known[found])
     there = ", ".join(known) or f"nothing, in {', '.join(map(str, their_stores()))}"
     cure = f" `stoker pull {name}` downloads it." if parse_registry_name(name) else ""
     raise NoSuchModelError(
         f"{name} is not in Ollama's store, which has {there}. OLLAMA_MODELS names another.{cure}"
     )
-
-
-def name_among(known: Iterable[str], name: str) -> str | None:
-    """The one that it means. With no host, that is the registry's model, or else the hub's."""
-    alike = [each for each in known if name_key(each) == name_key(name)]
-    hosts = {each: is_on_hub(each.removeprefix(OLLAMA_PREFIX)) for each in alike}
-    if is_on_hub(name.lower().removeprefix(OLLAMA_PREFIX)):
-        return next(filter(hosts.__getitem__, alike), None)
-    return min(alike, key=hosts.__getitem__, default=None)
 
 
 def manifests(own: Path | None = None) -> dict[str, Path]:
@@ -93,13 +83,13 @@ def _blob(manifest: Path, digest: str) -> Path:
 
 
 def _base_of(manifest: Path) -> str:
-    """The name of the same weights with no adapter, or else their path."""
-    weights = _layers(manifest)["model"]
-    for name, other in sorted(manifests_in(manifest.parents[3])):
+    """The name of the plainest model of the same weights with no adapter, or else their path."""
+    weights, bases = _layers(manifest)["model"], []
+    for name, other in manifests_in(manifest.parents[3]):
         with suppress(ModelError):
             if (layers := _layers(other)).get("model") == weights and "adapter" not in layers:
-                return name
-    return str(_blob(manifest, weights))
+                bases.append((len(layers), name))
+    return min(bases)[1] if bases else str(_blob(manifest, weights))
 
 
 def _layers(manifest: Path) -> dict[str, str]:

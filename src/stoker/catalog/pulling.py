@@ -14,6 +14,10 @@ from stoker.core.errors import NoSuchModelError
 from stoker.core.models import ModelSource
 
 
+class UnsoundNameError(NoSuchModelError):
+    status = 400
+
+
 def pull(
     name: str, *, store: Path, report: ReportProgress, check: Check | None = None
 ) -> ModelSource:
@@ -36,7 +40,7 @@ def _fetch(name: str, store: Path, check: Check | None, report: ReportProgress) 
         return same_file or hub.fetch(on_hub, name, check, report=report)
     if on_hub := parse_url(name):
         return hub.fetch(on_hub, str(on_hub), check, report=report)
-    raise NoSuchModelError(
+    raise UnsoundNameError(
         f"{name!r} is not a name that can be downloaded. Write model:tag or ollama:team/model:tag "
         "for Ollama's registry, and owner/repo or owner/repo:Q4_K_M for Hugging Face."
     )

@@ -10,7 +10,7 @@ from stoker.catalog.hub_names import parse_name, parse_url
 from stoker.catalog.hub_removal import Entry
 from stoker.catalog.store import Store
 from stoker.core.errors import InvalidRequestError, ModelNotFoundError, NoSuchModelError
-from stoker.core.names import OLLAMA_PREFIX
+from stoker.core.names import OLLAMA_PREFIX, meant
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +76,11 @@ def _find(name: str, store: Store) -> Entry | str:
     if on_hub and (entry := hub_removal.find(on_hub)):
         return entry
     ours = [] if store.is_ollamas else [*store.models(), *store.unfinished()]
-    if found := ollama.name_among(ours, name):
+    if found := meant(name, ours):
         return found
     if on_hub and (entry := hub_removal.find_unfinished(on_hub)):
         return entry
-    if found := ollama.name_among(ollama.manifests(store.folder), name):
+    if found := meant(name, ollama.manifests(store.folder)):
         raise InvalidRequestError(
             f"{name} is in Ollama's store, which Stoker never changes. Run "
             f"`ollama rm {found.removeprefix(OLLAMA_PREFIX)}`."

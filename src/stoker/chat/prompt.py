@@ -37,6 +37,8 @@ class Prompt:
     boundaries: tuple[int, ...] = ()
     stop: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    left_out: int = 0
+    """How many of the oldest messages, system ones aside, there was no room for."""
 
 
 @dataclass(frozen=True, slots=True)

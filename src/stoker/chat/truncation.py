@@ -36,8 +36,8 @@ def truncated_prompt(
         return whole
     found = bisect_left(beginnings, True, hi=len(beginnings) - 1, key=lambda at: bool(fitting(at)))
     prompt = render(_from(request, beginnings[found]))
-    left_out = f"messages[{_first_turn(request.messages)}-{beginnings[found] - 1}]"
-    return replace(prompt, ignored=(*prompt.ignored, left_out))
+    count = sum(each.role != "system" for each in request.messages[: beginnings[found]])
+    return replace(prompt, ignored=(*prompt.ignored, f"messages.oldest_{count}"), left_out=count)
 
 
 def _beginnings(messages: Sequence[Message], spacing: int) -> Iterator[int]:

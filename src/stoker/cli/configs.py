@@ -1,6 +1,6 @@
 """How each model is served. `stoker.toml` overrides the flags, and they override a Modelfile."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 from stoker.backends import check_before_download
@@ -9,11 +9,9 @@ from stoker.catalog import Check
 from stoker.cli.model_settings import ConfigFile, read_config
 from stoker.cli.modelfile_settings import modelfile_settings
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_MODEL, Settings
-from stoker.core.errors import ModelError, SettingsError, gibibytes
+from stoker.core.errors import SettingsError, gibibytes
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
-from stoker.core.names import meant
 from stoker.runtime.machine import usable_cores, usable_memory
-from stoker.runtime.registry import Discovered
 from stoker.runtime.serving_config import Defaults, ServingConfig
 
 _MEMORY_SHARE = 0.75
@@ -31,8 +29,9 @@ class Configurer:
             read_config(self.path) if settings.config or self.path.exists() else ConfigFile()
         )
 
-    def configure(self, source: ModelSource, draft: ModelSource | None = None) -> ServingConfig:
-        settings, own = self._settings, self.file.settings_of(source.id)
+    def configure(self, source: ModelSource, among: Collection[str]) -> ServingConfig:
+        """`among` are the names of all that are served."""
+        settings, own = self._settings, self.file.settings_of(source.id, among)
         engine = EngineOptions(
             step_seconds=settings.step_seconds,
             drafting=settings.drafting,
@@ -41,16 +40,15 @@ class Configurer:
         below = _RECOMMENDED.get(source.id) or modelfile_settings(source).defaults
         return ServingConfig(
             replace(source, owner=own.owner or source.owner),
-            self.load_options(source),
+            self.load_options(source, among),
             engine,
-            draft,
             defaults=own.defaults().over(below),
             truncate=settings.truncate_embeddings,
             prompts=own.prompts,
         )
 
-    def load_options(self, source: ModelSource) -> LoadOptions:
-        settings, own = self._settings, self.file.settings_of(source.id)
+    def load_options(self, source: ModelSource, among: Collection[str] = ()) -> LoadOptions:
+        settings, own = self._settings, self.file.settings_of(source.id, among)
         # An encoder has no KV cache, a short context and few back ends, so those flags may skip it.
         generates = source.task == "generation"
         takes_backend = generates or (
@@ -74,28 +72,6 @@ class Configurer:
             kv_cache_bytes=own.kv_cache_size or (settings.kv_cache_size if generates else None),
         )
 
-    def presets(self, served: Discovered) -> dict[str, ServingConfig | ModelError]:
-        presets: dict[str, ServingConfig | ModelError] = {}
-        for name, preset in self.file.presets.items():
-            match served.get(meant(preset.model, served) or ""):
-                case ServingConfig(source) as base if source.task == "generation":
-                    presets[name] = replace(
-                        base,
-                        source=replace(source, id=name, owner=preset.owner or source.owner),
-                        defaults=preset.defaults().over(base.defaults),
-                        implied=True,
-                        preset_of=source.id,
-                    )
-                case ServingConfig():
-                    presets[name] = ModelError(f"Its model, {preset.model}, is no language model.")
-                case ModelError() as error:
-                    presets[name] = ModelError(f"Its model, {preset.model}, is broken. {error}")
-                case None:
-                    presets[name] = ModelError(
-                        f"Its model, {preset.model}, is not served. Name that to `stoker serve`."
-                    )
-        return presets
-
     def refuse_oversized_caches(self) -> None:
         sizes = {
             f"kv_cache_size of {name}": own.kv_cache_size for name, own in self.file.models.items()
@@ -111,30 +87,3 @@ class Configurer:
 def preflight(settings: Settings) -> Check:
     """Refuses a download that these settings could not serve."""
     return lambda source: check_before_download(source, Configurer(settings).load_options(source))
-
-
-def sharing_weights(configs: Mapping[str, ServingConfig | ModelError]) -> Discovered:
-    """Of the models that `ollama create` made of one file, all but the plainest become presets."""
-    shared, hosts = dict(configs), list[ServingConfig]()
-    able = [
-        each
-        for each in configs.values()
-        if isinstance(each, ServingConfig) and _can_share(each.source)
-    ]
-    for each in sorted(able, key=lambda each: len(each.defaults.system or "")):
-        if host := next((host for host in hosts if _load_alike(host, each)), None):
-            shared[each.source.id] = replace(each, preset_of=host.source.id)
-        else:
-            hosts.append(each)
-    return shared
-
-
-def _can_share(source: ModelSource) -> bool:
-    return bool(source.modelfile) and source.task == "generation" and not source.adapter
-
-
-def _load_alike(first: ServingConfig, second: ServingConfig) -> bool:
-    first_load, second_load = (
-        (each.source.path, each.options, each.draft) for each in (first, second)
-    )
-    return first_load == second_load

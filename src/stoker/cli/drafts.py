@@ -8,13 +8,12 @@ from stoker.cli.model_settings import ModelSettings
 from stoker.cli.settings import Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.core.models import ModelSource
-from stoker.core.names import name_key
 
 
 def find_drafts(
     settings: Settings, each_model: Mapping[str, ModelSettings], named: Listing, check: Check
 ) -> dict[str, ModelSource]:
-    """By the `name_key` of the model that each drafts for. Downloads those that are not here."""
+    """By the model that each drafts for. Downloads those that are not yet here."""
     wanted = {_first_language_model(named): ("--draft", settings.draft)} if settings.draft else {}
     for model, own in each_model.items():
         if own.draft:
@@ -23,10 +22,7 @@ def find_drafts(
         raise SettingsError(
             "A draft model has no effect with --no-drafting. Leave one of them out."
         )
-    return {
-        name_key(model): _find(origin, name, settings, check)
-        for model, (origin, name) in wanted.items()
-    }
+    return {model: _find(origin, name, settings, check) for model, (origin, name) in wanted.items()}
 
 
 def _first_language_model(named: Listing) -> str:

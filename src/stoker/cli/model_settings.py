@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from stoker.cli.settings import AnyCase, KvCacheSize
 from stoker.core.errors import SettingsError
 from stoker.core.models import AdapterFacts, BackendName, Pooling, Precision, Task
-from stoker.core.names import name_key
+from stoker.core.names import entry_for
 from stoker.dialects.options import SamplingBody, Stops
 from stoker.formats.settings_text import read_text
 from stoker.runtime.serving_config import Defaults
@@ -73,10 +74,9 @@ class ConfigFile(BaseModel):
     models: dict[str, ModelSettings] = {}
     presets: dict[str, PresetSettings] = {}
 
-    def settings_of(self, model: str) -> ModelSettings:
-        """A section may spell the name as a request may."""
-        alike = (own for name, own in self.models.items() if name_key(name) == name_key(model))
-        return self.models.get(model) or next(alike, None) or ModelSettings.parse({})
+    def settings_of(self, model: str, among: Collection[str] = ()) -> ModelSettings:
+        """A section may spell the name as a request may. `among` are all that are served."""
+        return entry_for(model, self.models, among) or ModelSettings.parse({})
 
 
 _FOR_EMBEDDING = {"pooling", "prompts"}

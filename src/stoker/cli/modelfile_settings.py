@@ -34,6 +34,8 @@ def modelfile_settings(source: ModelSource) -> ModelfileSettings:
     if not (modelfile := source.modelfile):
         return ModelfileSettings(Defaults())
     usable = {key: value for key, value in modelfile.parameters.items() if _is_usable(key, value)}
+    if source.adapter:  # Its context is its base's.
+        usable.pop("num_ctx", None)
     if unused := sorted(modelfile.parameters.keys() - usable):
         _mention_once(source.id, ", ".join(unused))
     parameters = _Parameters.parse(usable)

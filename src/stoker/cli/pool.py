@@ -1,19 +1,19 @@
 """From settings to the pool of models."""
 
 import logging
-from dataclasses import replace
 
 from stoker.backends.adapters import check_adapter
 from stoker.catalog.listing import Listing
 from stoker.cli.adapters import Bases
-from stoker.cli.configs import Configurer, preflight, sharing_weights
+from stoker.cli.configs import Configurer, preflight
+from stoker.cli.discovery import Discovery
 from stoker.cli.drafts import find_drafts
 from stoker.cli.model_settings import refuse_misplaced
 from stoker.cli.served import ServedModels
 from stoker.cli.settings import Settings
 from stoker.core.errors import ModelError, SettingsError
 from stoker.core.models import ModelSource
-from stoker.core.names import meant, name_key
+from stoker.core.names import meant
 from stoker.runtime.pool import Pool, PoolOptions
 from stoker.runtime.registry import Discovered
 from stoker.runtime.serving_config import ServingConfig
@@ -36,26 +36,8 @@ def create_pool(settings: Settings) -> Pool:
     not_for_drafts = dict.fromkeys(["context", "backend", "kv_cache_size"])
     check_draft = preflight(settings.model_copy(update=not_for_drafts))
     drafts = find_drafts(settings, configurer.file.models, named, check_draft)
-
-    def configure(source: ModelSource, *, implied: bool) -> ServingConfig:
-        draft = drafts.get(name_key(source.id))
-        return replace(configurer.configure(source, draft), implied=implied)
-
-    def discover_models() -> Discovered:
-        found = served.listing()
-        return sharing_weights(
-            {
-                name: configure(each, implied=name not in found)
-                if isinstance(each, ModelSource)
-                else each
-                for name, each in bases.add_to(found).items()
-            }
-        )
-
-    def discover() -> Discovered:
-        return {**(models := discover_models()), **configurer.presets(models)}
-
-    discovered = discover_models()
+    discovery = Discovery(served, configurer, bases, drafts)
+    discovered = discovery.models()
     names = list(dict.fromkeys([*discovered, companion.name] if companion else discovered))
     _check_config(configurer, discovered, names)
     _warn_if_empty(settings, served, discovered)
@@ -73,7 +55,7 @@ def create_pool(settings: Settings) -> Pool:
         companion=companion,
         storage=served if settings.manage_models else None,
     )
-    return Pool(discover, options)
+    return Pool(discovery.everything, options)
 
 
 def _fetch_bases(settings: Settings, configurer: Configurer, served: ServedModels) -> Bases:
@@ -93,16 +75,16 @@ def _fetch_bases(settings: Settings, configurer: Configurer, served: ServedModel
 
 def _check_config(configurer: Configurer, discovered: Discovered, names: list[str]) -> None:
     path, file = configurer.path, configurer.file
-    keys = set(map(name_key, names))
     for name in file.models:
-        if name_key(name) not in keys:
+        if not meant(name, names):
             log.warning("%s has settings for %s, which is not served.", path, name)
     for name, serving in discovered.items():
         if isinstance(serving, ServingConfig):
             source = serving.source
-            refuse_misplaced(path, name, file.settings_of(name), source.task, source.adapter)
-    for name in file.presets.keys() & names:
-        raise SettingsError(f"{path}: the preset {name} has the name of a model. Rename it.")
+            refuse_misplaced(path, name, file.settings_of(name, names), source.task, source.adapter)
+    for name in file.presets:
+        if rival := meant(name, names):
+            raise SettingsError(f"{path}: the preset {name} has the name of {rival}. Rename it.")
 
 
 def _warn_if_empty(settings: Settings, served: ServedModels, discovered: Discovered) -> None:

@@ -15,7 +15,7 @@ from stoker.core.downloads import FileProgress, ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError, StokerError
 from stoker.core.logs import configure_logging
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX
+from stoker.core.names import OLLAMA_PREFIX, meant
 from stoker.core.sizes import in_words
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def download(name: str, settings: Settings) -> ModelSource:
     from stoker.cli.configs import preflight
 
     store, check = settings.model_store, preflight(settings)
-    if Path(name).expanduser().exists() or ollama.name_among(ollama.manifests(store), name):
+    if Path(name).expanduser().exists() or meant(name, ollama.manifests(store)):
         return find_model(name, store=store, check=check)
     with _progress() as report:
         return pulling.pull(name, store=store, report=report, check=check)
@@ -92,7 +92,7 @@ def _fetch(name: str, store: Path) -> ModelSource:
             return pulling.pull(name, store=store, report=report, check=_warn_unless_servable)
     except NoSuchModelError as error:
         # One that was made with `ollama create` is in no registry.
-        if not (name.startswith(OLLAMA_PREFIX) and ollama.name_among(ollama.manifests(), name)):
+        if not (name.startswith(OLLAMA_PREFIX) and meant(name, ollama.manifests())):
             raise
         log.warning("The copy of %s that is here stays as it is. %s", name, error)
         return find_model(name, store=store)

@@ -13,7 +13,7 @@ from stoker.cli.pull import DataDir
 from stoker.cli.settings import CacheSettings, Settings
 from stoker.core.errors import InvalidRequestError, ModelError, SettingsError
 from stoker.core.models import ModelSource
-from stoker.core.names import OLLAMA_PREFIX, name_key
+from stoker.core.names import OLLAMA_PREFIX, meant, name_key
 from stoker.core.sizes import in_words
 
 if TYPE_CHECKING:
@@ -104,10 +104,9 @@ def _own_models(settings: Settings) -> Iterator[tuple[str, Path]]:
 
 
 def _not_ours(name: str, path: Path, settings: Settings) -> InvalidRequestError:
-    from stoker.catalog.ollama import name_among
     from stoker.catalog.store import Store
 
-    namesake = name_among(Store(settings.model_store).models(), name)
+    namesake = meant(name, Store(settings.model_store).models())
     return InvalidRequestError(
         f"{name} is a file or folder of your own, which Stoker never deletes. Delete {path} "
         "yourself" + (f", or name the download as {namesake}." if namesake else ".")

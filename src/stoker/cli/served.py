@@ -16,7 +16,6 @@ from stoker.cli.settings import DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
 from stoker.core.models import ModelSource
-from stoker.core.names import name_key
 from stoker.runtime.registry import Companion
 
 
@@ -36,13 +35,13 @@ class ServedModels:
 
     def listing(self) -> Listing:
         named = dict(self.named)  # A download may add to it meanwhile.
-        found = {name: self._anew(name, each) for name, each in named.items()}
+        found = {name: now for name, each in named.items() if (now := self._anew(name, each))}
         for name, each in (list_folder(self.folder) if self.folder else {}).items():
             found.setdefault(name, each)
         if self._settings.all_models:
-            taken = {name_key(name) for name in named if name not in self._local}
+            taken = set(map(_identity, found.values()))
             for name, each in (list_hub_cache() | list_ollama(self._store)).items():
-                if name not in found and name_key(name) not in taken:
+                if name not in found and _identity(each) not in taken:
                     found[name] = self._if_servable(each)
         return found
 
@@ -72,28 +71,25 @@ class ServedModels:
 
         check = preflight(self._settings)
         source = pulling.pull(name, store=self._store, report=report, check=check)
-        if (known := self._downloaded_as(source.id)) or not self._settings.all_models:
-            model_id = known or str(parse_registry_name(name) or source.id)
+        if _identity(source) not in map(_identity, self.listing().values()):
+            model_id = str(parse_registry_name(name) or source.id)
             self.named[model_id] = replace(source, id=model_id)
 
     def remove(self, name: str) -> None:
         plan_removal(name, self._settings).run()
-        self.named.pop(self._downloaded_as(name) or "", None)
 
-    def _downloaded_as(self, name: str) -> str | None:
-        downloads = (each for each in list(self.named) if each not in self._local)
-        return next((each for each in downloads if name_key(each) == name_key(name)), None)
-
-    def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError:
-        """What is in the hub's cache never changes. A folder or a Modelfile may."""
+    def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError | None:
+        """None for a download that has been deleted. What is in the hub's cache never changes."""
         if name in self._local:
             return inspected(self._local[name], name, "local")
-        if isinstance(found, ModelSource) and found.modelfile:
-            try:
-                return ollama.find(name, self._store)
-            except ModelError as error:
-                return error
-        return found
+        if isinstance(found, ModelError):
+            return found
+        if not found.modelfile:
+            return found if found.path.exists() else None
+        try:
+            return ollama.find(name, self._store)
+        except ModelError as error:
+            return None if isinstance(error, NoSuchModelError) else error
 
     def _if_servable(self, found: ModelSource | ModelError) -> ModelSource | ModelError:
         """Other tools keep all kinds of models in the hub's cache."""
@@ -125,6 +121,13 @@ class ServedModels:
                 raise SettingsError(f"Two models would both be called {model_id!r}. Rename one.")
             found[model_id] = each
         return found
+
+
+def _identity(found: ModelSource | ModelError) -> object:
+    """The same for one model under two spellings of its name."""
+    if isinstance(found, ModelError):
+        return found
+    return found.modelfile.manifest if found.modelfile else found.path
 
 
 def _local_paths(names: list[str], named: Listing) -> dict[str, Path]:

@@ -41,13 +41,21 @@ def _describe(name: str) -> "Description":
     import asyncio
 
     from stoker.catalog import id_of
-    from stoker.cli.pool import create_pool
+    from stoker.cli.adapters import Bases
+    from stoker.cli.configs import Configurer
+    from stoker.cli.discovery import Discovery
+    from stoker.cli.served import ServedModels
     from stoker.runtime.describing import describe
+    from stoker.runtime.registry import Registry
 
     # Only a path is named, as anything else that is named would be downloaded.
     paths = [name] if Path(name).expanduser().exists() else []
-    settings = Settings.load(models=paths, all_models=not paths, alias=[], draft=None)
-    registry = create_pool(settings).registry
+    settings = Settings.load(models=paths, all_models=not paths)
+    configurer = Configurer(settings)
+    discovery = Discovery(ServedModels(settings, configurer), configurer, Bases(None), {})
+    registry = Registry(
+        discovery.everything, lambda _: None, aliases={}, stand_ins=(), companion=None
+    )
     try:
         with asyncio.Runner() as runner:
             return runner.run(describe(runner.run(registry.find(id_of(name)))))

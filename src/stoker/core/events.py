@@ -59,6 +59,8 @@ class Started:
     """As it is used: the request's choices over the model's defaults."""
     load_seconds: float = field(default=0.0, compare=False)
     """How long it waited for the model to load."""
+    messages_left_out: int = 0
+    """The oldest, system ones aside, if the request allows truncation."""
 
 
 @dataclass(frozen=True, slots=True)

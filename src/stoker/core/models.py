@@ -33,8 +33,7 @@ class Modelfile:
 
     digest: str
     """Of its manifest."""
-    name: str = ""
-    """The model and its tag."""
+    manifest: Path = Path()
     system: str = ""
     messages: tuple[Message, ...] = ()
     parameters: Json = field(default_factory=dict)

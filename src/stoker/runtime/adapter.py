@@ -32,5 +32,7 @@ class Adapter(Derived):
         return await super().read_descriptions()
 
     async def _load_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
+        if self.source.modelfile:  # It has all its own defaults.
+            return await super()._load_tokenizer()
         base = await self.base.processor()
         return await asyncio.to_thread(adapt, self.source.path, base.tokenizer, base.card)

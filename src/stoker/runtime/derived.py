@@ -35,6 +35,12 @@ class Derived(Model):
     async def has_changed(self) -> bool:
         return await super().has_changed() or await self.base.has_changed()
 
+    async def _load_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
+        """The base's own defaults are left out, but the worker's grammars have its end tokens."""
+        ends = (await self.base.processor()).card.end_tokens
+        tokenizer, card = await self.base.read_tokenizer()
+        return tokenizer, replace(card, end_tokens=ends)
+
 
 class Preset(Derived):
     """Its base with other defaults. It counts as loaded from its first use until the base goes."""
@@ -46,9 +52,3 @@ class Preset(Derived):
     @worker.setter
     def worker(self, worker: Worker | None) -> None:
         self._worker = worker
-
-    async def _load_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
-        """The base's own defaults are left out, but the worker's grammars have its end tokens."""
-        ends = (await self.base.processor()).card.end_tokens
-        tokenizer, card = await self.base.read_tokenizer()
-        return tokenizer, replace(card, end_tokens=ends)

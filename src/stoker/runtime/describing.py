@@ -4,6 +4,7 @@ import asyncio
 from weakref import WeakKeyDictionary
 
 from stoker.catalog.facts import read_facts
+from stoker.core.errors import ModelError
 from stoker.core.facts import Description, ModelFacts
 from stoker.core.models import ModelCard
 from stoker.runtime.model import Model
@@ -13,9 +14,12 @@ _abilities: WeakKeyDictionary[Model, tuple[tuple[str, ...], ModelCard]] = WeakKe
 
 
 async def facts_of(model: Model) -> ModelFacts:
-    """An adapter has its base's."""
+    """An adapter has its base's. They are empty if the files are damaged, or have just gone."""
     if (host := model.host) not in _facts:
-        _facts[host] = await asyncio.to_thread(read_facts, host.source)
+        try:
+            _facts[host] = await asyncio.to_thread(read_facts, host.source)
+        except ModelError:
+            return ModelFacts("", "", {}, {})
     return _facts[host]
 
 

@@ -27,7 +27,11 @@ class Generation:
         self._prompts = {each.id: len(each.prompt) for each in requests if each.choice == 0}
         self._outcomes: dict[int, Outcome] = {}
         self._started: Started | None = Started(
-            model_id, sum(self._prompts.values()), requests[0].sampling, load_seconds
+            model_id,
+            sum(self._prompts.values()),
+            requests[0].sampling,
+            load_seconds,
+            processed.messages_left_out,
         )
 
     async def receive(self) -> list[Event]:

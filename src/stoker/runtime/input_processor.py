@@ -32,6 +32,7 @@ class ProcessedRequest:
     engine_requests: list[EngineRequest]
     parsers: list[ReplyParser]
     ignored: tuple[str, ...]
+    messages_left_out: int = 0
 
 
 class InputProcessor:
@@ -98,7 +99,7 @@ class InputProcessor:
             for each in choices
         ]
         ignored = (*request.ignored, *prompt.ignored, *unenforced, *_overridden(options, spec))
-        return ProcessedRequest(choices, parsers, ignored)
+        return ProcessedRequest(choices, parsers, ignored, prompt.left_out)
 
     def _completion(self, request: CompletionRequest, limits: Limits) -> ProcessedRequest:
         options = request.options

@@ -98,7 +98,9 @@ class Loader:
 
     async def unload(self, model: Model) -> None:
         """Ends the worker that runs it: at once if that is idle, or else when its requests end."""
-        if (host := model.host).worker:
+        if loading := (host := model.host).loading:
+            await asyncio.wait([loading])
+        if host.worker:
             host.keep_alive = 0
             await self.unload_expired()
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from stoker.core.errors import InvalidRequestError, ModelError, ModelNotFoundError
 from stoker.core.models import Task
-from stoker.core.names import meant
+from stoker.core.names import meant, only_quantisation
 from stoker.runtime.adapter import Adapter
 from stoker.runtime.derived import Preset
 from stoker.runtime.model import Model
@@ -59,6 +59,7 @@ class Registry:
         self._companion = companion
         self._models: dict[str, Model] = {}
         self._refreshing = asyncio.Lock()
+        self._surveys_begun = self._last_survey = 0
         self.broken: dict[str, str] = {}
         """What was found but cannot be served, with the reason."""
 
@@ -81,29 +82,25 @@ class Registry:
 
     def spelling(self, name: str) -> str:
         """The id or the alias that a name is a spelling of, or else the name."""
-        return meant(name, dict.fromkeys([*self._models, *self.broken, *self._aliases])) or name
+        known = dict.fromkeys([*self._models, *self.broken, *self._aliases])
+        return meant(name, known) or only_quantisation(name, known) or name
 
     def resolve(self, name: str) -> str:
         name = self.spelling(name)
         return self._aliases.get(name, name)
 
     async def refresh(self) -> None:
+        """Callers that wait together share the next survey of the disk."""
+        wanted = self._surveys_begun + 1
         async with self._refreshing:
-            current = await asyncio.to_thread(self._survey)
-        before = self._models
-        self._models = {name: each for name, each in current.items() if isinstance(each, Model)}
-        for name, model in before.items():
-            if self._models.get(name) is not model:
-                self._retire(model)
-        adapters = [model for model in self.models if isinstance(model, Adapter)]
-        for host in self.hosts:
-            host.adapters_memory = sum(each.memory for each in adapters if each.host is host)
-        broken = {name: str(each) for name, each in current.items() if isinstance(each, ModelError)}
-        for name, reason in broken.items() - self.broken.items():
-            log.warning("Cannot serve %s: %s", name, reason)
-        self.broken = broken
+            if self._last_survey < wanted:
+                self._surveys_begun += 1
+                self._adopt(await asyncio.to_thread(self._survey))
+                self._last_survey = self._surveys_begun
 
-    async def find(self, name: str | None, task: Task | None = None) -> Model:
+    async def find(
+        self, name: str | None, task: Task | None = None, *, stand_in: bool = True
+    ) -> Model:
         """With no name, takes the one model that can do the task."""
         known = self._models.get(self.resolve(name or ""))
         if not (known and known.worker) or await known.has_changed():
@@ -113,7 +110,9 @@ class Registry:
         name = name and self.resolve(name)
         if name in self.broken:
             raise ModelError(f"Cannot serve {name}: {self.broken[name]}", param="model")
-        model = self._models.get(name or "") or self._stand_in(task or "generation")
+        model = self._models.get(name or "") or (
+            self._stand_in(task or "generation") if stand_in else None
+        )
         if model is None and name:
             raise ModelNotFoundError(
                 f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
@@ -149,6 +148,20 @@ class Registry:
             if host and ordered.setdefault(host.source.id, host) is not host:
                 ordered[name] = ModelChangedError(name)
         return ordered
+
+    def _adopt(self, current: dict[str, Model | ModelError]) -> None:
+        before = self._models
+        self._models = {name: each for name, each in current.items() if isinstance(each, Model)}
+        for name, model in before.items():
+            if self._models.get(name) is not model:
+                self._retire(model)
+        adapters = [model for model in self.models if isinstance(model, Adapter)]
+        for host in self.hosts:
+            host.adapters_memory = sum(each.memory for each in adapters if each.host is host)
+        broken = {name: str(each) for name, each in current.items() if isinstance(each, ModelError)}
+        for name, reason in broken.items() - self.broken.items():
+            log.warning("Cannot serve %s: %s", name, reason)
+        self.broken = broken
 
     def _stand_in(self, task: Task) -> Model | None:
         return next(

@@ -66,6 +66,9 @@ def is_half_written(source: ModelSource) -> bool:
 
 
 def _files(source: ModelSource) -> Iterator[Path]:
+    if source.modelfile:
+        yield from (source.path, source.modelfile.manifest)
+        return
     if source.format == "gguf":
         stem = gguf_stem(source.path.name)
         yield from (path for path in source.path.parent.iterdir() if gguf_stem(path.name) == stem)

@@ -13,7 +13,8 @@ from stoker.server.gateway import status_for
 from stoker.server.record import record_of
 from stoker.server.replies import json_response
 
-_DIALECT = re.compile(r"(?:/v1)*/([^/]*)")
+_DIALECT = re.compile(r"(?:/api|/v1)*/([^/]*)")
+_OLLAMAS = re.compile(r"/api/(?!v1/)")
 
 
 class RouteError(StokerError):
@@ -62,7 +63,7 @@ def error_response(request: Request, error: StokerError) -> Response:
 
 def _envelope(request: Request, error: StokerError) -> Json:
     """In the dialect of the route, or on other routes in that of the client."""
-    if request.scope["path"].startswith("/api/"):  # `/api/v1/` has become `/v1/` by now.
+    if _OLLAMAS.match(request.scope["path"]):
         return ollama.error_body(error)
     found = _DIALECT.match(request.scope["path"])
     route = found[1] if found else ""

@@ -182,7 +182,7 @@ def _json_pieces(value: Any, levels: int) -> Iterator[bytes]:
             yield (b"," if index else b"{") + encode_json(key) + b":"
             yield from _json_pieces(item, levels - 1)
         yield b"}"
-    elif levels and value and isinstance(value, list):
+    elif levels and value and isinstance(value, list) and isinstance(value[0], dict):
         for index, item in enumerate(value):
             yield b"," if index else b"["
             yield from _json_pieces(item, levels - 1)

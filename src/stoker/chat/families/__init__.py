@@ -35,7 +35,7 @@ def with_family_template(card: ModelCard, modelfile: Modelfile, tokenizer: Token
         log.info(
             "%s: its Go template is not one that Stoker knows, so the Jinja template of its GGUF "
             "file is used. If its TEMPLATE was your own, set `template` in stoker.toml.",
-            modelfile.name,
+            ":".join(modelfile.manifest.parts[-2:]),
         )
     if card.templates or not found:
         return card

@@ -1,10 +1,13 @@
 """`POST /api/generate`: one turn of a chat, a raw completion, or fill-in-the-middle."""
 
 import re
+from collections.abc import Mapping
+from typing import ClassVar
 
 from pydantic import Field
 
 from stoker.core.errors import InvalidRequestError
+from stoker.core.events import Started
 from stoker.core.requests import ChatRequest, CompletionRequest, Json, Message
 from stoker.dialects.ollama.context import decode_context, encode_context
 from stoker.dialects.ollama.request import OllamaBody
@@ -14,6 +17,8 @@ _PROMPT_ALONE = re.compile(r"\{\{-? *\.Prompt *-?\}\}")
 
 
 class GenerateBody(OllamaBody):
+    field_names: ClassVar[Mapping[str, str]] = {**OllamaBody.field_names, "messages": "context"}
+
     prompt: str = ""
     suffix: str = ""
     system: str = ""
@@ -52,6 +57,7 @@ class GenerateBody(OllamaBody):
                 param=param,
             )
         unused = [name for name in ("system", "context", "think") if getattr(self, name)]
+        unused += ["truncate"] * (self.truncate and "truncate" in self.model_fields_set)
         return CompletionRequest(
             self.model,
             (self.prompt,),
@@ -79,7 +85,10 @@ class GenerateResponder(OllamaResponder):
             {"thinking": content.thinking} if content.thinking else {}
         )
 
-    def closing_fields(self, answer: str) -> Json:
+    def closing_fields(self, started: Started, answer: str) -> Json:
         if not self._messages:
             return {}
-        return {"context": encode_context([*self._messages, Message("assistant", answer)])}
+        system = [each for each in self._messages if each.role == "system"]
+        turns = [each for each in self._messages if each.role != "system"]
+        kept = [*system, *turns[started.messages_left_out :], Message("assistant", answer)]
+        return {"context": encode_context(kept)}

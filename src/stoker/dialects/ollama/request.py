@@ -1,8 +1,8 @@
 """What Ollama's requests have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AliasChoices, Field, field_validator
 
@@ -13,8 +13,7 @@ from stoker.dialects.openai import MOST_ALTERNATIVES
 from stoker.dialects.options import OptionsBody
 from stoker.dialects.wire import Body
 
-FIELD_NAMES = {"response_format": "format", "reasoning": "think", "reasoning_effort": "think"}
-_PENALTY_WINDOW = 64
+_FOR_LOADING = {"model", "keep_alive", "stream"}
 
 
 class NamingBody(Body):
@@ -36,6 +35,11 @@ class OllamaBody(OptionsBody):
     """A request that generates. The fields of `options` are read as if they stood beside it."""
 
     api = "ollama"
+    field_names: ClassVar[Mapping[str, str]] = {
+        "response_format": "format",
+        "reasoning": "think",
+        "reasoning_effort": "think",
+    }
 
     stream: bool = True
     think: Annotated[bool | str, Field(union_mode="left_to_right")] | None = None
@@ -68,13 +72,15 @@ class OllamaBody(OptionsBody):
         if self.shift:
             yield "shift"
 
+    def unused_in_loading(self) -> Iterator[str]:
+        """For a request that only loads or unloads the model."""
+        given = sorted(self.model_fields_set - _FOR_LOADING)
+        return (name for name in given if getattr(self, name) not in ("", []))
+
     def to_options(self) -> Options:
         options = self.options(self.top_logprobs if self.logprobs or self.top_logprobs else None)
-        sampling = dict(options.sampling)
-        if "repetition_penalty" in sampling:
-            sampling.setdefault("repeat_last_n", _PENALTY_WINDOW)
         # To Ollama, a limit of zero is none.
-        return replace(options, sampling=sampling, max_tokens=options.max_tokens or None)
+        return replace(options, max_tokens=options.max_tokens or None)
 
     def to_reasoning(self) -> Reasoning:
         if isinstance(self.think, str):

@@ -48,7 +48,7 @@ class OllamaResponder(ABC):
     @abstractmethod
     def fields(self, content: Content) -> Json: ...
 
-    def closing_fields(self, answer: str) -> Json:
+    def closing_fields(self, started: Started, answer: str) -> Json:
         return {}
 
     def without_generating(self, model: str, reason: str) -> Json:
@@ -63,7 +63,7 @@ class OllamaResponder(ABC):
         return (
             self._frame(reply.model, content, choice.logprobs, done=True)
             | self._totals(reply.started, choice.reason, reply.finished)
-            | self.closing_fields(content.text)
+            | self.closing_fields(reply.started, content.text)
         )
 
     def stream(self, event: Event) -> Iterator[bytes]:
@@ -83,7 +83,9 @@ class OllamaResponder(ABC):
             case Finished():
                 frame = self._frame(self._started.model, Content(), done=True)
                 totals = self._totals(self._started, self._reason, event)
-                yield line(frame | totals | self.closing_fields("".join(self._texts)))
+                yield line(
+                    frame | totals | self.closing_fields(self._started, "".join(self._texts))
+                )
             case Failed(error):
                 yield line(error_body(error))
 

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Request, Response
 from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest, Json
 from stoker.dialects.ollama import (
-    FIELD_NAMES,
     NDJSON,
     EmbedBody,
     GenerateBody,
@@ -86,7 +85,7 @@ def _generation(
         responder,
         stream=body.stream,
         stream_type=NDJSON,
-        field_names=FIELD_NAMES,
+        field_names=body.field_names,
     )
 
 
@@ -106,13 +105,13 @@ async def _load_or_unload(
 ) -> Response:
     if body.keep_alive == 0:
         require_manager(request, "unload")
-        await pool.loader.unload(model := await pool.registry.find(body.model))
+        await pool.loader.unload(model := await pool.registry.find(body.model, stand_in=False))
         reply = responder.without_generating(model.source.id, "unload")
-        return _reply(request, reply, body.unknown_keys())
+        return _reply(request, reply, body.unused_in_loading())
     keep_alive, refused = _granted(request, body.keep_alive)
     loaded = await _load(request, pool, body.model, "generation", keep_alive)
     reply = responder.without_generating(loaded, "load")
-    return _reply(request, reply, chain(body.unknown_keys(), refused))
+    return _reply(request, reply, chain(body.unused_in_loading(), refused))
 
 
 async def _load(

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 
-from stoker.core.errors import ModelError, StokerError
+from stoker.core.errors import StokerError
 from stoker.core.names import OLLAMA_PREFIX, tagged
 from stoker.core.requests import Json
 from stoker.dialects.ollama import (
@@ -62,10 +62,8 @@ async def ollama_tags(pool: ThePool) -> Response:
     registry = pool.registry
     await registry.refresh()
     named = {model.source.id: model for model in registry.models} | registry.aliases
-    entries = []
-    for name, model in sorted(named.items(), key=lambda each: -each[1].source.created):
-        with suppress(ModelError):  # Its files are damaged, or have just gone.
-            entries.append(await _listed(registry, name, model))
+    newest_first = sorted(named.items(), key=lambda each: -each[1].source.created)
+    entries = [await _listed(registry, name, model) for name, model in newest_first]
     return json_response({"models": entries})
 
 
