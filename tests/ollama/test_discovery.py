@@ -1,6 +1,7 @@
 """Which model a name means, and what the registry makes of a store as it changes."""
 
 import asyncio
+import os
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -12,6 +13,7 @@ from stoker.cli.pool import create_pool
 from stoker.cli.settings import Settings
 from stoker.core.errors import SettingsError
 from stoker.core.names import meant, only_quantisation
+from stoker.formats.files import fingerprint_files
 from tests.support.adapters import write_gguf_adapter
 from tests.support.ollama_store import create
 from tests.support.server import run_stoker
@@ -100,3 +102,13 @@ def test_an_adapter_has_its_own_modelfile_and_not_its_bases(store, weights, tmp_
     card = run(tuned.processor()).card
     assert tuned.host.source.id == "ollama:aaa:latest"
     assert (card.system, card.max_tokens, card.sampling.seed) == ("", None, None)
+
+
+def test_a_blob_that_ollama_touches_is_the_same_model(store, weights, run):
+    create(store, "small", weights)
+    registry = registry_of()
+    model = run(registry.find("small"))
+    before = fingerprint_files([model.source.path])
+    os.utime(model.source.path, (1, 1))
+    assert run(registry.find("small")) is model
+    assert fingerprint_files([model.source.path]) == before

@@ -40,7 +40,7 @@ def test_an_app_pulls_uses_unloads_and_deletes(
         first, *reports, last = client.pull("new:1b", stream=True)
         assert (first.status, last.status) == ("pulling manifest", "success")
         assert max(each.completed or 0 for each in reports) == weights.stat().st_size
-        assert client.pull("team/tiny").status == "success"
+        assert client.pull("hf.co/team/tiny").status == "success"
         assert names(client.list()) == {"new:1b", "team/tiny:latest", "theirs:latest"}
 
         assert client.generate("new:1b", keep_alive="1h").done_reason == "load"
@@ -81,6 +81,8 @@ def test_namesakes_on_the_hub_and_in_the_registry_stay_apart(
         for act in (client.delete, lambda name: client.generate(name, keep_alive=0)):
             with pytest.raises(ollama.ResponseError, match="not found"):
                 act("ollama:team/tiny")
+        client.pull("team/tiny:latest")  # As an app updates what it has been listed.
+        assert not registry.requests
         client.pull("ollama:team/tiny")
         formats = [client.show(name).details.format for name in ("team/tiny", "ollama:team/tiny")]
         assert formats == ["safetensors", "gguf"]
@@ -111,6 +113,7 @@ def test_pulls_are_limited_and_stop_when_their_clients_hang_up(
 
 def test_with_keys_only_an_admin_may(machine, registry, weights, tmp_path):
     registry.publish("new:1b", model=weights.read_bytes())
+    registry.publish("team/new:latest", model=weights.read_bytes())
     (tmp_path / "stoker.toml").write_text('[presets.pirate]\nmodel = "small"')
     flags = ("--manage-models", "--api-key", ALICE, "--admin-key", BOB, "--alias", "gpt=small")
     with Server(tmp_path, weights, *flags, **machine) as server:
@@ -126,7 +129,9 @@ def test_with_keys_only_an_admin_may(machine, registry, weights, tmp_path):
         assert (chat.status_code, chat.headers["stoker-ignored"]) == (200, "keep_alive")
         assert not registry.requests
         assert ask(BOB, "pull", model="new:1b", stream=False).json() == {"status": "success"}
-        assert ask(ALICE, "show", model="new:1b").status_code == 200
+        assert ask(BOB, "pull", model="team/new", stream=False).status_code == 200
+        # As Ollama's own client asks.
+        assert ask(ALICE, "show", model="", name="new:1b", verbose=False).status_code == 200
         for name in ("small", "pirate", "gpt", str(weights)):
             assert ask(BOB, "delete", model=name).status_code in (400, 404)
         assert ask(BOB, "delete", model="new:1b").status_code == 200

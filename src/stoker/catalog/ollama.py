@@ -53,7 +53,8 @@ def inspect(name: str, manifest: Path) -> ModelSource:
         source = replace(source, adapter=replace(source.adapter, base=_base_of(manifest)))
     blobs = {kind: _blob(manifest, digest) for kind, digest in layers.items()}
     with folders.contained(manifest):
-        return replace(source, modelfile=read_modelfile(manifest, blobs))
+        created = int(manifest.stat().st_mtime)
+        return replace(source, created=created, modelfile=read_modelfile(manifest, blobs))
 
 
 def blob_in(store: Path, digest: str) -> Path:

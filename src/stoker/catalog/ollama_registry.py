@@ -111,7 +111,7 @@ def _explain(response: httpx2.Response, *, manifest: bool) -> str:
         case 404:
             return (
                 "Ollama's registry has no such model or tag. Check the spelling on "
-                "ollama.com. A model on Hugging Face is named owner/repo."
+                "ollama.com. A model on Hugging Face is named hf.co/owner/repo."
             )
         case 401 | 403:
             return (

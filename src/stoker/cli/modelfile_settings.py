@@ -60,4 +60,4 @@ def _is_usable(key: str, value: object) -> bool:
 
 @cache
 def _mention_once(model: str, parameters: str) -> None:
-    log.warning("%s: these parameters of its Modelfile are not applied: %s.", model, parameters)
+    log.info("%s: these parameters of its Modelfile are not applied: %s.", model, parameters)

@@ -47,14 +47,16 @@ def pull(
     configure_logging("info")
     store = DataSettings.load(**{"data_dir": data_dir} if data_dir else {}).model_store
     failed = False
-    for name in dict.fromkeys(models):
+    names = list(dict.fromkeys(models))
+    for at, name in enumerate(names):
         try:
             _pull_one(name, store)
         except StokerError as error:
             print(f"stoker: {error}", file=sys.stderr)
             failed = True
         except KeyboardInterrupt:
-            print(f"stoker: Stopped. `stoker pull {name}` goes on from here.", file=sys.stderr)
+            rest = " ".join(names[at:])
+            print(f"stoker: Stopped. `stoker pull {rest}` goes on from here.", file=sys.stderr)
             raise typer.Exit(_INTERRUPTED) from None
     if failed:
         raise typer.Exit(1)

@@ -8,6 +8,7 @@ from pathlib import Path
 from stoker.backends import backend_for
 from stoker.catalog import Check, find_model, id_of, ollama
 from stoker.catalog.folders import local_id
+from stoker.catalog.hub_names import is_on_hub
 from stoker.catalog.listing import Listing, inspected, list_folder, list_hub_cache, list_ollama
 from stoker.catalog.ollama_names import parse_registry_name
 from stoker.cli.configs import Configurer, preflight
@@ -16,6 +17,7 @@ from stoker.cli.settings import DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError, SettingsError
 from stoker.core.models import ModelSource
+from stoker.core.names import OLLAMA_PREFIX, meant
 from stoker.runtime.registry import Companion
 
 
@@ -67,8 +69,12 @@ class ServedModels:
         return Companion(name, done)
 
     def pull(self, name: str, report: ReportProgress) -> None:
+        """As to Ollama, `team/model` is in its registry, unless it is served from the hub."""
         from stoker.catalog import pulling
 
+        in_registry = not is_on_hub(name) and parse_registry_name(OLLAMA_PREFIX + name)
+        if in_registry and not self._is_from_hub(name):
+            name = str(in_registry)
         check = preflight(self._settings)
         source = pulling.pull(name, store=self._store, report=report, check=check)
         if _identity(source) not in map(_identity, self.listing().values()):
@@ -77,6 +83,11 @@ class ServedModels:
 
     def remove(self, name: str) -> None:
         plan_removal(name, self._settings).run()
+
+    def _is_from_hub(self, name: str) -> bool:
+        listing = self.listing()
+        found = listing.get(meant(name, listing) or "")
+        return "/" in name and isinstance(found, ModelSource) and not found.modelfile
 
     def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError | None:
         """None for a download that has been deleted. What is in the hub's cache never changes."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LFS_POINTER = b"version https://git-lfs"
+_DIGEST = re.compile(r"sha256-[0-9a-f]{64}")
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
@@ -85,12 +87,17 @@ def read_into(array: "NDArray[Any]", path: Path, offset: int) -> None:
         raise ModelError(f"{path} was cut short while it was being read. Load it again.")
 
 
+def written_at(path: Path, status: os.stat_result) -> int:
+    """0 for a file that is named by its digest. Ollama touches one whenever a model reuses it."""
+    return 0 if _DIGEST.fullmatch(path.name) else status.st_mtime_ns
+
+
 def fingerprint_files(paths: Iterable[Path]) -> str:
     """Changes when any file does. Gigabytes are too slow to hash at each start, so it samples."""
     digest = xxhash.xxh3_128()
     for path in sorted(paths):
         status = path.stat()
-        digest.update(f"{path.name}:{status.st_size}:{status.st_mtime_ns}".encode())
+        digest.update(f"{path.name}:{status.st_size}:{written_at(path, status)}".encode())
         with path.open("rb") as file:
             for sample in range(_SAMPLES):
                 file.seek(status.st_size * sample // _SAMPLES)

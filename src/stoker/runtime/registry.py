@@ -116,8 +116,8 @@ class Registry:
         if model is None and name:
             raise ModelNotFoundError(
                 f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
-                "With --all-models, Stoker serves all that `stoker list` shows. For a client whose "
-                "model name is fixed, start it with --alias NAME=MODEL.",
+                "`stoker pull` downloads others, and --all-models serves all that are here. For a "
+                "client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
                 param="model",
             )
         if model and task and model.source.task != task:

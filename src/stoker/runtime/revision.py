@@ -18,6 +18,7 @@ from stoker.catalog.folders import gguf_stem, inspect
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
 from stoker.formats.encoder_card import folder_of
+from stoker.formats.files import written_at
 
 Revision: TypeAlias = frozenset[tuple[str, int, int]]
 """Each file's real path, size and time of writing."""
@@ -47,7 +48,7 @@ def revision_of(source: ModelSource) -> Revision:
         for path in _files(source):
             with suppress(OSError):  # It has just gone, which is a change too.
                 status = path.stat()
-                stamps.add((os.path.realpath(path), status.st_size, status.st_mtime_ns))
+                stamps.add((os.path.realpath(path), status.st_size, written_at(path, status)))
     return frozenset(stamps)
 
 

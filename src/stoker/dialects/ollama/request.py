@@ -21,8 +21,12 @@ class NamingBody(Body):
         min_length=1, max_length=1000, validation_alias=AliasChoices("model", "name")
     )
 
-    def unknown_keys(self) -> Iterator[str]:
+    @classmethod
+    def parse(cls, data: Json) -> Self:
         """Ollama's own client sends every field that it has, filled in or not."""
+        return super().parse({key: value for key, value in data.items() if value != ""})
+
+    def unknown_keys(self) -> Iterator[str]:
         extra = self.model_extra or {}
         return (key for key, value in extra.items() if value and value != self.model)
 
