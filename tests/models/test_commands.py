@@ -86,7 +86,7 @@ def test_ctrl_c_keeps_what_has_come(registry, weights):
         said = first.communicate()[1]
     assert (first.returncode, said.splitlines()[-1]) == (
         130,
-        "stoker: Stopped. `stoker pull a` goes on from here.",
+        "stoker: Stopped. `stoker pull a b` goes on from here.",
     )
     assert "download of ollama:a:latest is unfinished" in stoker("list").stdout
     registry.cdn.gate.set()

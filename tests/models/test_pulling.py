@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import json
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -249,6 +250,12 @@ def test_a_check_sees_the_weights_size_and_can_stop_their_download(registry, wei
         pulled("small", check=refuse)
     assert not registry.cdn.requests
     assert pulled("small") == pulled("small", check=refuse)
+
+
+def test_a_pull_that_brings_nothing_new_changes_nothing(registry, weights):
+    manifest = pulled("small").modelfile.manifest
+    os.utime(manifest, (1, 1))
+    assert pulled("small").created == 1
 
 
 @pytest.mark.parametrize(

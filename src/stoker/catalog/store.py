@@ -60,7 +60,10 @@ class Store:
             pending, path = self._place(_PENDING, name), self._place(_MANIFESTS, name)
             _write(pending, manifest)  # Another pull of it may have finished, or seen an update.
             path.parent.mkdir(parents=True, exist_ok=True)
-            pending.replace(path)
+            if path.is_file() and path.read_bytes() == manifest:
+                pending.unlink()  # A newer date would make a server load the model again.
+            else:
+                pending.replace(path)
             with suppress(OSError):  # Windows keeps a loaded model's file. It goes next time.
                 self._delete(self._unused_blobs(without=()))
         return path

@@ -96,7 +96,7 @@ class ServedModels:
         if isinstance(found, ModelError):
             return found
         if not found.modelfile:
-            return found if found.path.exists() else None
+            return found if found.owner == "local" or found.path.exists() else None
         try:
             return ollama.find(name, self._store)
         except ModelError as error:
