@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from stoker.backends import check_before_download
 from stoker.backends.encoder_choice import encoder_backends
-from stoker.catalog import Check
-from stoker.cli.model_settings import ConfigFile, read_config
-from stoker.cli.modelfile_settings import modelfile_settings
+from stoker.cli.model_settings import ConfigFile, ModelSettings, read_config
+from stoker.cli.modelfile_settings import ModelfileSettings, modelfile_settings
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_MODEL, Settings
 from stoker.core.errors import SettingsError, gibibytes
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
@@ -37,18 +36,29 @@ class Configurer:
             drafting=settings.drafting,
             disk_cache_bytes=settings.disk_cache_size if settings.disk_cache else 0,
         )
-        below = _RECOMMENDED.get(source.id) or modelfile_settings(source).defaults
+        modelfile = modelfile_settings(source)
+        below = _RECOMMENDED.get(source.id) or modelfile.defaults
         return ServingConfig(
             replace(source, owner=own.owner or source.owner),
-            self.load_options(source, among),
+            self._load_options(source, own, modelfile),
             engine,
             defaults=own.defaults().over(below),
             truncate=settings.truncate_embeddings,
             prompts=own.prompts,
         )
 
-    def load_options(self, source: ModelSource, among: Collection[str] = ()) -> LoadOptions:
-        settings, own = self._settings, self.file.settings_of(source.id, among)
+    def load_options(self, source: ModelSource) -> LoadOptions:
+        own = self.file.settings_of(source.id)
+        return self._load_options(source, own, modelfile_settings(source))
+
+    def preflight(self, source: ModelSource) -> None:
+        """Refuses a download that these settings could not serve."""
+        check_before_download(source, self.load_options(source))
+
+    def _load_options(
+        self, source: ModelSource, own: ModelSettings, modelfile: ModelfileSettings
+    ) -> LoadOptions:
+        settings = self._settings
         # An encoder has no KV cache, a short context and few back ends, so those flags may skip it.
         generates = source.task == "generation"
         takes_backend = generates or (
@@ -59,7 +69,7 @@ class Configurer:
             cache_dir=settings.cache_dir,
             threads=self._threads,
             memory=self.memory,
-            context=context or modelfile_settings(source).context,
+            context=context or modelfile.context,
             precision=own.precision or settings.precision,
             batch_tokens=own.batch_size,
             backend=own.backend or (settings.backend if takes_backend else None),
@@ -82,8 +92,3 @@ class Configurer:
                     f"{origin}: {gibibytes(size)} leaves nothing for the weights of the "
                     f"{gibibytes(self.memory)} that models may use. Lower it, or raise --memory."
                 )
-
-
-def preflight(settings: Settings) -> Check:
-    """Refuses a download that these settings could not serve."""
-    return lambda source: check_before_download(source, Configurer(settings).load_options(source))

@@ -5,7 +5,7 @@ import logging
 from stoker.backends.adapters import check_adapter
 from stoker.catalog.listing import Listing
 from stoker.cli.adapters import Bases
-from stoker.cli.configs import Configurer, preflight
+from stoker.cli.configs import Configurer
 from stoker.cli.discovery import Discovery
 from stoker.cli.drafts import find_drafts
 from stoker.cli.model_settings import refuse_misplaced
@@ -34,7 +34,7 @@ def create_pool(settings: Settings) -> Pool:
     first = _first_servable(named, others=served.has_others)
     companion = served.find_companion() if served.by_default else None
     not_for_drafts = dict.fromkeys(["context", "backend", "kv_cache_size"])
-    check_draft = preflight(settings.model_copy(update=not_for_drafts))
+    check_draft = Configurer(settings.model_copy(update=not_for_drafts)).preflight
     drafts = find_drafts(settings, configurer.file.models, named, check_draft)
     discovery = Discovery(served, configurer, bases, drafts)
     discovered = discovery.models()
@@ -62,7 +62,7 @@ def _fetch_bases(settings: Settings, configurer: Configurer, served: ServedModel
     def check(adapters: list[ModelSource], base: ModelSource) -> None:
         for adapter in adapters:
             check_adapter(adapter, base, configurer.load_options(base), tensors=False)
-        preflight(settings)(base)
+        configurer.preflight(base)
 
     named = served.named
     whole = all(isinstance(each, ModelSource) and not each.adapter for each in named.values())

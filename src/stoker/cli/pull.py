@@ -65,9 +65,9 @@ def pull(
 def download(name: str, settings: Settings) -> ModelSource:
     """For a model that is to run here. A copy on disk is taken as it is, with no request."""
     from stoker.catalog import find_model, ollama, pulling
-    from stoker.cli.configs import preflight
+    from stoker.cli.configs import Configurer
 
-    store, check = settings.model_store, preflight(settings)
+    store, check = settings.model_store, Configurer(settings).preflight
     if Path(name).expanduser().exists() or meant(name, ollama.manifests(store)):
         return find_model(name, store=store, check=check)
     with _progress() as report:
@@ -106,10 +106,10 @@ def _announce(source: ModelSource) -> None:
 
 def _warn_unless_servable(source: ModelSource) -> None:
     """It is downloaded all the same, as it may be meant for another machine or other flags."""
-    from stoker.cli.configs import preflight
+    from stoker.cli.configs import Configurer
 
     try:
-        preflight(Settings.load())(source)
+        Configurer(Settings.load()).preflight(source)
     except (ModelError, SettingsError) as error:
         log.warning("`stoker serve` would refuse %s here. %s", source.id, error)
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from stoker.backends import backend_for
-from stoker.catalog import Check, find_model, id_of, ollama
+from stoker.catalog import find_model, id_of, ollama
 from stoker.catalog.folders import local_id
 from stoker.catalog.hub_names import is_on_hub
 from stoker.catalog.listing import Listing, inspected, list_folder, list_hub_cache, list_ollama
 from stoker.catalog.ollama_names import parse_registry_name
-from stoker.cli.configs import Configurer, preflight
+from stoker.cli.configs import Configurer
 from stoker.cli.remove import plan_removal
 from stoker.cli.settings import DEFAULT_EMBEDDING_MODEL, DEFAULT_MODEL, Settings
 from stoker.core.downloads import ReportProgress
@@ -32,7 +32,7 @@ class ServedModels:
         self.has_others = bool(self.folder or settings.all_models)
         self.by_default = not (settings.models or self.has_others)
         names = [DEFAULT_MODEL] if self.by_default else settings.models
-        self.named = self._find_all(names, preflight(settings))
+        self.named = self._find_all(names)
         self._local = _local_paths(settings.models, self.named)
 
     def listing(self) -> Listing:
@@ -75,7 +75,7 @@ class ServedModels:
         in_registry = not is_on_hub(name) and parse_registry_name(OLLAMA_PREFIX + name)
         if in_registry and not self._is_from_hub(name):
             name = str(in_registry)
-        check = preflight(self._settings)
+        check = self._configurer.preflight
         source = pulling.pull(name, store=self._store, report=report, check=check)
         if _identity(source) not in map(_identity, self.listing().values()):
             model_id = str(parse_registry_name(name) or source.id)
@@ -85,9 +85,9 @@ class ServedModels:
         plan_removal(name, self._settings).run()
 
     def _is_from_hub(self, name: str) -> bool:
-        listing = self.listing()
+        listing = self.listing() if "/" in name else {}
         found = listing.get(meant(name, listing) or "")
-        return "/" in name and isinstance(found, ModelSource) and not found.modelfile
+        return isinstance(found, ModelSource) and not found.modelfile
 
     def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError | None:
         """None for a download that has been deleted. What is in the hub's cache never changes."""
@@ -116,13 +116,13 @@ class ServedModels:
             self._verdicts[found.id] = found, refusal
         return refusal or found
 
-    def _find_all(self, names: list[str], check: Check) -> Listing:
+    def _find_all(self, names: list[str]) -> Listing:
         """A mistyped name stops the start."""
         found: Listing = {}
         for name in dict.fromkeys(names):
             each: ModelSource | ModelError
             try:
-                each = find_model(name, store=self._store, check=check)
+                each = find_model(name, store=self._store, check=self._configurer.preflight)
             except NoSuchModelError:
                 raise
             except ModelError as error:

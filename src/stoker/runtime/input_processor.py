@@ -107,7 +107,8 @@ class InputProcessor:
         ignored = [*request.ignored, *unenforced, *_overridden(options, spec)]
         choices: list[EngineRequest] = []
         parsers: list[ReplyParser] = []
-        base = self._base_request(options, limits, spec)
+        infill = None if request.suffix is None else self._infill
+        base = self._base_request(options, limits, spec, infill.ends if infill else frozenset())
         base = replace(
             base,
             score_prompt=request.echo and options.logprobs is not None,
@@ -147,12 +148,7 @@ class InputProcessor:
         prompt = self._infill.prompt(
             prefix, request.suffix or "", request.snippets, limits.context, wanted
         )
-        ignores_ends = request.options.ignore_eos and not base.grammar_spec
-        base = replace(
-            base,
-            end_tokens=base.end_tokens if ignores_ends else base.end_tokens | self._infill.ends,
-            checkpoints=prompt.boundaries if limits.needs_checkpoints else (),
-        )
+        base = replace(base, checkpoints=prompt.boundaries if limits.needs_checkpoints else ())
         return self._with_prompt(base, prompt.tokens, wanted, limits, "prompt"), prompt.left_out
 
     def _as_text(self, prompt: str | tuple[int, ...]) -> str:
@@ -173,7 +169,11 @@ class InputProcessor:
         return prompt
 
     def _base_request(
-        self, options: Options, limits: Limits, spec: GrammarSpec | None
+        self,
+        options: Options,
+        limits: Limits,
+        spec: GrammarSpec | None,
+        more_ends: frozenset[int] = frozenset(),
     ) -> EngineRequest:
         """All that the request's prompts share, checked and made once."""
         sampling = self.card.sampling.overridden(options.sampling)
@@ -185,7 +185,9 @@ class InputProcessor:
                 "none. Set eos_token_id in its generation_config.json.",
                 param="model",
             )
-        own_ends = frozenset() if options.ignore_eos and not spec else self.card.end_tokens
+        own_ends = (
+            frozenset() if options.ignore_eos and not spec else self.card.end_tokens | more_ends
+        )
         return EngineRequest(
             id=0,
             prompt=(),

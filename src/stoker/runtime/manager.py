@@ -31,10 +31,6 @@ class TooManyDownloadsError(StokerError):
         super().__init__(f"{MOST_DOWNLOADS} downloads are running. Try again when one has ended.")
 
 
-class _StoppedError(BaseException):
-    """Like a keyboard interrupt, it must pass whatever retries a failed download."""
-
-
 class Manager:
     def __init__(self, storage: Storage, registry: Registry) -> None:
         self._storage = storage
@@ -103,8 +99,6 @@ class _Download:
     def _run(self, storage: Storage, name: str) -> None:
         try:
             storage.pull(name, self._report)
-        except _StoppedError:
-            self.ended.set_result(ShuttingDownError())
         except Exception as error:
             self.ended.set_result(error)
         else:
@@ -112,6 +106,6 @@ class _Download:
 
     def _report(self, progress: FileProgress) -> None:
         if self._stopped:
-            raise _StoppedError
+            raise ShuttingDownError  # Or the client has hung up, and nobody hears of it.
         with self._lock:
             self._news[progress.digest] = progress

@@ -68,17 +68,23 @@ def _provide(
     stack: ExitStack, running: Client | None, model: str | None, key: str | None, *, pulls: bool
 ) -> tuple[Client, str | None]:
     """Fetches the model. Unless the running server then has it, starts a server for it."""
+    from stoker.catalog import find_model
     from stoker.cli.configs import Configurer
+    from stoker.cli.pull import download
 
     settings, console = Settings.load(), Console(stderr=True)
-    preset = Configurer(settings).file.presets.get(model or "")
+    configurer = Configurer(settings)
+    preset = configurer.file.presets.get(model or "")
     names = [preset.model if preset else model] if model else settings.models
     if not (names or settings.all_models or settings.models_folder(by_default=True)):
         names = [DEFAULT_MODEL]
     # Downloaded here, so that the bars have the terminal to themselves.
     configure_logging("info" if console.is_terminal else "warning")
     for name in names:
-        _fetch(name, settings, pulls=pulls)
+        if pulls:
+            download(name, settings)
+        else:
+            find_model(name, store=settings.model_store, check=configurer.preflight)
     if running and model and running.serves(model):
         return running, model
     key = key or _own_key(settings)
@@ -89,14 +95,3 @@ def _provide(
     with console.status(Text(f"Loading {', '.join(names) or 'a model'}")):
         url = stack.enter_context(serve(*names, **own))
     return stack.enter_context(closing(Client(url, key))), model if preset else None
-
-
-def _fetch(name: str, settings: Settings, *, pulls: bool) -> None:
-    from stoker.catalog import find_model
-    from stoker.cli.configs import preflight
-    from stoker.cli.pull import download
-
-    if pulls:
-        download(name, settings)
-    else:
-        find_model(name, store=settings.model_store, check=preflight(settings))
