@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -320,6 +320,15 @@ class Result:
         return "".join(piece.text for piece in self.pieces)
 
 
+class SeededEngine(Engine):
+    """What is sampled decides what a step costs, so a test must sample the same in every run."""
+
+    def submit(self, request, constraint=None):
+        if request.sampling.seed is None:
+            request = replace(request, sampling=replace(request.sampling, seed=request.id))
+        super().submit(request, constraint)
+
+
 class Rig:
     """An engine on a fake's clock, with all that it has said."""
 
@@ -327,7 +336,7 @@ class Rig:
         self.backend = backend
         if draft:
             draft.clock = backend.clock
-        self.engine = Engine(
+        self.engine = SeededEngine(
             backend,
             Letters(),
             EngineOptions(**options),
