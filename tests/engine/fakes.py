@@ -9,6 +9,7 @@ import numpy as np
 
 from stoker.backends.pages import PageTable, one_segment, whole_blocks
 from stoker.core.backend import BLOCK_TOKENS, Limits, Segment, floor_to_block
+from stoker.core.images import ImageFile, MediaSpan, Tile
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine
 
@@ -370,6 +371,10 @@ class Rig:
                 return
             self.step()
         raise AssertionError("the engine makes no progress")
+
+
+def span(start, length, digest):
+    return MediaSpan(start, Tile(1, length), digest, ImageFile(digest, length, 1), 0)
 
 
 def noise(count, seed):

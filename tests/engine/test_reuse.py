@@ -7,11 +7,11 @@ from itertools import count
 
 import pytest
 
-from stoker.core.engine import EngineRequest, MediaSpan
+from stoker.core.engine import EngineRequest
 from stoker.core.sampling import Sampling
 from stoker.engine import state_folder
 from stoker.engine.disk_cache import DiskCache
-from tests.engine.fakes import KINDS, Hybrid, Paged, Recurrent, Rig, noise
+from tests.engine.fakes import KINDS, Hybrid, Paged, Recurrent, Rig, noise, span
 
 GREEDY = Sampling(temperature=0)
 SYSTEM = noise(300, seed=0)
@@ -94,7 +94,7 @@ def test_a_cancelled_prompt_keeps_its_progress(kind):
 
 
 def picture(digest):
-    return (MediaSpan(start=0, length=50, digest=digest),)
+    return (span(0, 50, digest),)
 
 
 @every_kind
@@ -122,7 +122,7 @@ def test_the_key_keeps_state_apart_in_flight_in_memory_and_on_disk(
 def test_the_text_before_an_image_is_shared():
     rig = Rig(Paged())
     for number, digest in enumerate([b"a", b"b"]):
-        [result] = rig.run(chat(number, (1,), media=(MediaSpan(200, 50, digest),)))
+        [result] = rig.run(chat(number, (1,), media=(span(200, 50, digest),)))
     assert result.outcome.cached_tokens == 200
 
 

@@ -96,6 +96,7 @@ class Limits:
     state_tokens: int = 0
     """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
     sparsity: Sparsity = Sparsity()
+    reads_images: bool = False
 
     @property
     def max_sequences(self) -> int:

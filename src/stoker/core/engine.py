@@ -5,6 +5,7 @@ from typing import Literal
 
 from stoker.core.errors import StokerError
 from stoker.core.events import Timings, TokenLogprob
+from stoker.core.images import MediaSpan
 from stoker.core.requests import LineLimits
 from stoker.core.sampling import Sampling
 
@@ -33,16 +34,6 @@ class GrammarSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class MediaSpan:
-    """Placeholder tokens of a prompt that stand for an image or the like."""
-
-    start: int
-    length: int
-    digest: bytes
-    """A hash of its content."""
-
-
-@dataclass(frozen=True, slots=True)
 class EngineRequest:
     """One continuation of one prompt. A request with several choices makes several."""
 
@@ -62,7 +53,7 @@ class EngineRequest:
     adapter: str = ""
     """The key that the back end gave a LoRA adapter: a hash of its content. Empty for none."""
     media: tuple[MediaSpan, ...] = ()
-    """This and the adapter are part of the cache key, like the salt. No route sets it yet."""
+    """In order. This and the adapter are part of the cache key, like the salt."""
     grammar_spec: GrammarSpec | None = None
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""

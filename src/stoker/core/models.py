@@ -63,6 +63,8 @@ class ModelSource:
     """Set if it is from Ollama."""
     adapter: AdapterFacts | None = None
     """Set if it is a LoRA adapter, and no whole model."""
+    projector: Path | None = None
+    """The GGUF file with a GGUF model's vision tower: its `mmproj` file, or its own."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,11 +53,13 @@ GGUF_FAMILIES: dict[str, GgufFamily] = {
 NESTED = {
     "gemma3": "gemma3_text",
     "gemma4": "gemma4_text",
+    "idefics3": "llama",
     "ministral3": "ministral3",
     "mistral3": "mistral",
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
     "qwen3_vl": "qwen3_vl_text",
+    "smolvlm": "llama",
 }
 """Models that also read images, and the type of their `text_config` if that names none."""
 _TEXT_PART = (
@@ -66,6 +68,7 @@ _TEXT_PART = (
     (r"^(model\.)?language_model\.(model\.)?(?!lm_head)", "model."),
     (r"^(model\.)?language_model\.", ""),
 )
+_IDEFICS_TEXT_PART = ((r"^model\.(vision_model|connector)\..*", ""), (r"^model\.text_", ""))
 
 
 def describe(config: Json, context: int | None) -> Architecture:
@@ -79,7 +82,9 @@ def describe(config: Json, context: int | None) -> Architecture:
         )
     model = ARCHITECTURES[kind](text, context)
     quantisation = read_quantisation(config) or read_quantisation(text)
-    return replace(model, quantisation=quantisation, renames=_TEXT_PART + model.renames)
+    is_idefics = config.get("model_type") in ("idefics3", "smolvlm")
+    renames = (_IDEFICS_TEXT_PART if is_idefics else _TEXT_PART) + model.renames
+    return replace(model, quantisation=quantisation, renames=renames)
 
 
 def text_config(config: Json) -> Json:
