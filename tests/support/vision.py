@@ -1,5 +1,6 @@
 """Models that read images, what transformers makes of a prompt for them, and pictures."""
 
+import hashlib
 import io
 import json
 from functools import cache
@@ -7,9 +8,13 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from stoker.backends import load_backend
 from stoker.catalog import find_model
-from stoker.core.images import ImageFile
+from stoker.core.backend import Chunk
+from stoker.core.images import ImageFile, MediaSpan, Tile
+from stoker.models.vision.opening import open_vision
 from tests.support.architectures import DENSE
+from tests.support.contract import load_options
 from tests.support.models import TINY, smol_folder
 from tests.support.reference import reference_dir
 
@@ -101,6 +106,63 @@ def reference_inputs(folder, messages, pictures, detail="auto"):
     return processor(
         text=[text], images=[decoded], add_special_tokens=False, return_tensors="pt", **options
     )
+
+
+def load_vision_model(path, **options):
+    """A folder, or a GGUF file that has its mmproj beside it."""
+    cache_dir = options.pop("cache_dir", path.parent / f"{path.name}-cache")
+    return load_backend(find_model(str(path)), load_options(cache_dir, **options))
+
+
+class Prompt:
+    """Some pictures with words between them, as transformers tokenises them, and their spans."""
+
+    def __init__(self, folder, pictures, detail="auto", question="What differs?"):
+        parts = [{"type": "image"}, {"type": "text", "text": question}] * len(pictures)
+        self.inputs = reference_inputs(
+            folder, [{"role": "user", "content": parts}], pictures, detail
+        )
+        self.tokens = self.inputs["input_ids"][0].tolist()
+        config = json.loads((folder / "config.json").read_text())
+        placeholder = config.get("image_token_id") or config["image_token_index"]
+        tiler = open_vision(find_model(str(folder)))[0].tiler
+        self.media, end = [], 0
+        for image in (image_file(each, detail) for each in pictures):
+            tiles = (part for part in tiler.lay_out(image) if isinstance(part, Tile))
+            for index, tile in enumerate(tiles):
+                digest = hashlib.sha256(f"{detail} {index}".encode() + image.data).digest()
+                start = self.tokens.index(placeholder, end)
+                self.media.append(MediaSpan(start, tile, digest, image, index))
+                end = self.media[-1].end
+        assert sum(span.length for span in self.media) == self.tokens.count(placeholder)
+
+    def reference_logits(self, model):
+        import torch
+
+        with torch.no_grad():
+            return model(**self.inputs).logits[0].float().numpy()
+
+    def logits(self, backend, chunk_size=256):
+        """Of every token."""
+        embeddings = {span.start: finish(backend.encode(span)) for span in self.media}
+        handle, start, rows = backend.create(), 0, []
+        while start < len(self.tokens):
+            end = start + chunk_size
+            for span in self.media if backend.limits.two_way_media else ():
+                end = span.end if span.start < end < span.end else end
+            tokens, start = self.tokens[start:end], end
+            chunk = Chunk(handle, tokens, len(tokens), media=self.media, embeddings=embeddings)
+            rows.append(backend.forward([chunk]).copy())
+        backend.free(handle)
+        return np.concatenate(rows)
+
+
+def finish(encoding):
+    while True:
+        try:
+            next(encoding)
+        except StopIteration as finished:
+            return finished.value
 
 
 def encoded(image, kind="PNG", **options):

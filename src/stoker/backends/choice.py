@@ -4,7 +4,7 @@ import importlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from stoker.backends.estimates import fit_file, fit_native, fit_openvino, fit_transformers
 from stoker.backends.llamacpp_gpu import llama_cpp_has_gpu
@@ -17,6 +17,9 @@ from stoker.core.models import BackendName, Format, LoadOptions, ModelSource
 from stoker.formats.files import read_json
 from stoker.formats.gguf import Gguf, read_gguf
 from stoker.formats.ollama_gguf import has_ollamas_layout, refuse_ollamas_layout
+
+if TYPE_CHECKING:
+    from stoker.models.vision.tensors import StoredVision
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +40,29 @@ class Candidate:
     """What is left to check once the weights are on disk. It reads only their headers."""
     extra: str | None = None
     """What to suggest installing, for a model that the back ends before it refuse."""
+    reads_images: bool = False
+    """Its loaders take a model's vision too."""
 
     def load(self, source: ModelSource, options: LoadOptions) -> Backend:
         package = importlib.import_module(f"stoker.backends.{self.name}")
-        backend: Backend = getattr(package, self.loaders[source.format])(source.path, options)
-        return backend
+        load: Callable[..., Backend] = getattr(package, self.loaders[source.format])
+        if vision := _usable_vision(source) if options.reads_images else None:
+            if self.reads_images:
+                return load(source.path, options, vision)
+            log.warning("On %s it reads only text. Images need Stoker's kernels.", self.title)
+        return load(source.path, options)
+
+
+def _usable_vision(source: ModelSource) -> "StoredVision | None":
+    from stoker.models.vision.opening import open_vision
+    from stoker.models.vision.tensors import StoredVision
+
+    try:
+        opened = open_vision(source)
+    except ModelError as error:
+        log.warning("%s So it reads only text.", error)
+        return None
+    return StoredVision(*opened) if opened else None
 
 
 def require_openvino() -> None:
@@ -118,6 +139,7 @@ CANDIDATES = (
         _check_native,
         fit_native,
         _check_decoder_tensors,
+        reads_images=True,
     ),
     Candidate(
         "openvino",

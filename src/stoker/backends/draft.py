@@ -66,6 +66,7 @@ def _load_draft(source: ModelSource, options: LoadOptions) -> Backend:
         kv_cache_bytes=None,
         spare_memory=0,
         resumes_anywhere=True,
+        reads_images=False,
         max_first_kv_bytes=options.memory // _KV_CACHE_PART,
     )
     try:

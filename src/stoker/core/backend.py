@@ -1,13 +1,17 @@
 """The seam between the engine loop and the kernels: tokens in, logits out."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NewType, Protocol, TypeAlias
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NewType, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.core.images import MediaSpan
+
 Logits: TypeAlias = NDArray[np.float32]
+Embeddings: TypeAlias = NDArray[np.float32]
+"""What a vision tower makes of a tile: an item for each of its tokens."""
 Handle = NewType("Handle", int)
 """Names one sequence's computed state inside a back end."""
 
@@ -33,6 +37,10 @@ class Chunk:
     at least to its start, until the next `forward` or the handle's next use."""
     adapter: str | None = None
     """As in `EngineRequest`. It is the same in all chunks of a sequence."""
+    media: Sequence[MediaSpan] = ()
+    """All of the sequence's, since earlier ones may shift its positions."""
+    embeddings: Mapping[int, Embeddings] = field(default_factory=dict)
+    """Of the spans that it reaches into, by their start."""
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -96,7 +104,16 @@ class Limits:
     state_tokens: int = 0
     """The most capacity that a sequence takes beside its tokens, for windows or recurrent state."""
     sparsity: Sparsity = Sparsity()
-    reads_images: bool = False
+    media_tokens: int = 0
+    """The most tokens whose `Embeddings` may be held at once. Any one span fits."""
+    two_way_media: bool = False
+    """Whether a span's tokens attend to its later ones, so that no chunk may end inside a span.
+    One chunk of a batch may pass `batch_tokens` for that, if it starts in that span."""
+
+    @property
+    def reads_images(self) -> bool:
+        """If so, the back end is a `MediaEncoder` too."""
+        return self.media_tokens > 0
 
     @property
     def max_sequences(self) -> int:
@@ -176,4 +193,16 @@ class Backend(Protocol):
         """Appends a segment that starts at the sequence's end.
 
         Returns False, with the sequence as it was, if the state is not usable.
+        """
+
+
+Encoding: TypeAlias = Generator[None, None, Embeddings]
+
+
+@runtime_checkable
+class MediaEncoder(Protocol):
+    def encode(self, span: MediaSpan) -> Encoding:
+        """It yields after each short piece of work, and `forward` may be called in between.
+
+        Starting another abandons it. It raises a `StokerError` if the image is at fault.
         """

@@ -109,6 +109,8 @@ class LoadOptions:
     mlock: bool = False
     resumes_anywhere: bool = False
     """Sliding windows keep all their pages, as a draft model's must."""
+    reads_images: bool = True
+    """Whether any vision tower is loaded. A draft model has no use for one."""
     pooling: Pooling | None = None
     """For an embedding model. None takes what the model names, or else the mean."""
     trust_model_code: bool = False

@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from stoker.core.backend import Backend, Logits, floor_to_block
 from stoker.core.engine import EngineOutput, EngineRequest, EngineStats, StepResult
+from stoker.core.errors import StokerError
 from stoker.core.models import EngineOptions
 from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.draft_model import DraftModel
+from stoker.engine.encoder_cache import EncoderCache
 from stoker.engine.kv_cache_manager import KVCacheManager
 from stoker.engine.output_state import OutputState
 from stoker.engine.scheduler import ScheduledBatch, Scheduler
@@ -45,6 +47,7 @@ class Engine:
             draft_model = DraftModel(draft_backend, vocabulary, options.step_seconds / 2, clock)
         self._cost = StepCostModel(limits.sparsity)
         self._kv = KVCacheManager(backend, disk)
+        self._media = EncoderCache(backend, clock)
         self._speculator = Speculator(
             self._cost,
             draft_model,
@@ -52,7 +55,7 @@ class Engine:
             batch_tokens=limits.batch_tokens,
         )
         self._scheduler = Scheduler(
-            self._kv, self._cost, self._speculator, limits, options.step_seconds
+            self._kv, self._media, self._cost, self._speculator, limits, options.step_seconds
         )
         self._sequences: dict[int, Sequence] = {}
         self._last_saved = clock()
@@ -113,7 +116,13 @@ class Engine:
         admitted = [sequence.request.id for sequence in self._scheduler.admit()]
         self._restore()
         batch = self._scheduler.schedule()
-        return StepResult(self._run(batch) if batch.all else [], admitted)
+        started = self._clock()
+        outputs = self._run(batch) if batch.all else []
+        if batch.encoding:
+            outputs += self._encode(batch.encoding, batch.encoding_seconds)
+        if batch.all or batch.encoding:
+            self._scheduler.observe(batch, self._clock() - started)
+        return StepResult(outputs, admitted)
 
     def close(self) -> None:
         """Drops all requests, and saves what is worth keeping."""
@@ -137,9 +146,22 @@ class Engine:
         while self._scheduler.restore_segment() and self._clock() <= deadline:
             pass
 
+    def _encode(self, sequence: Sequence, seconds: float) -> list[EngineOutput]:
+        """An image that is at fault ends only its own request."""
+        self._note_scheduled(sequence, self._clock())
+        try:
+            self._media.encode(sequence, self._scheduler.running, seconds)
+        except StokerError as error:
+            sequence.output.fail(error)
+            return [self._report(sequence)]
+        return []
+
     def _run(self, batch: ScheduledBatch) -> list[EngineOutput]:
         started = self._clock()
-        chunks = [self._kv.chunk(each) for each in batch.all]
+        chunks = [
+            self._kv.chunk(each, self._media.embeddings(each.sequence, each.end))
+            for each in batch.all
+        ]
         logits = self._backend.forward(chunks)
         to_sample = []
         for scheduled, chunk in zip(batch.all, chunks, strict=True):
@@ -154,23 +176,25 @@ class Engine:
             forwarded - started, decode_tokens, batch.weighted_prefill_tokens
         )
         self._cost.observe_sampling(ended - forwarded, len(outputs))
-        self._scheduler.observe(batch, ended - started)
         return outputs
 
     def _mark_computed(self, scheduled: Scheduled, logits: Logits, started: float) -> Logits:
         """Counts a chunk as computed, and scores any prompt in it. Returns the logits to sample."""
-        sequence, stats = scheduled.sequence, scheduled.sequence.stats
-        if stats.first_scheduled is None:
-            stats.first_scheduled, stats.cached_tokens = started, sequence.computed
-            self._reused += stats.cached_tokens
+        sequence = scheduled.sequence
+        self._note_scheduled(sequence, started)
         if not sequence.output.generated:
             self._computed += scheduled.count
         is_last_chunk = scheduled.count == sequence.uncomputed
         scored = len(logits) - (1 + len(scheduled.draft) if is_last_chunk else 0)
         for row in logits[:scored]:
             sequence.output.score_prompt(row)
-        self._kv.advance(sequence, sequence.computed + scheduled.count)
+        self._kv.advance(sequence, scheduled.end)
         return logits[scored:]
+
+    def _note_scheduled(self, sequence: Sequence, now: float) -> None:
+        if (stats := sequence.stats).first_scheduled is None:
+            stats.first_scheduled, stats.cached_tokens = now, sequence.computed
+            self._reused += stats.cached_tokens
 
     def _sample(self, scheduled: Scheduled, logits: Logits) -> EngineOutput:
         """Samples position after position, for as long as the draft foresaw what was sampled.

@@ -10,11 +10,11 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from stoker.core.backend import Backend, Chunk, Handle, Reservation
+from stoker.core.backend import Backend, Chunk, Embeddings, Handle, Reservation
 from stoker.engine.disk_cache import DiskCache, SegmentFile, end_of
 from stoker.engine.logprobs import PromptLogprobs
 from stoker.engine.prefix_cache import Entry, PrefixCache
@@ -132,15 +132,16 @@ class KVCacheManager:
         """The positions at which its followers will fork."""
         return [position for each, position in self._followers.values() if each is leader]
 
-    def chunk(self, scheduled: Scheduled) -> Chunk:
-        sequence, draft = scheduled.sequence, scheduled.draft
-        end = sequence.computed + scheduled.count
+    def chunk(self, scheduled: Scheduled, embeddings: Mapping[int, Embeddings]) -> Chunk:
+        sequence, draft, end = scheduled.sequence, scheduled.draft, scheduled.end
         return Chunk(
             self._handles[sequence],
             sequence.tokens[sequence.computed : end] + draft,
             logit_count=max(end + len(draft) - sequence.first_logit_position, 0),
             draft_count=len(draft),
             adapter=sequence.request.adapter,
+            media=sequence.request.media,
+            embeddings=embeddings,
         )
 
     def advance(self, sequence: Sequence, position: int) -> None:

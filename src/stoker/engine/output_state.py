@@ -100,7 +100,11 @@ class OutputState:
             try:
                 self._extend(logits)
             except StokerError as error:
-                self._fail(error)
+                self.fail(error)
+
+    def fail(self, error: StokerError) -> None:
+        self.failure = error
+        self._finish("length")
 
     def draft_tokens(self) -> list[int]:
         return self._constraint.draft_tokens() if self._constraint else []
@@ -112,7 +116,7 @@ class OutputState:
     def _is_usable(self, logits: Logits, position: int) -> bool:
         """One NaN makes the largest value NaN. Minus infinity only rules a token out."""
         if not (self.failure or math.isfinite(logits.max())):
-            self._fail(
+            self.fail(
                 NonFiniteLogitsError(
                     f"The model computed NaN or infinity after token {position}. Its weights hold "
                     "such a value, or overflow. Convert or merge them again, in bfloat16 if it "
@@ -120,10 +124,6 @@ class OutputState:
                 )
             )
         return not self.failure
-
-    def _fail(self, error: StokerError) -> None:
-        self.failure = error
-        self._finish("length")
 
     def _extend(self, logits: Logits) -> None:
         request = self._request

@@ -5,6 +5,7 @@
 1. Admission. Sequences leave the queue while their tokens fit the KV cache with some headroom. If
    the next does not, and another owner has two more admitted, that owner's newest is preempted.
 2. The batch. Every decode gets its token, then drafts, and prefill chunks fill what time is left.
+   Encoding an image takes the place of prefills. If both are wanted, steps take turns.
 3. Preemption. If the batch does not fit even after eviction, or the KV cache shrinks, sequences go
    back to the queue.
 
@@ -18,6 +19,7 @@ from dataclasses import dataclass
 
 from stoker.core.backend import Limits
 from stoker.core.fairness import RequestQueue, choose_victim, displaced_by
+from stoker.engine.encoder_cache import EncoderCache
 from stoker.engine.kv_cache_manager import KVCacheManager
 from stoker.engine.sequence import Scheduled, Sequence, Status
 from stoker.engine.speculation import Speculator
@@ -43,6 +45,9 @@ class ScheduledBatch:
     decodes: list[Scheduled]
     prefills: list[Scheduled]
     weighted_prefill_tokens: int
+    encoding: Sequence | None = None
+    """Its next span is worked on, for about `encoding_seconds`."""
+    encoding_seconds: float = 0.0
 
     @property
     def all(self) -> list[Scheduled]:
@@ -53,22 +58,29 @@ class Scheduler:
     def __init__(
         self,
         kv: KVCacheManager,
+        media: EncoderCache,
         cost: StepCostModel,
         speculator: Speculator,
         limits: Limits,
         step_seconds: float,
     ) -> None:
         self._kv = kv
+        self._media = media
         self._cost = cost
         self._speculator = speculator
         self._limits = limits
         self._step_seconds = step_seconds
         self._decode_deficit = 0.0
         self._prefill_steps = 0
+        self._encoded_last = False
         self.waiting: RequestQueue[Sequence] = RequestQueue()
         self.admitted: list[Sequence] = []
         """Oldest first."""
         self.preemptions = 0
+
+    @property
+    def running(self) -> list[Sequence]:
+        return self._with_status(Status.RUNNING)
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -116,11 +128,16 @@ class Scheduler:
     # 2. The batch
 
     def schedule(self) -> ScheduledBatch:
-        running = self._with_status(Status.RUNNING)
+        running = self.running
         decodes = self._decodes([each for each in running if _is_decoding(each)])
         self._speculator.add_drafts(decodes)
-        prefills = self._prefills([each for each in running if not _is_decoding(each)], decodes)
+        prompts = [each for each in running if not _is_decoding(each)]
+        ready = [each for each in prompts if not self._media.is_waiting(each)]
+        encoding = None if ready and self._encoded_last else self._encoding(prompts, decodes)
+        prefills = [] if encoding else self._prefills(ready, decodes)
         self._preempt_until_fit(decodes, prefills)
+        if encoding and encoding.status is Status.RUNNING:
+            return ScheduledBatch(decodes, [], 0, encoding, self._spare_seconds(decodes))
         weighted = sum(each.count * _weight(each.sequence) for each in prefills)
         return ScheduledBatch(decodes, prefills, weighted)
 
@@ -131,10 +148,12 @@ class Scheduler:
         one. While the deficit is a whole token, steps carry no prefill.
         """
         self._prefill_steps += bool(batch.prefills)
+        if has_prompts := bool(batch.prefills or batch.encoding):
+            self._encoded_last = not batch.prefills
         deficit = self._decode_deficit
         if not batch.decodes:
             deficit = 0
-        elif not batch.prefills:
+        elif not has_prompts:
             deficit += _DECODE_SHARE - 1
         elif decode_only_seconds := self._decode_seconds(batch.decodes):
             deficit += _DECODE_SHARE * seconds / decode_only_seconds - 1
@@ -149,6 +168,11 @@ class Scheduler:
             spare -= decodes[-1].count - 1
         return decodes
 
+    def _encoding(self, prompts: list[Sequence], decodes: list[Scheduled]) -> Sequence | None:
+        if decodes and self._decode_deficit >= 1:
+            return None
+        return self._media.choose(self._prefill_order(prompts)) if prompts else None
+
     def _prefills(self, oldest_first: list[Sequence], decodes: list[Scheduled]) -> list[Scheduled]:
         if not oldest_first:
             return []
@@ -157,16 +181,26 @@ class Scheduler:
         prefills: list[Scheduled] = []
         for sequence in self._prefill_order(oldest_first):
             end = len(sequence.tokens) - 1 if is_burst else len(sequence.tokens)
-            remaining = min(self._kv.next_stop(sequence), end) - sequence.computed
+            end = min(end, self._kv.next_stop(sequence), self._media.encoded_until(sequence))
+            remaining = end - sequence.computed
             weight = _weight(sequence)
             # In a step with no time limit, a partial chunk would delay the others' first tokens.
             is_unpaced = not decodes and not is_burst
             if budget <= 0 or (is_unpaced and prefills and remaining * weight > budget):
                 break
             if remaining:
-                prefills.append(Scheduled(sequence, min(remaining, max(budget // weight, 1))))
-                budget -= prefills[-1].count * weight
+                count = self._chunk_size(sequence, min(remaining, max(budget // weight, 1)))
+                prefills.append(Scheduled(sequence, count))
+                budget -= count * weight
         return prefills
+
+    def _chunk_size(self, sequence: Sequence, wanted: int) -> int:
+        """One that would end inside a span with two-way attention stops before it, or after it."""
+        start = sequence.computed
+        for span in sequence.spans_left if self._limits.two_way_media else ():
+            if span.start < start + wanted < span.end:
+                return (span.start if span.start > start else span.end) - start
+        return wanted
 
     def _prefill_order(self, oldest_first: list[Sequence]) -> list[Sequence]:
         """Shortest remaining first, but the oldest first in every so many steps with prefills."""
@@ -182,10 +216,12 @@ class Scheduler:
             return budget
         if self._decode_deficit >= 1:
             return 0
-        # However slow the model, prefills get as much of a step as decodes do.
-        decoding = self._decode_seconds(decodes)
-        seconds = max(self._step_seconds - decoding, decoding)
-        return min(budget, self._cost.prefill_tokens(seconds, beside=decoded))
+        return min(budget, self._cost.prefill_tokens(self._spare_seconds(decodes), beside=decoded))
+
+    def _spare_seconds(self, decodes: list[Scheduled]) -> float:
+        """However slow the model, prompts get as much of a step as decodes do."""
+        decoding = self._decode_seconds(decodes) if decodes else 0
+        return max(self._step_seconds - decoding, decoding)
 
     def _decode_seconds(self, decodes: list[Scheduled]) -> float:
         forward = self._cost.forward_seconds(sum(each.size for each in decodes))
@@ -247,7 +283,8 @@ class Scheduler:
 
 def _is_decoding(sequence: Sequence) -> bool:
     """Whether someone is receiving its tokens, and so would notice a slow step."""
-    return sequence.output.generated > 0 and sequence.uncomputed <= _LONGEST_DECODE
+    is_short = sequence.uncomputed <= _LONGEST_DECODE and not sequence.spans_left
+    return sequence.output.generated > 0 and is_short
 
 
 def _weight(sequence: Sequence) -> int:

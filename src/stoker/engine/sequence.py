@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from stoker.core.engine import EngineRequest, Outcome
 from stoker.core.events import Timings
+from stoker.core.images import MediaSpan
 from stoker.engine.cache_key import CacheKey
 from stoker.engine.output_state import OutputState
 from stoker.engine.tokens import Tokens, pack
@@ -69,6 +70,11 @@ class Sequence:
         return len(self.tokens) - self.computed
 
     @property
+    def spans_left(self) -> list[MediaSpan]:
+        """Those of its media that it has yet to compute, in whole or in part."""
+        return [span for span in self.request.media if span.end > self.computed]
+
+    @property
     def cache_key(self) -> CacheKey:
         """Of all its tokens, computed or not."""
         key = self._key or CacheKey.of_prompt(self.request)
@@ -126,3 +132,8 @@ class Scheduled:
     @property
     def size(self) -> int:
         return self.count + len(self.draft)
+
+    @property
+    def end(self) -> int:
+        """Where its known tokens end, until they are counted as computed."""
+        return self.sequence.computed + self.count

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
+
 from stoker.backends.native.adapters import Adapters
 from stoker.backends.native.batch import Extent
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.vision.encoder import TileEncoder
+from stoker.backends.native.vision.inputs import coordinates, two_way_extents
 from stoker.backends.page_pools import PagePool, StatePool
 from stoker.backends.paged_cache import PagedKvCache
-from stoker.core.backend import Chunk, Handle, Limits, Logits, Segment
+from stoker.core.backend import Chunk, Encoding, Handle, Limits, Logits, Segment
+from stoker.core.images import MediaSpan
 
 
 class NativeBackend(PagedKvCache):
@@ -24,12 +29,14 @@ class NativeBackend(PagedKvCache):
         runner: KernelRunner,
         limits: Limits,
         fingerprint: str,
+        tiles: TileEncoder | None = None,
     ) -> None:
         """`pools` are those of the decoder's KV caches, and then that of any recurrent state."""
         super().__init__(pools, limits)
         self.fingerprint = fingerprint
         self.decoder = decoder
         self.runner = runner
+        self._tiles = tiles
         self._logits = decoder.add_head()
         self._adapters = Adapters(decoder)
         self._states = pools[-1] if isinstance(pools[-1], StatePool) else None
@@ -42,10 +49,11 @@ class NativeBackend(PagedKvCache):
         self.extend(chunks)
         decoder, tokens = self.decoder, [token for chunk in chunks for token in chunk.tokens]
         counts = [chunk.logit_count for chunk in chunks]
-        wanted = _last_rows(chunks, counts)
+        wanted, two_way = _last_rows(chunks, counts), self.limits.two_way_media
         for pool, cache in zip(self.pools, decoder.tokens, strict=False):
-            decoder.tokens[cache].fill(tokens, _extents(pool, chunks))
-            decoder.wanted[cache].fill(wanted, _extents(pool, chunks, counts))
+            decoder.tokens[cache].fill(tokens, _extents(pool, chunks, two_way=two_way))
+            decoder.wanted[cache].fill(wanted, _extents(pool, chunks, counts, two_way=two_way))
+        self._place_tiles(chunks)
         if self._states:
             decoder.states.fill(tokens, _extents(self._states, chunks))
             self._keep_drafts(chunks)
@@ -53,6 +61,10 @@ class NativeBackend(PagedKvCache):
         program.run(self.runner)
         self.slide(chunks)
         return self._logits[: len(wanted)]
+
+    def encode(self, span: MediaSpan) -> Encoding:
+        assert self._tiles is not None
+        return self._tiles.encode(span)
 
     def load_adapter(self, path: Path) -> str:
         return self._adapters.load(path)
@@ -81,6 +93,20 @@ class NativeBackend(PagedKvCache):
         self._settle(handle)
         return super().export(handle, segment)
 
+    def _place_tiles(self, chunks: Sequence[Chunk]) -> None:
+        decoder = self.decoder
+        if not (decoder.vision and decoder.tiles):
+            return
+        ends = [self.length(chunk.handle) for chunk in chunks]
+        places = [
+            range(end - len(each.tokens), end) for each, end in zip(chunks, ends, strict=True)
+        ]
+        decoder.tiles.fill(chunks, places)
+        if decoder.vision.sections and any(chunk.media for chunk in chunks):
+            located = np.concatenate([*map(coordinates, (each.media for each in chunks), places)])
+            for batch in decoder.tokens.values():
+                batch.locate(located)
+
     def _keep_drafts(self, chunks: Sequence[Chunk]) -> None:
         counts = [chunk.draft_count for chunk in chunks]
         self.decoder.drafts.fill(_last_rows(chunks, counts))
@@ -105,14 +131,18 @@ def _last_rows(chunks: Sequence[Chunk], counts: Sequence[int]) -> list[int]:
 
 
 def _extents(
-    pool: PagePool, chunks: Sequence[Chunk], counts: Sequence[int] | None = None
+    pool: PagePool,
+    chunks: Sequence[Chunk],
+    counts: Sequence[int] | None = None,
+    *,
+    two_way: bool = False,
 ) -> list[Extent]:
     """Of the chunks, or of so many of their last tokens."""
     counts = counts or [len(chunk.tokens) for chunk in chunks]
-    return [
-        Extent(
-            pool[chunk.handle].length - count, count, pool[chunk.handle].pages, chunk.draft_count
-        )
-        for chunk, count in zip(chunks, counts, strict=True)
-        if count
-    ]
+    extents: list[Extent] = []
+    for chunk, count in zip(chunks, counts, strict=True):
+        if count:
+            held = pool[chunk.handle]
+            whole = Extent(held.length - count, count, held.pages, chunk.draft_count)
+            extents += two_way_extents(whole, chunk.media) if two_way else [whole]
+    return extents

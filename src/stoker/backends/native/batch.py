@@ -24,6 +24,8 @@ class Extent(NamedTuple):
     rows: int
     pages: Sequence[int]
     drafts: int = 0
+    visible: int = 0
+    """Each of its rows sees all positions before this one, even those after its own."""
 
 
 class Batch:
@@ -60,20 +62,29 @@ class KvBatch(Batch):
         self.cache = cache
         self._threads = threads
 
+    def locate(self, coordinates: NDArray[np.int32]) -> None:
+        """Gives the rows multi-axis positions, until it is filled again."""
+        require(coordinates.shape == (self.struct.rows, ops.AXES), "rows lack coordinates")
+        within = (coordinates >= 0) & (coordinates < self.cache.context)
+        require(within.all(), "a coordinate is out of range")
+        self._point("coordinates", np.array(coordinates, np.int32, order="C"))
+
     def _place(self, extents: Sequence[Extent], total: int) -> None:
         require(sum(each.rows for each in extents) == total, "rows lack a sequence")
+        self.struct.coordinates = None
         cache, shape = self.cache, self.cache.shape
         chunks: list[tuple[int, ...]] = []
         pages: list[int] = []
         rows = tasks = partials = 0
-        for position, count, table, _ in extents:
-            end = position + count
-            require(0 <= position < end <= cache.context, "a position is out of range")
+        for position, count, table, _, visible in extents:
+            end = max(position + count, visible)
+            is_sound = count > 0 and min(position, visible) >= 0 and end <= cache.context
+            require(is_sound, "a position is out of range")
             require(end <= len(table) * ops.PAGE_TOKENS, "a page table is too short")
             tiles = shape.kv_heads * -(-count * shape.heads // shape.kv_heads // ops.TILE_QUERIES)
             split = self._threads > 1 and tiles < _TASKS_PER_THREAD * self._threads
             pieces = -(-end // ops.SPAN_TOKENS) if split else 1
-            chunks.append((rows, count, position, len(pages), tasks, pieces, partials, 0))
+            chunks.append((rows, count, position, len(pages), tasks, pieces, partials, 0, visible))
             pages += table
             rows += count
             tasks += tiles * pieces
@@ -99,7 +110,7 @@ class StateBatch(Batch):
         require(all(0 <= each.drafts < each.rows for each in extents), "a chunk is all drafts")
         starts = accumulate((each.rows for each in extents), initial=0)
         chunks = [
-            (start, each.rows, each.position, index, 0, 0, 0, each.drafts)
+            (start, each.rows, each.position, index, 0, 0, 0, each.drafts, 0)
             for index, (start, each) in enumerate(zip(starts, extents, strict=False))
         ]
         pages = [each.pages[0] for each in extents]

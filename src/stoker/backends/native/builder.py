@@ -63,6 +63,12 @@ class Builder:
         self.program.rms_norm(x, y, gains, group=width, unpadded=self.width, epsilon=self.epsilon)
         return y
 
+    def layer_norm(self, x: Floats, name: str, y: Floats | None = None) -> Floats:
+        y = self.buffer("normed", x.shape[1]) if y is None else y
+        gains, bias = self.tensors[f"{name}.gains"], self.tensors[f"{name}.bias"]
+        self.program.layer_norm(x, y, gains, bias, unpadded=self.width, epsilon=self.epsilon)
+        return y
+
     def linear(
         self, x: Floats, projection: Projection, *, factor: float = 1.0, onto: Floats | None = None
     ) -> Floats:
@@ -114,10 +120,10 @@ class Builder:
         self.program.gather(x, y)
         return y
 
-    def copy(self, x: Floats) -> Floats:
+    def copy(self, x: Floats, factor: float = 1.0) -> Floats:
         """For `linear` to overwrite."""
         y = self.buffer("copy", x.shape[1])
-        self.program.scale(x, np.ones(x.shape[1], np.float32), y)
+        self.program.scale(x, np.full(x.shape[1], factor, np.float32), y)
         return y
 
     def expert_batch(self, experts: int, active: int) -> ExpertBatch:

@@ -11,7 +11,6 @@ from stoker.backends.native.layers.recurrent import recurrent_layers
 from stoker.backends.native.ops import PAGE_TOKENS
 from stoker.backends.native.projections import padded_head
 from stoker.backends.page_pools import PagePool, StatePool, WindowPool, most_window_pages
-from stoker.backends.sizing import DEFAULT_BATCH_TOKENS
 from stoker.core.models import LoadOptions
 from stoker.models.layers import Architecture
 
@@ -30,9 +29,9 @@ class _Group:
 class CachePlan:
     """Capacity is counted in tokens of the layers that keep every token, if there are any."""
 
-    def __init__(self, model: Architecture, options: LoadOptions) -> None:
+    def __init__(self, model: Architecture, options: LoadOptions, step_rows: int) -> None:
         self._model = model
-        self._batch_tokens = options.batch_tokens or DEFAULT_BATCH_TOKENS
+        self._batch_tokens = step_rows
         self._groups = _groups(model, options)
         self._state_floats = {at: each.state_floats for at, each in recurrent_layers(model).items()}
         growing = [each for each in self._groups if not each.window]

@@ -17,8 +17,10 @@ from stoker.backends.native.layers.recurrent import recurrent_layers
 from stoker.backends.native.positions import Angles
 from stoker.backends.native.program import Program
 from stoker.backends.native.projections import Projection
+from stoker.backends.native.vision.inputs import TileRows
 from stoker.models.layers import Architecture
 from stoker.models.tensor_shapes import EMBEDDING, FINAL_NORM, HEAD
+from stoker.models.vision.description import Vision
 
 
 class Decoder:
@@ -26,6 +28,7 @@ class Decoder:
 
     tokens     the step's tokens
     wanted     those of its rows that need results
+    tiles      those of its rows that stand for images
     states     the tokens again, for recurrent layers
     drafts     the rows that are drafts, whose recurrent inputs are then kept in this order
     accepted   some of those. `settling` takes recurrent states through them
@@ -38,11 +41,14 @@ class Decoder:
         caches: Caches,
         rows: int,
         threads: int,
+        vision: Vision | None = None,
     ) -> None:
         self.model = model
+        self.vision = vision
+        self.tiles = TileRows(vision, rows) if vision else None
         self._caches = caches
         self._attentions, self._recurrent = model.attentions, recurrent_layers(model)
-        self.angles = Angles(caches.kv[0].context)
+        self.angles = Angles(caches.kv[0].context, vision.sections if vision else None)
         self.tokens = {each: KvBatch(rows, model.vocabulary, each, threads) for each in caches.kv}
         self.wanted = {each: KvBatch(rows, rows, each, threads) for each in caches.kv}
         self.states = StateBatch(rows, model.vocabulary, caches.states)
@@ -67,6 +73,7 @@ class Decoder:
     def _forward(self) -> Floats:
         model, build = self.model, self._build
         x = build.embed(EMBEDDING, model.embedding_scale)
+        self._join_tiles(x, 0)
         streams = [x, layer_inputs.embed(build, x, model)] if model.layer_input_width else [x]
         # Once the last layer that has a cache has written to it, only the wanted rows matter.
         owners = (at for at, each in self._attentions.items() if each.shares_kv_with is None)
@@ -82,7 +89,13 @@ class Decoder:
                 layer_inputs.add(build, x, streams[1], model, index)
             if model.layer_scalars:
                 self.program.scale(x, np.repeat(build.tensors[f"{at}.layer_scalar"], x.shape[1]))
+            if index < last_cached:
+                self._join_tiles(x, index + 1)
         return build.norm(x, FINAL_NORM)
+
+    def _join_tiles(self, x: Floats, layers_done: int) -> None:
+        if self.tiles:
+            self.tiles.join(self.program, x, layers_done)
 
     def _attend(
         self, index: int, streams: list[Floats], narrows: bool

@@ -9,6 +9,7 @@ from stoker.backends.native.ggml_blocks import BLOCK_TYPES
 from stoker.backends.native.gguf_weights import SAME_SIZE, kept_as, quantised_file
 from stoker.backends.native.int4 import layout_for, role_of
 from stoker.backends.native.layers.recurrent import recurrent_layers
+from stoker.backends.native.vision.encoder import vision_bytes
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS, CacheSize, size_cache, vocabulary_bytes
 from stoker.core.backend import Sparsity
 from stoker.core.errors import OutOfMemoryError, gibibytes
@@ -18,14 +19,18 @@ from stoker.models.gguf_tensors import GgufTensors
 from stoker.models.layers import Architecture
 from stoker.models.tensor_shapes import EMBEDDING, LAYER_EMBEDDING, matrix_shapes
 from stoker.models.tensors import DecoderTensors
+from stoker.models.vision.description import Vision
 
 
 def size_decoder(
-    model: Architecture, source: DecoderTensors | None, options: LoadOptions
+    model: Architecture,
+    source: DecoderTensors | None,
+    options: LoadOptions,
+    vision: Vision | None = None,
 ) -> CacheSize:
     """As `size_cache`. With no `source`, the weights are taken to be floats."""
     try:
-        return _size(model, source, options)
+        return _size(model, source, options, vision)
     except OutOfMemoryError as error:
         smaller = replace(options, precision="int4")
         if (
@@ -41,12 +46,23 @@ def size_decoder(
         ) from None
 
 
-def fits(model: Architecture, source: DecoderTensors | None, options: LoadOptions) -> bool:
+def fits(
+    model: Architecture,
+    source: DecoderTensors | None,
+    options: LoadOptions,
+    vision: Vision | None = None,
+) -> bool:
     try:
-        _size(model, source, replace(options, claim_memory=lambda _: None))
+        _size(model, source, replace(options, claim_memory=lambda _: None), vision)
     except OutOfMemoryError:
         return False
     return True
+
+
+def step_rows(options: LoadOptions, vision: Vision | None) -> int:
+    """The most that a step can have. See `Limits.two_way_media`."""
+    overrun = vision.tiler.largest_tile if vision and vision.two_way else 0
+    return (options.batch_tokens or DEFAULT_BATCH_TOKENS) + overrun
 
 
 def is_widened(model: Architecture, source: GgufTensors, precision: Precision) -> bool:
@@ -102,15 +118,19 @@ def _row_floats(model: Architecture) -> int:
     return 12 * model.width + 3 * mlp + experts + drafts + layer_inputs
 
 
-def _size(model: Architecture, source: DecoderTensors | None, options: LoadOptions) -> CacheSize:
-    rows, plan = options.batch_tokens or DEFAULT_BATCH_TOKENS, CachePlan(model, options)
+def _size(
+    model: Architecture, source: DecoderTensors | None, options: LoadOptions, vision: Vision | None
+) -> CacheSize:
+    rows = step_rows(options, vision)
+    plan = CachePlan(model, options, rows)
     step_bytes = 4 * rows * _row_floats(model) + vocabulary_bytes(model.vocabulary, rows)
     return size_cache(
         options,
         model_context=model.context,
         weight_bytes=weight_bytes(model, source, options.precision)
         + step_bytes
-        + plan.checkpoint_bytes,
+        + plan.checkpoint_bytes
+        + (vision_bytes(vision, options) if vision else 0),
         token_bytes=plan.token_bytes,
         state_bytes=plan.state_tokens * plan.token_bytes,
     )

@@ -21,7 +21,7 @@ from stoker.backends.native.operands import BlockMatrix, Matrix
 
 _WIDEST = 2**21
 """Beyond this, a matmul's 32-bit sums could overflow."""
-_READ_OTHER_ROWS = (ops.Gather, ops.Combine)
+_TOUCH_OTHER_ROWS = (ops.Gather, ops.Scatter, ops.Combine)
 _Kind = TypeVar("_Kind", bound=Batch)
 
 
@@ -153,13 +153,14 @@ def divides(part: int, whole: int) -> bool:
 
 
 def _in_stages(steps: list[tuple[ctypes.Structure, Batch]]) -> "ctypes.Array[ops.Op]":
-    """Row-wise operations on one batch share a stage, unless one reads other rows."""
+    """Row-wise operations on one batch share a stage, unless one touches other rows."""
     listed = (ops.Op * len(steps))()
     first = 0
     for index, (arguments, batch) in enumerate(steps):
         opener, opening_batch = steps[first]
         row_wise = isinstance(opener, ops.ROW_WISE) and isinstance(arguments, ops.ROW_WISE)
-        if not (row_wise and batch is opening_batch) or isinstance(arguments, _READ_OTHER_ROWS):
+        is_apart = isinstance(arguments, _TOUCH_OTHER_ROWS) or isinstance(opener, ops.Scatter)
+        if is_apart or not (row_wise and batch is opening_batch):
             first = index
         addresses = ctypes.addressof(batch.struct), ctypes.addressof(arguments)
         listed[index] = ops.Op(ops.KINDS.index(type(arguments)), 0, *addresses)

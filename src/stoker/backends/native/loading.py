@@ -1,7 +1,7 @@
 """From a folder of safetensors, or a GGUF file, to a running back end."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,18 +15,21 @@ from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.cache_plan import CachePlan
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.decoder_weights import convert_decoder
-from stoker.backends.native.footprint import size_decoder, sparsity
+from stoker.backends.native.footprint import fits, size_decoder, sparsity, step_rows
 from stoker.backends.native.gguf_weights import mention_other_sizes, quantised_file
 from stoker.backends.native.library import KernelRunner
+from stoker.backends.native.vision.encoder import TileEncoder, media_tokens
+from stoker.backends.native.vision.weights import TowerConverter
 from stoker.backends.native.weights import Converter
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS
-from stoker.backends.weight_cache import FORMAT_VERSION, cached_weights
+from stoker.backends.weight_cache import FORMAT_VERSION, NamedTensors, cached_weights
 from stoker.core.backend import Limits
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.gguf_tensors import load_gguf_decoder
 from stoker.models.layers import Architecture
 from stoker.models.tensors import DecoderTensors, load_decoder
+from stoker.models.vision.tensors import StoredVision
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +38,31 @@ _STATE_VERSION = 1
 _SEQUENCES = 4096
 
 
-def load_safetensors(folder: Path, options: LoadOptions) -> NativeBackend:
-    return _load(*load_decoder(folder, options.context), options)
+def load_safetensors(
+    folder: Path, options: LoadOptions, stored: StoredVision | None = None
+) -> NativeBackend:
+    return _load(*load_decoder(folder, options.context), options, stored)
 
 
-def load_gguf(path: Path, options: LoadOptions) -> NativeBackend:
-    return _load(*load_gguf_decoder(path, options.context), options)
+def load_gguf(
+    path: Path, options: LoadOptions, stored: StoredVision | None = None
+) -> NativeBackend:
+    return _load(*load_gguf_decoder(path, options.context), options, stored)
 
 
-def _load(model: Architecture, source: DecoderTensors, options: LoadOptions) -> NativeBackend:
-    runner = KernelRunner(options.threads)
-    size, plan = size_decoder(model, source, options), CachePlan(model, options)
+def _load(
+    model: Architecture, source: DecoderTensors, options: LoadOptions, stored: StoredVision | None
+) -> NativeBackend:
+    runner, vision = KernelRunner(options.threads), stored.vision if stored else None
+    if vision and not fits(model, source, options, vision) and fits(model, source, options):
+        log.warning(
+            "There is no room for the vision tower of %s, so it reads only text. Raise --memory or "
+            "lower --context.",
+            source.origin,
+        )
+        stored = vision = None
+    size, rows = size_decoder(model, source, options, vision), step_rows(options, vision)
+    plan = CachePlan(model, options, rows)
     tensors, identity = load_weights(Converter(model, source, options, runner), options)
     limits = Limits(
         context=size.context,
@@ -59,11 +76,27 @@ def _load(model: Architecture, source: DecoderTensors, options: LoadOptions) -> 
         needs_checkpoints=plan.needs_checkpoints,
         state_tokens=plan.state_tokens,
         sparsity=sparsity(model),
+        media_tokens=media_tokens(vision) if vision else 0,
+        two_way_media=bool(vision and vision.two_way),
     )
     caches, pools = plan.allocate(limits.capacity + limits.max_growth, limits.context)
-    decoder = Decoder(model, tensors, caches, limits.batch_tokens, options.threads)
-    state = f"{_STATE_VERSION} {FORMAT_VERSION} {options.precision} {plan.layout}"
-    return NativeBackend(decoder, pools, runner, limits, f"native {state} {identity}")
+    decoder = Decoder(model, tensors, caches, rows, options.threads, vision)
+    state = f"native {_STATE_VERSION} {FORMAT_VERSION} {options.precision} {plan.layout} {identity}"
+    if not stored:
+        return NativeBackend(decoder, pools, runner, limits, state)
+    state += f" {_hash(stored.tensors.fingerprint, vision)}"
+    tiles = _load_tower(stored, source, options, runner)
+    return NativeBackend(decoder, pools, runner, limits, state, tiles)
+
+
+def _load_tower(
+    stored: StoredVision, decoder: DecoderTensors, options: LoadOptions, runner: KernelRunner
+) -> TileEncoder:
+    """Its weights are cached under the decoder's name, and go when that model does."""
+    (vision, tensors), quantised = stored, options.precision != "full"
+    kind = f"{_hash(tensors.fingerprint, vision.tower)}.tower" if quantised else None
+    convert = TowerConverter(tensors, runner, quantised=quantised).convert
+    return TileEncoder(vision, _converted(decoder, kind, convert, options), runner, options)
 
 
 def load_weights(
@@ -78,14 +111,27 @@ def load_weights(
                 "%s is quantised already, so --precision int4 has no effect on it.", file.origin
             )
     # The context changes nothing that is stored, unless through the rotary angles.
-    described = repr((source.fingerprint, replace(converter.model, context=0)))
-    identity = xxhash.xxh3_128_hexdigest(described.encode())
+    identity = _hash(source.fingerprint, replace(converter.model, context=0))
+    kind = converter.kind and f"{identity}.{converter.kind}"
+    return _converted(source, kind, convert, options), identity
+
+
+def _converted(
+    source: DecoderTensors,
+    kind: str | None,
+    convert: Callable[[], NamedTensors],
+    options: LoadOptions,
+) -> Mapping[str, NDArray[Any]]:
+    """With no `kind` they are not cached."""
     with np.errstate(all="ignore"):  # A weight that is not finite is reported if a reply meets it.
-        kind = f"{identity}.{converter.kind}"
-        cached = converter.kind and cached_weights(
+        cached = kind and cached_weights(
             options, source.origin, source.fingerprint, kind, convert, resident=True
         )
         tensors = cached.tensors if cached else dict(convert())
     if options.mlock:
         lock_in_memory(tensors.values())
-    return tensors, identity
+    return tensors
+
+
+def _hash(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(parts).encode())

@@ -19,6 +19,7 @@ PAGE_TOKENS = 32
 SPAN_TOKENS = 256
 TILE_QUERIES = 6
 PARTIAL_HEADER = 16
+AXES = 3
 STATE_STRIP = 32
 HALVES, MULTIPLES, EXPONENTS = range(3)
 
@@ -31,7 +32,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 class ChunkStruct(Structure):
     _fields_ = _fields(
-        c_int32, "first_row rows position first_page first_task pieces first_partial drafts"
+        c_int32, "first_row rows position first_page first_task pieces first_partial drafts visible"
     )
 
 
@@ -42,7 +43,7 @@ class GroupStruct(Structure):
 class BatchStruct(Structure):
     _fields_ = (
         *_fields(c_int32, "rows chunk_count attention_tasks group_count"),
-        *_fields(c_void_p, "indices chunks pages partials groups"),
+        *_fields(c_void_p, "indices chunks pages partials coordinates groups"),
     )
 
 
@@ -120,6 +121,10 @@ class Gather(Structure):
     _fields_ = _fields(RowsStruct, "x y")
 
 
+class Scatter(Structure):
+    _fields_ = (*_fields(RowsStruct, "x y"), ("accumulate", c_int32))
+
+
 class Add(Structure):
     _fields_ = _fields(RowsStruct, "x y")
 
@@ -187,7 +192,11 @@ class QuantiseBlocks(Structure):
 
 
 class Rope(Structure):
-    _fields_ = (("x", RowsStruct), ("angles", c_void_p), *_fields(c_int32, "head_size pairs"))
+    _fields_ = (
+        ("x", RowsStruct),
+        *_fields(c_void_p, "angles axes"),
+        *_fields(c_int32, "head_size pairs"),
+    )
 
 
 class StoreKv(Structure):
@@ -287,6 +296,7 @@ ROW_WISE: tuple[type[Structure], ...] = (
     Embed,
     EmbedBlocks,
     Gather,
+    Scatter,
     Add,
     Unpad,
     Scale,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.backends.native.arrays import Floats, zeros
-from stoker.backends.native.ops import SPAN_TOKENS
+from stoker.backends.native.ops import AXES, SPAN_TOKENS
 from stoker.backends.native.rotation import head_block
 from stoker.models.rotary import Rotary
 
@@ -14,8 +14,9 @@ from stoker.models.rotary import Rotary
 class Angles:
     """Cosines and sines by position. Tables are filled as far as sequences have reached."""
 
-    def __init__(self, context: int) -> None:
-        self._context = context
+    def __init__(self, context: int, sections: tuple[int, int, int] | None = None) -> None:
+        """`sections` are as in `Vision`."""
+        self._context, self._sections = context, sections
         self._tables: dict[Rotary, Floats] = {}
         self._filled = 0
 
@@ -24,6 +25,15 @@ class Angles:
             self._tables[rotary] = zeros((self._context, 2, len(rotary.frequencies)))
             self._filled = 0
         return self._tables[rotary]
+
+    def axes(self, rotary: Rotary) -> NDArray[np.int32] | None:
+        """Pairs take the axes in turn, until the rows' or the columns' section is full."""
+        if not self._sections:
+            return None
+        axes = np.zeros(len(rotary.frequencies), np.int32)
+        for axis in range(1, AXES):
+            axes[axis : AXES * self._sections[axis] : AXES] = axis
+        return axes
 
     def reach(self, length: int) -> None:
         while self._filled < min(length, self._context):

@@ -42,6 +42,12 @@ class Program(Listing):
         source = self._rows(x, count=len(x), step=ops.PANEL)
         self._list(ops.Gather(source, self._rows(y, x.shape[1], step=ops.PANEL)))
 
+    def scatter(self, x: Floats, y: Floats, *, accumulate: bool = False) -> None:
+        """To the rows of `y` that the batch's indices name, which differ from each other."""
+        require(self.batch.index_limit <= len(y), "the target has too few rows")
+        require(not np.may_share_memory(x, y), "rows cannot be scattered in place")
+        self._list(ops.Scatter(self._rows(x), self._rows(y, x.shape[1], len(y)), accumulate))
+
     def add(self, x: Floats, y: Floats) -> None:
         self._list(ops.Add(self._rows(x), self._rows(y, x.shape[1])))
 
@@ -101,12 +107,15 @@ class Program(Listing):
     def quantise_shorts(self, x: Floats, y: NDArray[np.void]) -> None:
         self._list(ops.QuantiseShorts(self._rows(x), self._shorts(y, x.shape[1])))
 
-    def rope(self, x: Floats, angles: Floats) -> None:
+    def rope(self, x: Floats, angles: Floats, axes: NDArray[np.int32] | None = None) -> None:
+        """`axes` says which of a row's coordinates turns each pair, if the batch has any."""
         cache, pairs = self._batch(KvBatch).cache, angles.shape[-1]
         size = cache.shape.head_size
         require(2 * pairs <= size and divides(size, x.shape[1]), "angles do not fit the heads")
         table = self._address(angles, (cache.context, 2, pairs))
-        self._list(ops.Rope(self._rows(x), table, size, pairs))
+        require(axes is None or 0 <= axes.min() <= axes.max() < ops.AXES, "an axis is out of range")
+        chosen = None if axes is None else self._address(axes, (pairs,), np.int32)
+        self._list(ops.Rope(self._rows(x), table, chosen, size, pairs))
 
     def store_kv(self, keys: Floats, values: Floats, layer: KvLayer) -> None:
         cache = self._layer(layer)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.errors import ModelError
 from stoker.models.tensor_shapes import Shape
-from stoker.models.vision.description import Projector, Tower
+from stoker.models.vision.description import Projector, Tower, Vision
 
 PATCHES, POSITIONS = "patch_proj", "positions"
 
@@ -38,7 +38,7 @@ class TowerTensors:
         origin: Path,
         fingerprint: str,
     ) -> None:
-        self.origin, self.fingerprint = origin, fingerprint
+        self.tower, self.origin, self.fingerprint = tower, origin, fingerprint
         self.shapes = dict(tower_shapes(tower))
         self._sources, self._read_stored = sources, read_stored
         for name, shape in self.shapes.items():
@@ -56,6 +56,11 @@ class TowerTensors:
         source = self._sources[name]
         parts = [self._read_stored(each).astype(np.float32) for each in source.stored]
         return source.arrange(np.concatenate(parts)).reshape(self.shapes[name])
+
+
+class StoredVision(NamedTuple):
+    vision: Vision
+    tensors: TowerTensors
 
 
 def tower_shapes(tower: Tower) -> Iterator[tuple[str, Shape]]:

@@ -64,20 +64,22 @@ class BertNetwork:
 
     def _forward(self, x: Floats) -> Floats:
         model, build = self._model, self._build
-        self._norm(x, "0.embedding_norm", x)
+        build.layer_norm(x, "0.embedding_norm", x)
         for layer in range(len(model.layers)):
-            normed = self._norm(x, f"{layer}.attention_norm") if model.pre_norm and layer else x
+            normed = (
+                build.layer_norm(x, f"{layer}.attention_norm") if model.pre_norm and layer else x
+            )
             attended = self._attend(normed, layer)
             if layer == len(model.layers) - 1:
                 self._program.batch = self._wanted
                 x, attended = build.gather(x, "wanted"), build.gather(attended, "wanted attended")
             build.linear(attended, Projection.of(f"{layer}.o_proj"), onto=x)
             if model.pre_norm:
-                self._feed_forward(self._norm(x, f"{layer}.mlp_norm"), layer, onto=x)
+                self._feed_forward(build.layer_norm(x, f"{layer}.mlp_norm"), layer, onto=x)
             else:
-                self._feed_forward(self._norm(x, f"{layer}.attention_norm", x), layer, onto=x)
-                self._norm(x, f"{layer}.mlp_norm", x)
-        return self._norm(x, "0.final_norm", x) if model.pre_norm else x
+                self._feed_forward(build.layer_norm(x, f"{layer}.attention_norm", x), layer, onto=x)
+                build.layer_norm(x, f"{layer}.mlp_norm", x)
+        return build.layer_norm(x, "0.final_norm", x) if model.pre_norm else x
 
     def _attend(self, x: Floats, layer: int) -> Floats:
         model, program, cache = self._model, self._program, self._tokens.cache
@@ -101,9 +103,3 @@ class BertNetwork:
         else:
             self._program.activate(inner, self._model.activation)
         self._build.linear(inner, Projection.of(f"{layer}.down_proj"), onto=onto)
-
-    def _norm(self, x: Floats, name: str, y: Floats | None = None) -> Floats:
-        model, y = self._model, self._build.buffer("normed", x.shape[1]) if y is None else y
-        gains, bias = self._tensors[f"{name}.gains"], self._tensors[f"{name}.bias"]
-        self._program.layer_norm(x, y, gains, bias, unpadded=model.width, epsilon=model.epsilon)
-        return y

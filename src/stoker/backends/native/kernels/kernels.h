@@ -19,6 +19,7 @@ static void run_task(const Op *op, int task) {
     case EMBED: embed(op->arguments, op->batch, task); break;
     case EMBED_BLOCKS: embed_blocks(op->arguments, op->batch, task); break;
     case GATHER: gather(op->arguments, op->batch, task); break;
+    case SCATTER: scatter(op->arguments, op->batch, task); break;
     case ADD: add(op->arguments, task); break;
     case UNPAD: unpad(op->arguments, task); break;
     case SCALE: scale(op->arguments, task); break;

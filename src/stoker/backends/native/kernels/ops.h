@@ -21,6 +21,7 @@ enum {
   SPAN_TOKENS = 256,  // Attention takes a softmax over each span, and then merges the spans.
   TILE_QUERIES = 6,   // Queries that share one pass over a KV head.
   PARTIAL_HEADER = 16,
+  AXES = 3,          // Of a multi-axis position: time, row and column.
   STATE_STRIP = 32,  // Values of a head whose recurrent state lies together.
 };
 
@@ -32,7 +33,8 @@ typedef struct {
   int32_t first_task;  // Of attention.
   int32_t pieces;      // Tasks that share a query: one, or one for each span.
   int32_t first_partial;
-  int32_t drafts;  // How many of its last rows leave no trace in a recurrent state.
+  int32_t drafts;   // How many of its last rows leave no trace in a recurrent state.
+  int32_t visible;  // Each row sees all positions before this one, even those after its own.
 } Chunk;
 
 // Consecutive rows that go to one expert.
@@ -47,7 +49,8 @@ typedef struct {
   const Chunk *chunks;
   const int32_t *pages;
   float *partials;
-  const Group *groups;  // If not null, a matrix is a stack of one for each expert.
+  const int32_t *coordinates;  // [row][AXES]. If null, a row has its position on every axis.
+  const Group *groups;         // If not null, a matrix is a stack of one for each expert.
 } Batch;
 
 typedef struct {
@@ -166,6 +169,12 @@ typedef struct {
   Rows x, y;
 } Gather, Add;
 
+// Each row of `x` goes to the row of `y` that the batch's indices name.
+typedef struct {
+  Rows x, y;
+  int32_t accumulate;
+} Scatter;
+
 typedef struct {
   Rows x, y;
   int32_t group,
@@ -246,6 +255,7 @@ typedef struct {
 typedef struct {
   Rows x;
   const float *angles;  // [position][cosine or sine][pairs]
+  const int32_t *axes;  // For each pair, the coordinate that turns it. May be null.
   int32_t head_size, pairs;
 } Rope;
 
@@ -346,6 +356,7 @@ typedef enum {
   EMBED,
   EMBED_BLOCKS,
   GATHER,
+  SCATTER,
   ADD,
   UNPAD,
   SCALE,

@@ -9,6 +9,12 @@ static void gather(const Gather *op, const Batch *batch, int row) {
          (size_t)op->y.width * sizeof(float));
 }
 
+static void scatter(const Scatter *op, const Batch *batch, int row) {
+  float *x = row_of(op->x, row), *y = row_of(op->y, batch->indices[row]);
+  for (int i = 0, width = op->y.width; i < width; i += LANES)
+    store(y + i, op->accumulate ? load(y + i) + load(x + i) : load(x + i));
+}
+
 static void add(const Add *op, int row) {
   float *x = row_of(op->x, row), *y = row_of(op->y, row);
   for (int i = 0, width = op->y.width; i < width; i += LANES)
@@ -88,9 +94,8 @@ static void softcap(const Softcap *op, int row) {
 }
 
 // Turns channel i of each head together with channel i + pairs.
-static void rope(const Rope *op, const Batch *batch, int row) {
+INLINE void turn(const Rope *op, int row, const float *cosines) {
   const int pairs = op->pairs;
-  const float *cosines = op->angles + (ptrdiff_t)position_of(chunk_of(batch, row), row) * 2 * pairs;
   const float *sines = cosines + pairs;
   for (int head = 0; head < op->x.width; head += op->head_size) {
     float *restrict low = row_of(op->x, row) + head, *restrict high = low + pairs;
@@ -100,4 +105,18 @@ static void rope(const Rope *op, const Batch *batch, int row) {
       high[i] = b * cosines[i] + a * sines[i];
     }
   }
+}
+
+static void rope(const Rope *op, const Batch *batch, int row) {
+  const ptrdiff_t pairs = op->pairs;
+  if (!op->axes || !batch->coordinates) {
+    turn(op, row, op->angles + position_of(chunk_of(batch, row), row) * 2 * pairs);
+    return;
+  }
+  float angles[2 * pairs];
+  for (int i = 0; i < pairs; i++) {
+    const float *own = op->angles + batch->coordinates[row * AXES + op->axes[i]] * 2 * pairs;
+    angles[i] = own[i], angles[pairs + i] = own[pairs + i];
+  }
+  turn(op, row, angles);
 }

@@ -29,7 +29,8 @@ INLINE int first_visible(const KvCache *cache, int position) {
 }
 
 INLINE int last_visible(const KvCache *cache, const Chunk *chunk, int position) {
-  return position + min(cache->ahead, chunk->position + chunk->rows - 1 - position);
+  const int ahead = min(cache->ahead, chunk->position + chunk->rows - 1 - position);
+  return max(position + ahead, chunk->visible - 1);
 }
 
 // Overwrites `count` scores with their weights, times `factors` if there are any. A score of minus

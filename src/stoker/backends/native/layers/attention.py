@@ -61,7 +61,9 @@ class AttentionLayer:
             program.rope(fused[:, gates:queries], angles.table(shape.query_rotary))
         if shape.rotary:
             first = queries if shape.query_rotary else gates
-            program.rope(fused[:, first:keys], angles.table(shape.rotary))
+            program.rope(
+                fused[:, first:keys], angles.table(shape.rotary), angles.axes(shape.rotary)
+            )
         centres, bias = None, build.tensors.get(f"{self._at}.qkv_proj.bias")
         if cache.shape.quantised:
             program.hadamard(fused[:, gates:], head_block(size))
@@ -92,9 +94,7 @@ class AttentionLayer:
             program.activate(gates, "sigmoid")
             program.gate(heads, gates, "identity")
         # Into a copy, since the projection overwrites its input, and the padding must stay zero.
-        copy = build.buffer("attended copy", padded(width))
-        program.scale(attended, np.full(padded(width), 1 / block, np.float32), copy)
-        return copy
+        return build.copy(attended, 1 / block)
 
     @property
     def _at(self) -> str:

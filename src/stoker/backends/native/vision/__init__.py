@@ -1,0 +1,1 @@
+"""A vision tower on the kernels, and what its embeddings change in a decoder's step."""
