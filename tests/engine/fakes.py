@@ -1,6 +1,7 @@
 """Back ends whose logits depend on the whole history, and that fail on any breach of contract."""
 
 import itertools
+import weakref
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from stoker.backends.pages import PageTable, one_segment, whole_blocks
 from stoker.core.backend import BLOCK_TOKENS, Limits, Segment, floor_to_block
+from stoker.core.errors import InvalidRequestError
 from stoker.core.images import ImageFile, MediaSpan, Tile
 from stoker.core.models import EngineOptions
 from stoker.engine.engine import Engine
@@ -16,6 +18,7 @@ from stoker.engine.engine import Engine
 VOCABULARY = 8
 END = 7
 PAGE = 4
+DAMAGED = b"damaged"
 
 
 class Letters:
@@ -38,6 +41,12 @@ def logits_after(history):
     return logits.astype(np.float32)
 
 
+def embeddings_of(span):
+    """A byte for each token, which no real token has."""
+    values = np.random.default_rng(zlib.crc32(span.digest)).integers(VOCABULARY, 256, span.length)
+    return values.astype(np.float32)
+
+
 class Clock:
     now = 0.0
 
@@ -51,6 +60,7 @@ class Fake:
     floor_seconds = 0.02
     token_seconds = 0.002
     restore_seconds = 0.1
+    piece_seconds = 0.05
     fingerprint = "fake"
     needs_checkpoints = False
 
@@ -65,11 +75,14 @@ class Fake:
             memory=0,
             max_growth=1024,
             needs_checkpoints=self.needs_checkpoints,
-            **limits,
+            **{"media_tokens": 256} | limits,
         )
         self.live = set()
         self.clock = Clock()
         self.computed = self.steps = 0
+        self.encoded = []
+        self.encodings = 0
+        self.embeddings = weakref.WeakValueDictionary()
 
     def opened(self, handle):
         self.live.add(handle)
@@ -81,7 +94,7 @@ class Fake:
 
     def forward(self, chunks):
         size = sum(len(chunk.tokens) for chunk in chunks)
-        assert size <= self.limits.batch_tokens
+        assert size - self.overrun(chunks[-1]) <= self.limits.batch_tokens
         assert len({chunk.handle for chunk in chunks}) == len(chunks)
         assert (
             sum(self.tokens_to_append(each.handle, len(each.tokens)) for each in chunks)
@@ -95,7 +108,7 @@ class Fake:
             assert 0 <= chunk.logit_count <= len(chunk.tokens) > chunk.draft_count
             assert chunk.draft_count <= self.limits.max_draft_tokens
             self.begin(chunk)
-            self.append(chunk.handle, chunk.tokens)
+            self.append(chunk.handle, self.inputs(chunk))
             history = self.history(chunk.handle)
             assert len(history) <= self.limits.context
             rows += [
@@ -106,6 +119,35 @@ class Fake:
 
     def begin(self, chunk):
         pass
+
+    def encode(self, span):
+        """A piece for each ten tokens. As on real kernels, only one can be under way."""
+        if span.digest == DAMAGED:
+            raise InvalidRequestError("The image is damaged.")
+        own = self.encodings = self.encodings + 1
+        for _ in range(0, span.length, 10):
+            assert self.encodings == own
+            self.clock.now += self.piece_seconds
+            yield
+        self.encoded.append(span.digest)
+        self.embeddings[own] = result = embeddings_of(span)
+        assert sum(map(len, self.embeddings.values())) <= self.limits.media_tokens
+        return result
+
+    def inputs(self, chunk):
+        """Its tokens, with embeddings in the place of a span's."""
+        start, inputs = len(self.history(chunk.handle)), list(chunk.tokens)
+        end = start + len(inputs)
+        for span in chunk.media:
+            assert not (self.limits.two_way_media and span.start < end < span.end)
+            for position in range(max(span.start, start), min(span.end, end)):
+                inputs[position - start] = int(chunk.embeddings[span.start][position - span.start])
+        return inputs
+
+    def overrun(self, chunk):
+        start, end = (length := len(self.history(chunk.handle))), length + len(chunk.tokens)
+        is_one_span = any(span.start <= start < span.end == end for span in chunk.media)
+        return end - start - 1 if is_one_span and self.limits.two_way_media else 0
 
     def check_resumable(self, handle, length):
         assert 0 < length <= len(self.history(handle))

@@ -23,8 +23,10 @@ from tests.engine.fakes import (
     Rig,
     Small,
     Stutter,
+    embeddings_of,
     logits_after,
     noise,
+    span,
 )
 
 LONGEST = 360
@@ -35,6 +37,8 @@ HISTORY_SAMPLERS = {
     "dry_multiplier": 0.1,
     "dry_sequence_breakers": ("fa",),
 }
+PLACES = [(), (), ((2, 30),), ((0, 3), (3, 30), (38, 3)), ((10, 30), (50, 30), (200, 90))]
+"""Of spans, which may touch, and lie across checkpoints and blocks."""
 QUEUED = (Status.WAITING, Status.PREEMPTED)
 
 
@@ -45,6 +49,12 @@ def requests(draw):
         : draw(st.sampled_from([0, 5, 40, 41, 256, 300]))
     ]
     prompt = stem + tuple(draw(st.lists(st.integers(0, 6), min_size=not stem, max_size=20)))
+    places = draw(st.sampled_from(PLACES))
+    media = tuple(
+        span(start, length, draw(st.sampled_from([b"a", b"b"])) + bytes([length]))
+        for start, length in places
+        if start + length < len(prompt)
+    )
     logprobs = draw(st.sampled_from([None, None, None, 1, 2]))
     request = {
         "prompt": prompt,
@@ -60,6 +70,7 @@ def requests(draw):
         "logprobs": logprobs,
         "score_prompt": logprobs is not None and draw(st.booleans()),
         "checkpoints": tuple(sorted({len(stem), len(prompt) - 1} & set(range(1, len(prompt))))),
+        "media": media,
         "cache_salt": draw(st.sampled_from(["", "", "other"])),
         "owner": draw(st.sampled_from(["a", "a", "b", "c"])),
     }
@@ -84,6 +95,8 @@ limits = st.fixed_dictionaries(
         "capacity": st.sampled_from([LONGEST, LONGEST + 50, 2 * LONGEST, 4096]),
         "max_handles": st.sampled_from([2, 5, 64]),
         "batch_tokens": st.sampled_from([7, 32, 100]),
+        "media_tokens": st.sampled_from([90, 1000]),
+        "two_way_media": st.booleans(),
     }
 )
 draft_limits = st.fixed_dictionaries(
@@ -94,10 +107,13 @@ draft_limits = st.fixed_dictionaries(
 def alone(request, constrained):
     """The textbook loop: no engine, no state, one row at a time from the whole history."""
     reply = OutputState(request, Letters(), Stutter() if constrained else None)
+    prompt = list(request.prompt)
+    for each in request.media:
+        prompt[each.start : each.end] = map(int, embeddings_of(each))
     for end in range(1, len(request.prompt) if request.score_prompt else 0):
-        reply.score_prompt(logits_after(request.prompt[:end]))
+        reply.score_prompt(logits_after(prompt[:end]))
     while not reply.finish_reason:
-        reply.extend(logits_after(reply.tokens.tolist()))
+        reply.extend(logits_after(prompt + reply.tokens[len(prompt) :].tolist()))
     return reply
 
 
@@ -130,14 +146,17 @@ class Scenario:
         sequences = list(self.engine._sequences.values())
         had_room = self.has_room_for_one_more(sequences)
         queued = [each for each in sequences if each.status in QUEUED]
-        before = self.backend.clock.now, self.engine.stats.preemptions
+        before = self.progress()
         drafted = sum(each.stats.drafted_tokens for each in sequences)
         self.rig.step()
         assert not had_room or any(each.status not in QUEUED for each in queued)
-        assert not sequences or before != (self.backend.clock.now, self.engine.stats.preemptions)
+        assert not sequences or before != self.progress()
         if (drafted := sum(each.stats.drafted_tokens for each in sequences) - drafted) > 0:
             # A hybrid also takes back the sampled and forced tokens before them in the chunk.
             self.rejected += drafted * (4 if self.backend.needs_checkpoints else 1)
+
+    def progress(self):
+        return self.backend.clock.now, self.engine.stats.preemptions, len(self.backend.encoded)
 
     def has_room_for_one_more(self, sequences):
         """Even the longest, and even if none shared a token."""
@@ -204,7 +223,7 @@ class Scenario:
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=100)
+@settings(max_examples=150)
 @given(actions=actions, limits=limits, draft_limits=st.none() | draft_limits)
 def test_each_output_equals_that_of_the_request_alone(kind, actions, limits, draft_limits):
     with tempfile.TemporaryDirectory() as folder:

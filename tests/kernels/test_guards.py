@@ -69,6 +69,9 @@ BAD_OPERATIONS = {
     "array has the wrong layout": lambda p: p.scale(rows(), zeros((64,), np.float16)),
     "table has too few": lambda p: p.embed(matrix(), rows()),
     "source has too few": lambda p: p.gather(rows(count=99), rows()),
+    "target has too few": lambda p: p.scatter(rows(), rows(count=99)),
+    "scattered in place": lambda p: p.scatter(x := rows(count=100), x),
+    "axis is out of range": lambda p: p.rope(rows(), zeros((70, 2, 1)), np.int32([3])),
     "blocks do not fit": lambda p: p.hadamard(rows(96), 96),
     "groups do not": lambda p: p.rms_norm(
         *[rows()] * 2, zeros((64,)), group=96, unpadded=9, epsilon=1
@@ -90,6 +93,18 @@ BAD_OPERATIONS = {
     r"not \(1, 4\)": lambda p: p.block_matmul(rows(256), BlockRows(3, 256), blocks(), rows()),
     r"not \(4, 2368\)": lambda p: p.block_matmul(rows(256), BlockRows(4, 256), blocks(1.5), rows()),
 }
+
+
+def test_coordinates_and_sight_stay_within_the_cache(batch):
+    with pytest.raises(ValueError, match="table is too short"):
+        batch.fill([0], [Extent(0, 1, [0], visible=33)])
+    with pytest.raises(ValueError, match="position is out of range"):
+        batch.fill([0], [Extent(0, 1, [0, 0, 0], visible=71)])
+    batch.fill([0], [Extent(0, 1, [0])])
+    for coordinates in ([[0, 70, 0]], [[0, 0, -1]], [[0, 0, 0]] * 2):
+        with pytest.raises(ValueError, match="coordinate"):
+            batch.locate(np.int32(coordinates))
+    assert not batch.struct.coordinates
 
 
 @pytest.mark.parametrize("message", BAD_OPERATIONS)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stoker.backends import native
 from stoker.backends.native import ops
 from stoker.backends.native.arrays import activations, pad, zeros
-from stoker.backends.native.batch import Extent, KvBatch
+from stoker.backends.native.batch import Batch, Extent, KvBatch
 from stoker.backends.native.kv_cache import KvCache, KvShape
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.listing import KvLayer
@@ -208,8 +208,42 @@ def test_rope(run, random, rows, pairs):
     np.testing.assert_allclose(x, values.reshape(rows, -1), atol=1e-5)
 
 
-def attend(run, shape, layer, sequences, threads, random, **options):
-    """A sequence is its queries, and the keys and values of all its tokens. Pages are dirty."""
+@few
+@given(RANDOMS, ROWS, st.integers(1, 32))
+def test_rope_on_several_axes(run, random, rows, pairs):
+    cache = KvCache(KvShape(1, 1, 1, 64, True), pages=2, context=50)
+    angles, values = normal(random, 50, 2, pairs), normal(random, rows, 64)
+    axes = random.integers(0, ops.AXES, pairs, np.int32)
+    coordinates = random.integers(0, 50, (rows, ops.AXES), np.int32)
+    program, x = Program(KvBatch(rows, 1, cache)), filled(values)
+    program.batch.fill([0] * rows, [Extent(0, rows, [0, 1])])
+    program.batch.locate(coordinates)
+    program.rope(x, angles, axes)
+    run(program)
+    turns = (angles[:, 0] + 1j * angles[:, 1])[coordinates[:, axes], np.arange(pairs)]
+    turned = (values[:, :pairs] + 1j * values[:, pairs : 2 * pairs]) * turns
+    values[:, : 2 * pairs] = np.concatenate([turned.real, turned.imag], -1)
+    np.testing.assert_allclose(x, values, atol=1e-5)
+
+
+@few
+@given(RANDOMS, ROWS, st.booleans())
+def test_scatter(run, random, rows, accumulate):
+    x, expected = normal(random, rows, 96), normal(random, 2 * rows, 96)
+    chosen = random.permutation(2 * rows)[:rows]
+    program, y = Program(Batch(rows, 2 * rows)), filled(expected)
+    program.batch.fill(chosen.tolist())
+    program.scatter(filled(x), y, accumulate=accumulate)
+    run(program)
+    expected[chosen] = x + accumulate * expected[chosen]
+    np.testing.assert_array_equal(y, expected)
+
+
+def attend(run, shape, layer, sequences, threads, random, first=None, **options):
+    """A sequence is its queries, and the keys and values of all its tokens. Pages are dirty.
+
+    The queries are the last tokens. With `first` they start there, and see all the tokens.
+    """
     context = 3 * ops.SPAN_TOKENS
     counts = [-(-len(keys) // ops.PAGE_TOKENS) for _, keys, _ in sequences]
     cache = KvCache(shape, sum(counts), context)
@@ -222,7 +256,10 @@ def attend(run, shape, layer, sequences, threads, random, **options):
     written, asked = [], []
     for (own_queries, own_keys, _), table in zip(sequences, tables, strict=True):
         written.append(Extent(0, len(own_keys), table.tolist()))
-        asked.append(Extent(len(own_keys) - len(own_queries), len(own_queries), table.tolist()))
+        position, visible = (
+            (len(own_keys) - len(own_queries), 0) if first is None else (first, len(own_keys))
+        )
+        asked.append(Extent(position, len(own_queries), table.tolist(), visible=visible))
     program = Program(KvBatch(len(keys), 1, cache))
     program.batch.fill([0] * len(keys), written)
     program.store_kv(keys, values, layer)
@@ -286,6 +323,17 @@ def test_attention(run, random, kv_heads, group, size, int8, window, ahead, feat
         [plain_attention(*each, window, ahead, **options) for each in sequences]
     )
     np.testing.assert_allclose(whole, expected, atol=0.05 if int8 else 3e-5)
+
+
+@few
+@given(RANDOMS, LENGTHS, st.booleans(), st.sampled_from([1, 64]))
+def test_attention_sees_beyond_its_chunk(run, random, length, int8, threads):
+    rows = min(length, 7)
+    sequence = normal(random, rows, 2, 32), *normal(random, 2, length, 2, 32)
+    first = int(random.integers(length - rows + 1))
+    y = attend(run, KvShape(1, 2, 2, 32, int8), KvLayer(0), [sequence], threads, random, first)
+    expected = plain_attention(*sequence, None, ahead=length)
+    np.testing.assert_allclose(y, expected, atol=0.05 if int8 else 3e-5)
 
 
 @pytest.mark.parametrize("size", [32, 512, 544, 4096])

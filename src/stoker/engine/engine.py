@@ -97,6 +97,7 @@ class Engine:
 
     def submit(self, request: EngineRequest, constraint: Constraint | None = None) -> None:
         """The prompt is not empty, and with `max_tokens` it fits the context."""
+        assert all(span.length <= self._backend.limits.media_tokens for span in request.media)
         output = OutputState(request, self._tokenizer, constraint, self._clock)
         sequence = Sequence(request, output, SequenceStats(arrived=self._clock()))
         self._sequences[request.id] = sequence

@@ -14,7 +14,9 @@ from stoker.formats.model_config import Count, Divisor, Size
 
 Edge = Annotated[int, Field(gt=0, le=4096)]
 """In pixels."""
-_FOR_EACH_CHANNEL = BeforeValidator(lambda value: value if isinstance(value, list) else [value] * 3)
+_FOR_EACH_CHANNEL = BeforeValidator(
+    lambda value: [value] * 3 if isinstance(value, int | float) else value
+)
 
 
 class _Rope(JsonDocument):
