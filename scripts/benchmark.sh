@@ -2,7 +2,7 @@
 # Runs `stoker bench` on one model, for the named configurations of Stoker and llama-server.
 # usage: [TYPE=Q8_0] benchmark.sh PEER_FOLDER MODEL CONFIGURATION,... [FLAG OF STOKER BENCH]...
 # MODEL is a size of SmolLM2-Instruct, a hub name or a folder. PEER_FOLDER holds llama-server and
-# NAME-TYPE.gguf, where NAME is the last part of the model's name.
+# NAME-TYPE.gguf, where NAME is the last part of the model's name, and any mmproj-NAME-TYPE.gguf.
 set -euo pipefail
 
 peer=$1
@@ -31,6 +31,8 @@ declare -A commands=(
   [stoker-gguf-no-drafting]="$stoker $file --no-drafting"
   [stoker-llamacpp]="$stoker $file --backend llamacpp"
   [llama]="$llama $file"
+  [llama-mmproj]="$llama $file --mmproj '$peer/mmproj-${model##*/}-Q8_0.gguf'"
+  [llama-mmproj-f16]="$llama $file --mmproj '$peer/mmproj-${model##*/}-f16.gguf'"
   [llama-one]="$llama $file -np 1"
   [llama-batching]="$llama $file -np 8 -c 16384 -b 128"
   [llama-ngram]="$llama $file --spec-type ngram-simple"

@@ -9,6 +9,7 @@ from itertools import pairwise
 from stoker.bench import tasks
 from stoker.bench.client import Exchange
 from stoker.bench.errors import BenchError
+from stoker.bench.pictures import screenshot
 from stoker.bench.trial import Trial
 from stoker.core.requests import Json
 
@@ -100,20 +101,7 @@ async def rewrite(trial: Trial) -> float:
 
 @_workload("Longest pause in a chat while a 1,500-token prompt arrives", "s")
 async def gap(trial: Trial) -> float:
-    chat, flowing = Exchange(), asyncio.Event()
-    story = trial.fresh(trial.prose.story_request())
-    running = asyncio.create_task(trial.client.chat(story, 1900, into=chat, on_text=flowing.set))
-    running.add_done_callback(lambda _: flowing.set())
-    try:
-        await flowing.wait()
-        long = trial.cold(await trial.client.chat(trial.fresh("Summarise this.", tokens=1500), 1))
-        if running.done():
-            running.result()
-            raise BenchError("the chat ended before the long prompt was answered")
-    finally:
-        running.cancel()
-        await asyncio.wait([running])
-    return chat.longest_gap(until=long.ended)
+    return await _longest_pause(trial, trial.fresh("Summarise this.", tokens=1500))
 
 
 @_workload("A second start, from the command to a first token", "s")
@@ -179,6 +167,24 @@ async def constrained(trial: Trial) -> float:
     return free.tokens_a_second / bound.tokens_a_second
 
 
+@_workload("A question about a new picture of 1280 by 960, time to first token", "s")
+async def picture(trial: Trial) -> float:
+    return trial.cold(await trial.client.chat(_about_a_picture(trial), 1)).first_token_seconds
+
+
+@_workload("A second question about that picture, time to first token", "s")
+async def picture_again(trial: Trial) -> float:
+    messages = _about_a_picture(trial)
+    first = trial.cold(await trial.client.chat(messages, 8))
+    messages += [_assistant(first.text), _user("What number is at its top?")]
+    return (await trial.client.chat(messages, 1)).first_token_seconds
+
+
+@_workload("Longest pause in a chat while a new picture arrives", "s")
+async def picture_gap(trial: Trial) -> float:
+    return await _longest_pause(trial, _about_a_picture(trial))
+
+
 @_workload("512 texts of mixed length in one request", "texts/s", chats=False)
 async def embed(trial: Trial) -> float:
     texts = trial.prose.mixed(_TEXTS)
@@ -206,6 +212,28 @@ async def _greedy_speed(trial: Trial, request: str) -> float:
     if exchange.reply_tokens < 64:
         raise BenchError(f"its reply of {exchange.reply_tokens} tokens is too short to time")
     return exchange.tokens_a_second
+
+
+async def _longest_pause(trial: Trial, messages: list[Json]) -> float:
+    chat, flowing = Exchange(), asyncio.Event()
+    story = trial.fresh(trial.prose.story_request())
+    running = asyncio.create_task(trial.client.chat(story, 1900, into=chat, on_text=flowing.set))
+    running.add_done_callback(lambda _: flowing.set())
+    try:
+        await flowing.wait()
+        long = trial.cold(await trial.client.chat(messages, 1))
+        if running.done():
+            running.result()
+            raise BenchError("the chat ended before the long prompt was answered")
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    return chat.longest_gap(until=long.ended)
+
+
+def _about_a_picture(trial: Trial) -> list[Json]:
+    question = {"type": "text", "text": "What is this page about?"}
+    return [{"role": "user", "content": [screenshot(trial.prose.words(200)), question]}]
 
 
 def _span(exchanges: list[Exchange]) -> float:
