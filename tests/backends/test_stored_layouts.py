@@ -11,6 +11,7 @@ from stoker.backends import native, openvino
 from stoker.backends.native.footprint import weight_bytes
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.models.tensors import open_decoder
+from stoker.models.vision.families import FAMILIES
 from tests.support.architectures import CASES
 from tests.support.contract import alone, load_options, median_kl, random_tokens
 from tests.support.encoders import amend_json
@@ -67,7 +68,7 @@ def test_the_text_part_of_a_multimodal_model(tmp_path, caplog, outer, case, orig
     model.save_pretrained(tmp_path, save_original_format=original_names)
     with caplog.at_level("INFO", "stoker"):
         assert_same(tmp_path, model)
-    assert "only its language model is served" in caplog.text
+    assert ("only its language model is served" in caplog.text) == (outer not in FAMILIES)
 
 
 @pytest.mark.parametrize("case", ["mixtral", "qwen3-moe", "granite4", "qwen3.5-moe", "lfm2-moe"])

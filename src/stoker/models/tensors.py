@@ -18,10 +18,11 @@ from stoker.formats.files import read_json
 from stoker.formats.gguf_data import dequantise
 from stoker.formats.quantised import MXFP4, Dequantiser
 from stoker.formats.weight_files import mention_unused_files
-from stoker.models.architectures import describe
+from stoker.models.architectures import describe, text_config
 from stoker.models.layers import Architecture
 from stoker.models.tensor_homes import Home, fused_with, homes_in, our_name
 from stoker.models.tensor_shapes import EMBEDDING, HEAD, Shape, is_matrix, tensor_shapes
+from stoker.models.vision.families import FAMILIES as VISION_FAMILIES
 
 log = logging.getLogger(__name__)
 
@@ -168,6 +169,9 @@ def load_decoder(folder: Path, context: int | None) -> tuple[Architecture, Check
     """As `open_decoder`, for a back end that will run it. It may read the head and embedding."""
     architecture, tensors = open_decoder(folder, context)
     mention_unused_files(folder, tensors.checkpoint.files)
+    config = read_json(folder / "config.json")
+    if text_config(config) is not config and config["model_type"] not in VISION_FAMILIES:
+        log.info("%s can read more than text, but only its language model is served.", folder)
     if not tensors.hides_a_head():
         return architecture, tensors
     log.warning(
