@@ -11,9 +11,12 @@ from stoker.formats.ollama_gguf.signs import (
     holds_vision,
     is_ollamas_embeddinggemma,
 )
+from stoker.formats.ollama_gguf.towers import as_mmproj, holds_known_tower
 
 __all__ = [
+    "as_mmproj",
     "has_ollamas_layout",
+    "holds_known_tower",
     "holds_vision",
     "is_ollamas_embeddinggemma",
     "refuse_ollamas_layout",

@@ -11,6 +11,7 @@ from stoker.core.errors import ModelError
 from stoker.core.requests import Json
 from stoker.formats.gguf import Gguf
 from stoker.formats.ollama_gguf.signs import has_ollamas_layout, is_ollamas_embeddinggemma
+from stoker.formats.ollama_gguf.towers import deepstack_layers
 
 _GEMMA3_RENAMED = {
     "rope.global.freq_base": "rope.freq_base",
@@ -44,7 +45,7 @@ _MISTRAL3_RENAMED = {
     "rope.scaling.mscale_all_dim": "rope.scaling.yarn_log_multiplier",
     "rope.scaling_beta": "attention.temperature_scale",
 }
-_QWEN35_IMAGE_KEYS = ("image_token_id", "vision_", "mrope_sections", "rope.mrope_")
+_QWEN_IMAGE_KEYS = ("image_token_id", "vision_", "mrope_sections", "rope.mrope_")
 _QWEN35_SWITCHES = ("ssm.v_head_reordered", "norm_top_k_prob")
 """llama.cpp has no such keys, and does what they say when they are on."""
 
@@ -96,6 +97,16 @@ def _mistral3(file: Gguf) -> Gguf:
     return _with_settings(file, {_MISTRAL3_RENAMED.get(key, key): value for key, value in stated})
 
 
+def _qwen3_vl(file: Gguf) -> Gguf:
+    """What it shares with Qwen3.5, too."""
+    stated = file.settings
+    known: Json = {"n_deepstack_layers": len(deepstack_layers(file))}
+    if sections := stated.get("rope.mrope_section") or stated.get("mrope_sections"):
+        known["rope.dimension_sections"] = sections
+    kept = {key: value for key, value in stated.items() if not key.startswith(_QWEN_IMAGE_KEYS)}
+    return _with_settings(file, known | kept)
+
+
 def _qwen35(file: Gguf) -> Gguf:
     for key in _QWEN35_SWITCHES:
         if file.setting(key) not in (None, True):
@@ -105,8 +116,8 @@ def _qwen35(file: Gguf) -> Gguf:
             )
     settings = {
         key: value
-        for key, value in _unless(file.settings, "feed_forward_length", 0).items()
-        if not key.startswith(_QWEN35_IMAGE_KEYS + _QWEN35_SWITCHES)
+        for key, value in _unless(_qwen3_vl(file).settings, "feed_forward_length", 0).items()
+        if key not in _QWEN35_SWITCHES
     }
     # `mtp` is a head that drafts tokens.
     tensors = {name: each for name, each in file.tensors.items() if not name.startswith("mtp.")}
@@ -124,6 +135,7 @@ RESTATEMENTS: dict[str, Callable[[Gguf], Gguf]] = {
     "mistral3": _mistral3,
     "qwen35": _qwen35,
     "qwen35moe": _qwen35,
+    "qwen3vl": _qwen3_vl,
 }
 """By the file's `general.architecture`."""
 

@@ -7,11 +7,14 @@ from stoker.formats.vision_config import read_processor_config
 from stoker.models.vision.checkpoint import tower_in
 from stoker.models.vision.description import Vision
 from stoker.models.vision.families import FAMILIES, describe_vision
+from stoker.models.vision.gguf import open_mmproj
 from stoker.models.vision.tensors import TowerTensors
 
 
 def open_vision(source: ModelSource) -> tuple[Vision, TowerTensors] | None:
     """Reads configs and headers, and no weights. Raises for a tower that cannot be used."""
+    if source.projector:
+        return open_mmproj(source.projector, source.path)
     if source.format != "safetensors" or source.adapter:
         return None
     config = read_json(source.path / "config.json")
