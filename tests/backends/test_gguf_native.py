@@ -258,12 +258,15 @@ def test_ollamas_gemma3_agrees_with_transformers(
     with caplog.at_level(logging.INFO, "stoker"):
         found = alone(load(path), TOKENS)
     np.testing.assert_allclose(found, reference_logits(model, TOKENS), atol=2e-4)
-    assert caplog.text.count("vision encoder, which is skipped") == bool(vision)
+    assert "vision encoder, which is skipped" not in caplog.text
+    assert find_model(str(path)).projector == (path if vision else None)
 
 
-def test_ollamas_mistral3_runs(write, llama):
+def test_ollamas_mistral3_runs(write, llama, caplog):
     keys = {"vision.block_count": 1, "spatial_merge_size": 2, "rope.scaling.type": ""}
-    found = alone(load(write(keys, VISION, architecture="mistral3")), TOKENS)
+    with caplog.at_level(logging.INFO, "stoker"):
+        found = alone(load(write(keys, VISION, architecture="mistral3")), TOKENS)
+    assert caplog.text.count("vision encoder, which is skipped") == 1
     np.testing.assert_allclose(found, reference_logits(llama[2], TOKENS), atol=2e-4)
     path = write(keys | {"rope.scaling.mscale": 0.7}, VISION, architecture="mistral3")
     with pytest.raises(ModelError, match=r"mistral3\.rope\.scaling\.mscale.* Ollama's own layout"):
@@ -298,7 +301,7 @@ def test_bamba_is_left_to_llama_cpp(write):
     ("architecture", "keys", "tensors", "options"),
     [
         ("olmo3", {}, {}, {}),
-        ("qwen3vl", {}, VISION, {}),
+        ("qwen3vlmoe", {}, VISION, {}),
         ("qwen3next", {}, {"blk.0.ssm_dt": ONES}, {}),
         ("lfm2", {}, {}, {"backend": "llamacpp"}),
         ("gemma3", GEMMA_1B, {}, {"device": "gpu"}),

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -10,6 +9,8 @@ from pathlib import Path
 
 from stoker.catalog.adapters import holds_only_an_adapter, inspect_adapter
 from stoker.catalog.gguf import inspect_gguf
+from stoker.catalog.gguf_names import gguf_stem, is_gguf_model
+from stoker.catalog.projectors import find_projector, with_projector
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError
 from stoker.core.extras import has_module
@@ -30,7 +31,6 @@ from stoker.formats.weight_files import (
 
 log = logging.getLogger(__name__)
 
-_GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 _DEEPEST_MODEL = 2
 """As in publisher/repository, which is how LM Studio and many people file their models."""
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -40,25 +40,6 @@ _WEIGHTS = ("*.safetensors", "openvino_model.*", "*.onnx", "pytorch_model*")
 def local_id(path: Path) -> str:
     """The name as the user sees it, so a symbolic link keeps its own."""
     return gguf_stem(os.path.basename(os.path.abspath(path)))  # noqa: PTH100, PTH119
-
-
-def gguf_stem(name: str) -> str:
-    """The same for every part of a split file."""
-    return _GGUF_ENDING.sub("", name)
-
-
-def is_gguf_model(name: str) -> bool:
-    """Not a projector, a head for speculative decoding or an importance matrix.
-
-    A model may have "MTP" or "imatrix" in its name too, but not first, and beside its quantisation.
-    """
-    stem = gguf_stem(name).rpartition("/")[2].lower()
-    accessory = (
-        "mmproj" in name.lower()
-        or stem.startswith(("mtp-", "eagle3-", "dflash-", "dspark-", "imatrix"))
-        or ("imatrix" in stem and not re.search(r"q\d|fp\d", stem))
-    )
-    return bool(_GGUF_ENDING.search(name)) and not accessory
 
 
 def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
@@ -73,7 +54,8 @@ def inspect(path: Path, *, model_id: str, owner: str) -> ModelSource:
             raise ModelError(f"{path} is one file of a model. Name its folder, {path.parent}.")
         stamps = (require_file(path).stat(), path.parent.stat())
         version = tuple((each.st_size, each.st_mtime_ns) for each in stamps)
-        return _inspect_gguf_once(path.absolute(), model_id, owner, version)
+        source = _inspect_gguf_once(path.absolute(), model_id, owner, version)
+        return with_projector(source, find_projector(source))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource, Task
 from stoker.formats.gguf import Gguf, read_gguf
 from stoker.formats.gguf_lora import is_adapter
+from stoker.formats.ollama_gguf import holds_known_tower
 
 _POOLED = (1, 2, 3)
 _RANKED = 4
@@ -14,10 +15,9 @@ _RANKED = 4
 _CLASSIFIERS = frozenset({"cls.weight", "cls.output.weight"})
 _DIFFUSION = ("dream", "llada", "llada-moe", "rnd1")
 """They look both ways as encoders do, but make no embeddings."""
+_PROJECTOR = "a projector for images or sound (mmproj)"
 _ACCESSORIES = {
-    "clip": "a projector for images or sound (mmproj)",
-    "mmproj": "a projector for images or sound (mmproj)",
-    "projector": "a projector for images or sound (mmproj)",
+    **dict.fromkeys(["clip", "mmproj", "projector"], _PROJECTOR),
     "imatrix": "an importance matrix",
 }
 
@@ -28,10 +28,15 @@ def inspect_gguf(path: Path, *, model_id: str, owner: str) -> ModelSource:
     if is_adapter(file):
         return inspect_adapter(file.parts[0], model_id=model_id, owner=owner)
     if accessory := _accessory(file):
-        raise ModelError(f"{path} is {accessory}, not a model. Name the model's own GGUF file.")
+        found = ", and this one is found beside it" if accessory == _PROJECTOR else ""
+        raise ModelError(
+            f"{path} is {accessory}, not a model. Name the model's own GGUF file{found}."
+        )
     created = int(max(part.stat().st_mtime for part in file.parts))
+    first, task = file.parts[0], _task(file)
+    own = first if task == "generation" and holds_known_tower(file) else None
     return ModelSource(
-        model_id, file.parts[0], "gguf", owner, created, file.size, _task(file), file.context
+        model_id, first, "gguf", owner, created, file.size, task, file.context, projector=own
     )
 
 

@@ -20,6 +20,7 @@ from stoker.catalog.folders import inspect
 from stoker.catalog.hub_errors import MAKE_ROOM, explain
 from stoker.catalog.hub_names import HubName
 from stoker.catalog.ollama_names import parse_registry_name
+from stoker.catalog.projectors import takes_projector
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.downloads import ReportProgress
 from stoker.core.errors import ModelError, NoSuchModelError
@@ -43,12 +44,23 @@ def fetch(
     *,
     background: bool = False,
     report: ReportProgress | None = None,
+    complete: bool = False,
 ) -> ModelSource:
     """A model that is already here is used as it is, with no request to the hub.
 
-    With `report`, nothing is printed, and a file that breaks off can be resumed.
+    With `report`, nothing is printed, and a file that breaks off can be resumed. With `complete`, a
+    GGUF model that is here gets the `mmproj` file that it lacks.
     """
     here = hub_cache.downloaded(name)
+    if here and takes_projector(here) and not here.projector:
+        model = hub_cache.place_of(name, here.path)
+        if complete:
+            _add_projector(name, model, report)
+            return inspect(here.path, model_id=model_id, owner=name.owner)
+        if missing := hub_cache.missing_projector(name, model, hub_cache.listed(name)):
+            log.warning(
+                "%s reads no images without %s. `stoker pull %s` fetches that.", name, missing, name
+            )
     if here and hub_cache.is_whole(name, here):
         return replace(here, id=model_id)
     try:
@@ -62,6 +74,25 @@ def fetch(
         advice = _other_registry(model_id) if unknown else ""
         raise NoSuchModelError(f"Cannot download {name}: {explain(error)}{advice}") from None
     return inspect(path, model_id=model_id, owner=name.owner)
+
+
+def _add_projector(name: HubName, model: str, report: ReportProgress | None) -> None:
+    """From the commit that is here, so that the model is not updated."""
+    listed = hub_cache.listed(name)
+    missing = hub_cache.missing_projector(name, model, listed)
+    if listed and not missing:
+        return
+    try:
+        repository = _Repository(hub_cache.pinned(name), background=False, report=report)
+        if missing := hub_cache.missing_projector(name, model, repository.files):
+            repository.require_space([missing])
+            _download_projector(repository, missing)
+    except _FAILURES as error:
+        if missing:
+            raise NoSuchModelError(
+                f"Cannot download {missing} for {name}: {explain(error)}"
+            ) from None
+        log.warning("The copy of %s may lack files: %s", name, explain(error))
 
 
 def _other_registry(name: str) -> str:
@@ -143,7 +174,7 @@ class _Repository:
 
 
 def _download(repository: _Repository, model_id: str, check: Check | None) -> Path:
-    """The weights come last, so that their presence shows that the download was completed."""
+    """The weights follow the config, so that their presence shows that the model can run."""
     name, files = repository.name, repository.files
     if not name.variant and (descriptions := hub_files.adapter_descriptions(files)):
         return _download_adapter(repository, descriptions)
@@ -162,14 +193,23 @@ def _download(repository: _Repository, model_id: str, check: Check | None) -> Pa
             check(source)
     except ModelError as error:
         raise ModelError(f"{name} ({size}) was not downloaded. {error}") from None
-    repository.require_space(weights)
+    projector = hub_cache.missing_projector(name, weights[0], files)
+    repository.require_space([*weights, projector] if projector else weights)
     log.info("Downloading %s (%s)", f"{name.repository}:{weights[0]}" if one_file else name, size)
     folder = repository.get(weights)
+    if projector:  # After them, as a model without it still serves text.
+        _download_projector(repository, projector)
     if source.format == "onnx":  # Only the graph knows the names of all its external data.
         named = {path.relative_to(folder).as_posix() for path in external_data(folder / weights[0])}
         if rest := sorted(named.intersection(files).difference(weights)):
             repository.get(rest)
     return folder / weights[0] if one_file else folder
+
+
+def _download_projector(repository: _Repository, file: str) -> None:
+    size = in_words(repository.size([file]))
+    log.info("Downloading %s:%s (%s), for images", repository.name.repository, file, size)
+    repository.get([file])
 
 
 def _download_adapter(repository: _Repository, descriptions: list[str]) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from huggingface_hub import RepoFile, constants, get_cached_repo_tree
@@ -40,8 +41,26 @@ def is_whole(name: HubName, source: ModelSource) -> bool:
     snapshot = _snapshot(name)
     if source.format == "gguf" or source.task != "embedding" or snapshot is None:
         return True
-    files = _listed(name) or ["modules.json"]
+    files = listed(name) or ["modules.json"]
     return "modules.json" not in files or (snapshot / "modules.json").exists()
+
+
+def missing_projector(name: HubName, model: str, files: list[str]) -> str | None:
+    """Which of the repository's `files` a GGUF model needs for images, unless it has one."""
+    projectors, snapshot = hub_files.projectors(files, model), _snapshot(name)
+    if snapshot and any((snapshot / file).exists() for file in projectors):
+        return None
+    return next(iter(projectors), None)
+
+
+def place_of(name: HubName, path: Path) -> str:
+    """The repository's name for a file that is here."""
+    return path.relative_to((_snapshot(name) or path.parent).absolute()).as_posix()
+
+
+def pinned(name: HubName) -> HubName:
+    """At the commit that is here."""
+    return replace(name, revision=snapshot.name) if (snapshot := _snapshot(name)) else name
 
 
 def holds(name: HubName, file: RepoFile) -> bool:
@@ -93,7 +112,7 @@ def variant_among(here: list[str], name: HubName) -> list[str]:
     """A name that `cached` gives means that file. Any other means what it would on the hub."""
     variant = name.variant
     if not (variant and variant.lower() in map(str.lower, hub_files.variants(here))):
-        variant = hub_files.spelt_out(_listed(name) or here, variant) or variant
+        variant = hub_files.spelt_out(listed(name) or here, variant) or variant
     with suppress(ModelError):
         return hub_files.variant_files(name.repository, here, variant) if variant else []
     return []
@@ -122,7 +141,7 @@ def _snapshot(name: HubName) -> Path | None:
     return None
 
 
-def _listed(name: HubName) -> list[str]:
+def listed(name: HubName) -> list[str]:
     """All of the repository's files, if the tool that downloaded some of them kept the list."""
     with suppress(CachedRepoTreeNotFoundError, HFValidationError):
         return [file.path for file in get_cached_repo_tree(name.repository, revision=name.revision)]

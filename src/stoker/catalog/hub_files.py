@@ -3,7 +3,17 @@
 import re
 from fnmatch import fnmatch
 
-from stoker.catalog.folders import gguf_stem, is_gguf_model, plain_onnx
+from stoker.catalog.folders import plain_onnx
+from stoker.catalog.gguf_names import (
+    QUANTISATION,
+    TREATMENTS,
+    by_preference,
+    gguf_stem,
+    is_gguf_model,
+    is_projector,
+    kinship,
+    subject,
+)
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import Format
 from stoker.formats import peft
@@ -22,9 +32,7 @@ _FORMATS: dict[str, Format] = {
     "*.safetensors": "safetensors",
     "*.bin": "pickle",
 }
-_QUANTISATION = re.compile(r"(?:UD-)?(?:[IT]?Q\d\w*|B?FP?16|FP?32|MXFP4\w*)$", re.IGNORECASE)
 _DEFAULT_QUANTISATIONS = ("Q4_K_M", "Q8_0")
-_TREATMENTS = {"ud", "i1", "imat", "imatrix", "mtp", "eagle3", "dflash", "dspark"}
 _PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 
@@ -90,6 +98,18 @@ def variant_files(repository: str, files: list[str], variant: str | None) -> lis
     )
 
 
+def projectors(files: list[str], model: str) -> list[str]:
+    """Those that by their names may be a GGUF model's, best first. One of them is enough."""
+    if not is_gguf_model(model):
+        return []
+    above = (file for file in files if model.startswith(file[: file.rfind("/") + 1]))
+    near = by_preference(filter(is_projector, above), model)
+    if near and kinship(near[0], model) >= 0:
+        return [each for each in near if subject(each) == subject(near[0])]
+    # A repository of one model has no other's projector, whatever that is called.
+    return near if len({subject(file) for file in files if is_gguf_model(file)}) == 1 else []
+
+
 def spelt_out(files: list[str], variant: str | None) -> str | None:
     """A name for the model that `variant` means, which means no other among any part of `files`."""
     if variant in files:
@@ -117,7 +137,7 @@ def _meant(models: dict[str, list[str]], variant: str) -> list[list[str]]:
     names = [((label.lower(), _stem(parts[0]).lower()), parts) for label, parts in models.items()]
     exact = [parts for both, parts in names if variant.lower() in both]
     quantisation = _plain(variant).replace("-", "_")
-    if exact or not _QUANTISATION.fullmatch(quantisation):
+    if exact or not QUANTISATION.fullmatch(quantisation):
         return exact
     return [parts for both, parts in names if quantisation in _words("-".join(both))]
 
@@ -125,7 +145,7 @@ def _meant(models: dict[str, list[str]], variant: str) -> list[list[str]]:
 def _plainest(models: list[list[str]]) -> list[str] | None:
     """Of m-Q4_K_M and m-Q4_K_M-imat, the first. None if they differ by more than such a word."""
     stems = [_words(_stem(parts[0])) for parts in models]
-    if not stems or any(stem - _TREATMENTS != stems[0] - _TREATMENTS for stem in stems):
+    if not stems or any(stem - TREATMENTS != stems[0] - TREATMENTS for stem in stems):
         return None
     return models[stems.index(min(stems, key=len))]
 
@@ -144,7 +164,7 @@ def _ggufs(files: list[str]) -> dict[str, list[str]]:
     copies = _copies([file for file in files if is_gguf_model(file)])
     for copy in [*filter(_is_complete, copies), *copies]:
         models.setdefault(_stem(copy[0]), copy)
-    labels = {stem: found[0] if (found := _QUANTISATION.search(stem)) else stem for stem in models}
+    labels = {stem: found[0] if (found := QUANTISATION.search(stem)) else stem for stem in models}
     taken = list(labels.values())
     return {
         labels[stem] if taken.count(labels[stem]) == 1 else stem: models[stem] for stem in models

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from huggingface_hub import DeleteCacheStrategy, constants
 
-from stoker.catalog import hub_cache
+from stoker.catalog import hub_cache, hub_files
 from stoker.catalog.blobs import INCOMPLETE, is_held
-from stoker.catalog.folders import is_gguf_model
+from stoker.catalog.gguf_names import is_gguf_model
 from stoker.catalog.hub_names import HubName
 from stoker.core.errors import InvalidRequestError
 
@@ -143,11 +143,18 @@ def _in_snapshot(entries: list[Entry], snapshot: Path) -> set[Path]:
     """Its config and the like go with its last weights, and stay while another branch is at it."""
     files, weights = _leaves(snapshot), {path for entry in entries for path in entry.weights}
     if not entries[0].whole and any(_is_weights(path.name) for path in files - weights):
-        return weights
+        needed = _projectors(files - weights, files, snapshot)
+        return weights | (_projectors(weights, files, snapshot) - needed)
     branches = _leaves(entries[0].folder / "refs")
     refs = {path for path in branches if _commit_of(path) == snapshot.name}
     named = {entry.ref for entry in entries}
     return files | refs if None in named or refs <= named else refs & named
+
+
+def _projectors(models: set[Path], files: set[Path], snapshot: Path) -> set[Path]:
+    names = {path: path.relative_to(snapshot).as_posix() for path in files}
+    every = list(names.values())
+    return {snapshot / each for path in models for each in hub_files.projectors(every, names[path])}
 
 
 def _is_weights(name: str) -> bool:

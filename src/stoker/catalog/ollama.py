@@ -9,6 +9,7 @@ from pathlib import Path
 from stoker.catalog import folders
 from stoker.catalog.modelfile import read_modelfile
 from stoker.catalog.ollama_names import HOST, LIBRARY, parse_registry_name
+from stoker.catalog.projectors import takes_projector, with_projector
 from stoker.core.errors import ModelError, NoSuchModelError
 from stoker.core.models import ModelSource
 from stoker.core.names import OLLAMA_PREFIX, meant
@@ -52,6 +53,8 @@ def inspect(name: str, manifest: Path) -> ModelSource:
     if source.adapter:  # The manifest overrides what the adapter's own file says.
         source = replace(source, adapter=replace(source.adapter, base=_base_of(manifest)))
     blobs = {kind: _blob(manifest, digest) for kind, digest in layers.items()}
+    if takes_projector(source):
+        source = with_projector(source, blobs.get("projector"))
     with folders.contained(manifest):
         created = int(manifest.stat().st_mtime)
         return replace(source, created=created, modelfile=read_modelfile(manifest, blobs))

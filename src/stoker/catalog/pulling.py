@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from stoker.catalog import Check, hub, ollama_pull, ollamas_copy
@@ -19,27 +20,35 @@ class UnsoundNameError(NoSuchModelError):
 
 
 def pull(
-    name: str, *, store: Path, report: ReportProgress, check: Check | None = None
+    name: str,
+    *,
+    store: Path,
+    report: ReportProgress,
+    check: Check | None = None,
+    complete: bool = True,
 ) -> ModelSource:
     """From Ollama's registry into `store`, or from the hub into its cache. An adapter's base too.
 
-    What `report` raises comes out as it is.
+    What `report` raises comes out as it is. Without `complete`, a cached model gains no file.
     """
     with _stoppable(report) as report:
-        source = _fetch(name, store, check, report)
+        source = _fetch(name, store, check, report, complete=complete)
         if source.adapter:
             find_base(source, download=True, check=check, report=report)
     return source
 
 
-def _fetch(name: str, store: Path, check: Check | None, report: ReportProgress) -> ModelSource:
+def _fetch(
+    name: str, store: Path, check: Check | None, report: ReportProgress, *, complete: bool
+) -> ModelSource:
+    from_hub = partial(hub.fetch, check=check, report=report, complete=complete)
     if in_registry := parse_registry_name(name):
         return ollama_pull.fetch(in_registry, name, Store(store), check, report)
     if on_hub := parse_name(name):
         same_file = ollamas_copy(name, on_hub, store) if is_on_hub(name) else None
-        return same_file or hub.fetch(on_hub, name, check, report=report)
+        return same_file or from_hub(on_hub, name)
     if on_hub := parse_url(name):
-        return hub.fetch(on_hub, str(on_hub), check, report=report)
+        return from_hub(on_hub, str(on_hub))
     raise UnsoundNameError(
         f"{name!r} is not a name that can be downloaded. Write model:tag or ollama:team/model:tag "
         "for Ollama's registry, and owner/repo or owner/repo:Q4_K_M for Hugging Face."

@@ -2,9 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 
 from stoker.backends import check_before_download
 from stoker.backends.encoder_choice import encoder_backends
+from stoker.catalog import id_of
+from stoker.catalog.projectors import takes_projector, with_projector
 from stoker.cli.model_settings import ConfigFile, ModelSettings, read_config
 from stoker.cli.modelfile_settings import ModelfileSettings, modelfile_settings
 from stoker.cli.settings import DEFAULT_CONFIG, DEFAULT_MODEL, Settings
@@ -28,6 +31,10 @@ class Configurer:
             read_config(self.path) if settings.config or self.path.exists() else ConfigFile()
         )
 
+    @cached_property
+    def first_named(self) -> str | None:
+        return next(map(id_of, self._settings.models), None)
+
     def configure(self, source: ModelSource, among: Collection[str]) -> ServingConfig:
         """`among` are the names of all that are served."""
         settings, own = self._settings, self.file.settings_of(source.id, among)
@@ -36,6 +43,9 @@ class Configurer:
             drafting=settings.drafting,
             disk_cache_bytes=settings.disk_cache_size if settings.disk_cache else 0,
         )
+        if takes_projector(source):
+            flag = settings.mmproj if source.id == self.first_named else None
+            source = with_projector(source, own.mmproj or flag)
         modelfile = modelfile_settings(source)
         below = _RECOMMENDED.get(source.id) or modelfile.defaults
         return ServingConfig(

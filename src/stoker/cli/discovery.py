@@ -92,4 +92,4 @@ def _can_share(config: ServingConfig) -> bool:
 
 
 def _load(config: ServingConfig) -> object:
-    return config.source.path, config.options, config.draft
+    return config.source.path, config.source.projector, config.options, config.draft

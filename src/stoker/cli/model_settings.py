@@ -59,6 +59,7 @@ class ModelSettings(RequestSettings):
     precision: Annotated[Precision, AnyCase] | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
     draft: Annotated[str, Field(min_length=1)] | None = None
+    mmproj: Path | None = None
     mlock: bool = False
     pooling: Annotated[Pooling, AnyCase] | None = None
     prompts: dict[str, str] = Field(default_factory=dict)
@@ -98,13 +99,20 @@ def read_config(path: Path) -> ConfigFile:
                 settings.template = _read_template(path.parent, settings.template)
             except SettingsError as error:
                 raise SettingsError(f"{path}: template of {name}: {error}") from None
+    for own in file.models.values():
+        if own.mmproj:
+            own.mmproj = _beside(path.parent, str(own.mmproj)).absolute()
     return file
 
 
 def _read_template(folder: Path, name: str) -> str:
     if "{{" in name or "{%" in name:
         raise SettingsError("give the path of a file that holds the template, not its text.")
-    return read_text(folder / Path(name.replace("\\", "/")).expanduser())
+    return read_text(_beside(folder, name))
+
+
+def _beside(folder: Path, name: str) -> Path:
+    return folder / Path(name.replace("\\", "/")).expanduser()
 
 
 def _hint(text: str) -> str:

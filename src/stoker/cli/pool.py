@@ -4,6 +4,7 @@ import logging
 
 from stoker.backends.adapters import check_adapter
 from stoker.catalog.listing import Listing
+from stoker.catalog.projectors import takes_projector
 from stoker.cli.adapters import Bases
 from stoker.cli.configs import Configurer
 from stoker.cli.discovery import Discovery
@@ -40,6 +41,7 @@ def create_pool(settings: Settings) -> Pool:
     discovered = discovery.models()
     names = list(dict.fromkeys([*discovered, companion.name] if companion else discovered))
     _check_config(configurer, discovered, names)
+    _check_projectors(settings, configurer, discovered)
     _warn_if_empty(settings, served, discovered)
     aliases, stand_ins = _aliases(settings.alias, [*names, *configurer.file.presets])
     _refuse_rivals([discovered.get(name) for name in stand_ins])
@@ -85,6 +87,24 @@ def _check_config(configurer: Configurer, discovered: Discovered, names: list[st
     for name in file.presets:
         if rival := meant(name, names):
             raise SettingsError(f"{path}: the preset {name} has the name of {rival}. Rename it.")
+
+
+def _check_projectors(settings: Settings, configurer: Configurer, discovered: Discovered) -> None:
+    chosen = {
+        f"{configurer.path}: mmproj of {name}": (meant(name, discovered), own.mmproj)
+        for name, own in configurer.file.models.items()
+        if own.mmproj
+    }
+    if settings.mmproj:
+        if not configurer.first_named:
+            raise SettingsError("--mmproj is for the first model named, and none is. Name it.")
+        chosen["--mmproj"] = configurer.first_named, settings.mmproj
+    for origin, (name, path) in chosen.items():
+        if not path.is_file():
+            raise SettingsError(f"{origin}: {path} is not a file. Check the path.")
+        serving = discovered.get(name or "")
+        if isinstance(serving, ServingConfig) and not takes_projector(serving.source):
+            raise SettingsError(f"{origin}: {name} is no GGUF language model. Leave it out.")
 
 
 def _warn_if_empty(settings: Settings, served: ServedModels, discovered: Discovered) -> None:

@@ -71,7 +71,7 @@ def download(name: str, settings: Settings) -> ModelSource:
     if Path(name).expanduser().exists() or meant(name, ollama.manifests(store)):
         return find_model(name, store=store, check=check)
     with _progress() as report:
-        return pulling.pull(name, store=store, report=report, check=check)
+        return pulling.pull(name, store=store, report=report, check=check, complete=False)
 
 
 def _pull_one(name: str, store: Path) -> None:

@@ -9,7 +9,7 @@ from stoker.cli.settings import Settings
 
 GROUPS = {
     "Models": (
-        "models all_models models_dir config alias lora_base manage_models memory "
+        "models all_models models_dir config alias lora_base mmproj manage_models memory "
         "idle_unload_seconds truncate_embeddings"
     ),
     "Running them": "threads context kv_cache_size precision backend device trust_model_code",

@@ -90,13 +90,15 @@ class ServedModels:
         return isinstance(found, ModelSource) and not found.modelfile
 
     def _anew(self, name: str, found: ModelSource | ModelError) -> ModelSource | ModelError | None:
-        """None for a download that has been deleted. What is in the hub's cache never changes."""
+        """None for a download that has been deleted. One from the hub may only gain a projector."""
         if name in self._local:
             return inspected(self._local[name], name, "local")
         if isinstance(found, ModelError):
             return found
         if not found.modelfile:
-            return found if found.owner == "local" or found.path.exists() else None
+            if found.owner != "local" and not found.path.exists():
+                return None
+            return inspected(found.path, found.id, found.owner) if found.format == "gguf" else found
         try:
             return ollama.find(name, self._store)
         except ModelError as error:

@@ -229,6 +229,9 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     lora_base: str | None = Field(
         None, description="The model that LoRA adapters are applied to. Default: each one's own."
     )
+    mmproj: Folder | None = Field(
+        None, description="The mmproj file of the first model named. Default: found beside it."
+    )
     step_seconds: float = Field(
         0.25,
         gt=0,

@@ -1,7 +1,5 @@
 """What an `mmproj` file says of its vision tower, and which language models it fits."""
 
-# ruff: noqa: RUF012  (Pydantic copies mutable defaults.)
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self

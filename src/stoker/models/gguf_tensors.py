@@ -15,7 +15,12 @@ from stoker.formats.floats import numpy_type
 from stoker.formats.ggml_types import GGML_TYPES
 from stoker.formats.gguf import Gguf, GgufTensor, read_gguf
 from stoker.formats.gguf_data import FLOAT_TYPES, read_rows
-from stoker.formats.ollama_gguf import has_ollamas_layout, holds_vision, standardised
+from stoker.formats.ollama_gguf import (
+    has_ollamas_layout,
+    holds_known_tower,
+    holds_vision,
+    standardised,
+)
 from stoker.models.architectures import GGUF_FAMILIES
 from stoker.models.gguf_architectures import ROPE_FACTORS, describe_gguf
 from stoker.models.layers import Architecture
@@ -145,7 +150,7 @@ def load_gguf_decoder(path: Path, context: int | None) -> tuple[Architecture, Gg
     """For a back end that will run it. It takes any part of a split model."""
     file = read_gguf(path)
     opened = decoder_in(file, context)
-    if holds_vision(file):
+    if holds_vision(file) and not holds_known_tower(file):
         log.info("%s also holds a vision encoder, which is skipped: it serves text only.", path)
     return opened
 

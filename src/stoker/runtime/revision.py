@@ -14,11 +14,14 @@ from typing import TypeAlias
 
 from safetensors import SafetensorError, safe_open
 
-from stoker.catalog.folders import gguf_stem, inspect
+from stoker.catalog.folders import inspect
+from stoker.catalog.gguf_names import gguf_stem
+from stoker.catalog.projectors import find_projector
 from stoker.core.errors import ModelError
 from stoker.core.models import ModelSource
 from stoker.formats.encoder_card import folder_of
 from stoker.formats.files import written_at
+from stoker.formats.gguf import read_gguf
 
 Revision: TypeAlias = frozenset[tuple[str, int, int]]
 """Each file's real path, size and time of writing."""
@@ -56,6 +59,8 @@ def is_half_written(source: ModelSource) -> bool:
     """As far as a file shows it without being loaded."""
     try:
         inspect(source.path, model_id=source.id, owner=source.owner)
+        if source.projector:
+            read_gguf(source.projector)
         for path in _files(source):
             if path.suffix == ".json":
                 json.loads(path.read_bytes())
@@ -67,12 +72,16 @@ def is_half_written(source: ModelSource) -> bool:
 
 
 def _files(source: ModelSource) -> Iterator[Path]:
+    if source.projector:
+        yield source.projector
     if source.modelfile:
         yield from (source.path, source.modelfile.manifest)
         return
     if source.format == "gguf":
         stem = gguf_stem(source.path.name)
         yield from (path for path in source.path.parent.iterdir() if gguf_stem(path.name) == stem)
+        if added := find_projector(source):
+            yield added
         return
     folder = folder_of(source.path)
     paths = [*folder.iterdir(), *folder.glob("[0-9]_*/*"), *folder.glob("*_templates/*")]

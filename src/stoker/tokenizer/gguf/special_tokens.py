@@ -28,7 +28,11 @@ _FILL_IN_THE_MIDDLE = frozenset({
 _HARMONY = frozenset({"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"})
 _GEMMA_TURN = "<start_of_turn>"
 """Ollama's earlier files type it as a normal token."""
-_KNOWN = {each.encode() for each in (*_ENDS, *_FILL_IN_THE_MIDDLE, *_HARMONY, _GEMMA_TURN)}
+_GEMMA_IMAGE = frozenset({"<start_of_image>", "<end_of_image>"})
+"""All of its files do so with these."""
+_KNOWN = {
+    each.encode() for each in (*_ENDS, *_FILL_IN_THE_MIDDLE, *_HARMONY, _GEMMA_TURN, *_GEMMA_IMAGE)
+}
 _CONTROL_TYPES = frozenset({TokenType.UNKNOWN, TokenType.CONTROL})
 _SPECIAL_TYPES = _CONTROL_TYPES | {TokenType.USER_DEFINED}
 _WHITE_SPACE = re.compile(r"\s*", re.ASCII)
@@ -45,7 +49,7 @@ class SpecialTokens:
             if spelling and (kind in _SPECIAL_TYPES or spelling in _KNOWN)
         }
         ends = _ends_among(found)
-        markers = ends | _FILL_IN_THE_MIDDLE
+        markers = ends | _FILL_IN_THE_MIDDLE | _GEMMA_IMAGE
         if types[found.get(_GEMMA_TURN, 0)] == TokenType.NORMAL:
             markers |= {_GEMMA_TURN}
         self.controls = {
