@@ -55,14 +55,12 @@ class Candidate:
 
 def _usable_vision(source: ModelSource) -> "StoredVision | None":
     from stoker.models.vision.opening import open_vision
-    from stoker.models.vision.tensors import StoredVision
 
     try:
-        opened = open_vision(source)
+        return open_vision(source)
     except ModelError as error:
         log.warning("%s So it reads only text.", error)
         return None
-    return StoredVision(*opened) if opened else None
 
 
 def require_openvino() -> None:

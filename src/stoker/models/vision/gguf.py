@@ -22,6 +22,7 @@ from stoker.models.vision.tensors import (
     PATCHES,
     POSITIONS,
     Source,
+    StoredVision,
     TowerTensors,
     weights_and_biases,
 )
@@ -33,13 +34,13 @@ _SIGLIP_HEAD = "v.head."
 """It pools an image into one vector, which no language model takes."""
 
 
-def open_mmproj(path: Path, model_path: Path) -> tuple[Vision, TowerTensors]:
+def open_mmproj(path: Path, model_path: Path) -> StoredVision:
     file, model = mmproj.read_mmproj(path), mmproj.read_language_model(model_path)
     kind = _require_fit(file, model)
     vision = _describe(kind, file, model)
     sources = _sources(kind, vision.tower, file.tensors)
     _require_implemented(file, sources)
-    return vision, TowerTensors(
+    tensors = TowerTensors(
         vision.tower,
         sources,
         {name: tensor.shape for name, tensor in file.tensors.items()},
@@ -47,6 +48,7 @@ def open_mmproj(path: Path, model_path: Path) -> tuple[Vision, TowerTensors]:
         origin=path,
         fingerprint=fingerprint_files(file.parts),
     )
+    return StoredVision(vision, tensors)
 
 
 def _require_fit(file: Gguf, model: Gguf) -> str:
