@@ -18,7 +18,10 @@ _NORMAL, _CONTROL, _UNUSED = 1, 3, 5
 
 
 def convert_tiny_vision_models(folder):
-    """Writes FAMILY/, FAMILY.gguf and mmproj-FAMILY.gguf, and for Idefics3 also TYPE.gguf."""
+    """Writes FAMILY/, FAMILY.gguf and mmproj-FAMILY.gguf, and for Idefics3 also TYPE.gguf.
+
+    Returns the keys and tensors of the files of F32 by their stems, as a vocabulary reads slowly.
+    """
     commands = []
     for family in FAMILIES:
         write_tiny_vision_model(folder / family, family)
@@ -27,14 +30,21 @@ def convert_tiny_vision_models(folder):
             [*own, f"{family}.gguf", *["--no-mtp"] * (family == "qwen3_5")],
             [*own, f"mmproj-{family}.gguf", "--mmproj"],
         ]
-    commands += [["idefics3", "--outtype", t, "--outfile", f"{t}.gguf", "--mmproj"] for t in NARROWER]
+    commands += [
+        ["idefics3", "--outtype", t, "--outfile", f"{t}.gguf", "--mmproj"] for t in NARROWER
+    ]
     _as_published(folder)
     command = [sys.executable, _CONVERTER, llama_cpp_sources(), json.dumps(commands)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
+    contents = {path.stem: read_back(path) for path in folder.glob("mmproj-*")}
     for family in FAMILIES:
-        metadata, tensors = read_back(path := folder / f"{family}.gguf")
-        write_gguf(path, metadata | _vocabulary(folder / family), tensors)
+        metadata, tensors = contents[family] = read_back(path := folder / f"{family}.gguf")
+        if family == "gemma3":  # The converter stores no pattern of layers.
+            metadata["gemma3.attention.sliding_window_pattern"] = 2
+        metadata |= _vocabulary(folder / family)
+        write_gguf(path, metadata, tensors)
+    return contents
 
 
 def write_model_header(path, architecture="gemma3", width=64, **general):
@@ -58,7 +68,7 @@ def _as_published(folder):
     renamed = {k.replace("vision_tower.", "vision_tower.vision_model."): v for k, v in tensors}
     save_file(renamed, path, {"format": "pt"})
     for family, keys in {
-        "gemma3": {"query_pre_attn_scalar": 32, "layer_types": ["sliding_attention"] * 2},
+        "gemma3": {"query_pre_attn_scalar": 32},
         "idefics3": {"architectures": ["VLlama3ForCausalLM"]},
     }.items():
         config = json.loads((path := folder / family / "config.json").read_text())

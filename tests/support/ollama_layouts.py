@@ -167,6 +167,56 @@ def gemma4(model):
     return prefixed("gemma4", keys), tensors | dict.fromkeys(others, MEDIA)
 
 
+def with_tower(metadata, tensors, config, checkpoint):
+    """llama.cpp's file of the language model as Ollama's, with the checkpoint's tower in it."""
+    name, stated = metadata["general.architecture"], config["vision_config"]
+    keys = {
+        "vision.block_count": stated.get("depth") or stated["num_hidden_layers"],
+        "vision.attention.head_count": stated.get("num_heads") or stated["num_attention_heads"],
+        "vision.embedding_length": stated["hidden_size"],
+        "vision.num_channels": 3,
+        "vision.patch_size": stated["patch_size"],
+    }
+    if name == "gemma3":
+        keys |= {"mm.tokens_per_image": config["mm_tokens_per_image"]}
+        keys |= {"vision.feed_forward_length": 100, "vision.image_size": stated["image_size"]}
+    else:
+        metadata = dict(metadata)
+        metadata.pop(f"{name}.n_deepstack_layers", None)
+        keys |= {
+            "rope.mrope_section": metadata.pop(f"{name}.rope.dimension_sections")[:3],
+            "vision.deepstack_visual_indexes": stated.get("deepstack_visual_indexes") or None,
+            "vision.image_mean": [0.4, 0.5, 0.6],
+            "vision.image_std": [0.3, 0.4, 0.5],
+            "vision.longest_edge": 128**2,
+            "vision.shortest_edge": 32**2,
+            "vision.spatial_merge_size": 2,
+            "vision.temporal_patch_size": 2,
+        }
+    return metadata | prefixed(name, keys), tensors | _tower(checkpoint)
+
+
+def _tower(checkpoint):
+    names = {"vision_tower.vision_model.embeddings": "v", "vision_tower.vision_model": "v"}
+    names |= {"encoder.layers": "blk", "self_attn.out_proj": "attn_output"}
+    names |= {f"self_attn.{part}_proj": f"attn_{part}" for part in "qkv"}
+    names |= {"multi_modal_projector": "mm", "projection_weight": "projection.weight"}
+    names |= {"model.visual": "v", "patch_embed.proj": "patch_embed", "blocks": "blk"}
+    names |= {"attn.qkv": "attn_qkv", "attn.proj": "attn_out", "merger_list": "merger"}
+    tensors = {}
+    for name, each in checkpoint.items():
+        for old, new in names.items():
+            name = name.replace(old, new)
+        if "attn_qkv" in name:
+            parts = zip("qkv", np.split(each, 3), strict=True)
+            tensors |= {name.replace("qkv", part): rows for part, rows in parts}
+        elif each.ndim == 5:
+            tensors[name] = each.reshape(-1, *each.shape[2:])
+        else:
+            tensors[name] = each + name.endswith("emb_norm.weight")
+    return {name: each for name, each in tensors.items() if name.startswith(("v.", "mm."))}
+
+
 def _lfm2_keys(config):
     return _sizes(config) | {
         "attention.head_count_kv": [0, 2, 0],

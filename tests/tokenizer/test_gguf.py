@@ -200,6 +200,16 @@ def test_ollamas_gemma_3_has_its_turns_and_no_added_space(tmp_path):
     assert card.end_tokens == {2, 262, 263}
 
 
+@pytest.mark.parametrize("kind", [NORMAL, USER_DEFINED])
+def test_gemmas_image_markers_are_controls_however_they_are_typed(tmp_path, kind):
+    metadata = sentencepiece("▁", "<start_of_image>", "<end_of_image>")
+    metadata["tokenizer.ggml.token_type"][-2:] = kind, kind
+    tokenizer, _ = loaded(tmp_path, metadata | {"general.architecture": "gemma3"})
+    text = "<start_of_image><end_of_image>"
+    assert tokenizer.encode(text, controls=True) == [260, 261]
+    assert not {260, 261} & set(tokenizer.encode(text, controls=False))
+
+
 @pytest.mark.parametrize("prompted", [True, False])
 @pytest.mark.parametrize(
     "roles", ["user", "system user", "user assistant user", "system user assistant", "user user"]
