@@ -65,9 +65,8 @@ def reference(folder, read):
             projection.data = projection.data.half().float()
         prompt = Prompt(folder / family, PICTURES)
         # The converter cuts Gemma's embedding to the length of the vocabulary.
-        return prompt, prompt.reference_logits(model)[
-            :, : len(read(family)[1]["token_embd.weight"])
-        ]
+        vocabulary = len(read(family)[1]["token_embd.weight"])
+        return prompt, prompt.reference_logits(model)[:, :vocabulary]
 
     return compute
 

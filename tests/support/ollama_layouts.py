@@ -183,6 +183,10 @@ def with_tower(metadata, tensors, config, checkpoint):
     else:
         metadata = dict(metadata)
         metadata.pop(f"{name}.n_deepstack_layers", None)
+        if name == "qwen35":  # The config states no interval.
+            for key in ("full_attention_interval", "attention.recurrent_layers"):
+                metadata.pop(f"{name}.{key}", None)
+            keys["attention.head_count_kv"] = [0, 2]
         keys |= {
             "rope.mrope_section": metadata.pop(f"{name}.rope.dimension_sections")[:3],
             "vision.deepstack_visual_indexes": stated.get("deepstack_visual_indexes") or None,

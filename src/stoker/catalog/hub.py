@@ -53,14 +53,10 @@ def fetch(
     """
     here = hub_cache.downloaded(name)
     if here and takes_projector(here) and not here.projector:
-        model = hub_cache.place_of(name, here.path)
         if complete:
-            _add_projector(name, model, report)
+            _add_projector(name, here.path, report)
             return inspect(here.path, model_id=model_id, owner=name.owner)
-        if missing := hub_cache.missing_projector(name, model, hub_cache.listed(name)):
-            log.warning(
-                "%s reads no images without %s. `stoker pull %s` fetches that.", name, missing, name
-            )
+        _mention_projector(name, here.path)
     if here and hub_cache.is_whole(name, here):
         return replace(here, id=model_id)
     try:
@@ -76,9 +72,17 @@ def fetch(
     return inspect(path, model_id=model_id, owner=name.owner)
 
 
-def _add_projector(name: HubName, model: str, report: ReportProgress | None) -> None:
+def _mention_projector(name: HubName, path: Path) -> None:
+    model = hub_cache.place_of(name, path)
+    if missing := hub_cache.missing_projector(name, model, hub_cache.listed(name)):
+        log.warning(
+            "%s reads no images without %s. `stoker pull %s` fetches that.", name, missing, name
+        )
+
+
+def _add_projector(name: HubName, path: Path, report: ReportProgress | None) -> None:
     """From the commit that is here, so that the model is not updated."""
-    listed = hub_cache.listed(name)
+    model, listed = hub_cache.place_of(name, path), hub_cache.listed(name)
     missing = hub_cache.missing_projector(name, model, listed)
     if listed and not missing:
         return

@@ -28,7 +28,7 @@ from stoker.formats.gguf import read_gguf
 log = logging.getLogger(__name__)
 
 _MOST_LINKS = 4
-_CURE = "Put each model in a folder of its own with its mmproj file, or name that with --mmproj."
+_CURE = "For images, give each model and its mmproj file a folder, or name that with --mmproj."
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ def _choose(model: Path, fitting: list[Path], others: list[Path]) -> Path | None
     claim = claims[best := max(free, key=claims.__getitem__)]
     subjects = {subject(each.name) for each in free if claims[each] == claim}
     if len(subjects) > 1 or claim in rivals(best):
-        _warn_once(f"{model} reads no images: {best.name} may be another model's. {_CURE}")
+        _warn_once(f"{best} is not paired with {model.name}, as it may be another model's. {_CURE}")
         return None
     if claim.kinship < 0 and not claim.same_title:
         _warn_once(f"{model} takes {best.name}, which fits it but is named for another model.")

@@ -119,6 +119,9 @@ def _qwen35(file: Gguf) -> Gguf:
         for key, value in _unless(_qwen3_vl(file).settings, "feed_forward_length", 0).items()
         if key not in _QWEN35_SWITCHES
     }
+    kv_heads = settings.get("attention.head_count_kv")
+    if isinstance(kv_heads, memoryview) and "full_attention_interval" not in settings:
+        settings["attention.recurrent_layers"] = [not heads for heads in kv_heads]
     # `mtp` is a head that drafts tokens.
     tensors = {name: each for name, each in file.tensors.items() if not name.startswith("mtp.")}
     file = _with_settings(replace(file, tensors=tensors), settings)
