@@ -59,7 +59,7 @@ def _usable_vision(source: ModelSource) -> "StoredVision | None":
     try:
         return open_vision(source)
     except ModelError as error:
-        log.warning("%s So it reads only text.", error)
+        log.warning("It reads only text, as its vision tower cannot be used. %s", error)
         return None
 
 
