@@ -14,6 +14,7 @@ from stoker.core.events import Failed, fold
 from stoker.core.requests import JsonFormat, Message, Options, Reasoning, ToolCall, ToolChoice
 from stoker.dialects.messages import MessagesBody, MessagesResponder
 from tests.support.agents import FILE, claude_code_request
+from tests.support.dialects import for_text_model
 from tests.support.replies import (
     REASONING,
     TEXT,
@@ -44,7 +45,8 @@ def result(content, **fields):
 
 
 def request(*messages, **body):
-    return MessagesBody.parse({"messages": list(messages) or [user("Hi")]} | body).to_request()
+    body = {"messages": list(messages) or [user("Hi")]} | body
+    return for_text_model(MessagesBody.parse(body).to_request())
 
 
 def test_what_claude_code_sends_becomes_one_conversation():

@@ -10,6 +10,7 @@ from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import JsonFormat, Message, Reasoning, ToolCall, ToolChoice
 from stoker.dialects.responses import PageQuery, ResponsesBody, item_page
 from tests.support.agents import FILE, PATCH_GRAMMAR, codex_request
+from tests.support.dialects import for_text_model
 from tests.support.reference import validate_openai
 from tests.support.replies import json_like
 
@@ -23,7 +24,7 @@ def turn(**body):
 
 
 def request(**body):
-    return turn(**body).request
+    return for_text_model(turn(**body).request)
 
 
 def test_what_codex_sends_becomes_one_conversation():
@@ -147,9 +148,8 @@ def test_a_flawed_history_is_repaired_and_the_repairs_are_named():
     assert answer == Message("assistant", "Reading.", "", (ToolCall("a", "read", '{"path": "é"}'),))
     assert sizes.content == '[{"size": 3}]'
     assert chat.ignored == (
-        *("input.content.image_url", "input.output.image_url"),
-        *("truncation", "input[0].content[0]", "input[1]", "input[2]", "input[3]"),
-        "input[6].output[0]",
+        *("truncation", "input[1]", "input[2]", "input[3]"),
+        *("input[0].content[0]", "input[6].output[0]"),
     )
 
 

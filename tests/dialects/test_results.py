@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.dialects import CHATS, translate
+from tests.support.dialects import CHATS, for_text_model, translate
 
 RESULTS = {
     "chat": lambda value: {"messages": [{"role": "tool", "content": value}]},
@@ -16,7 +16,7 @@ RESULTS = {
 
 
 def text_of(api, value):
-    [message] = translate(api, **RESULTS[api](value)).messages
+    [message] = for_text_model(translate(api, **RESULTS[api](value))).messages
     return message.content
 
 

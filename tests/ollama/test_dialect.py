@@ -20,13 +20,14 @@ from stoker.dialects.ollama import (
     OllamaChatResponder,
 )
 from stoker.dialects.ollama.context import decode_context, encode_context
+from tests.support.dialects import for_text_model
 from tests.support.replies import TEXT, any_blocks, call, json_like, reply_events, streamed
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def chat(**body):
-    return OllamaChatBody.parse({"messages": HELLO} | body).to_request()
+    return for_text_model(OllamaChatBody.parse({"messages": HELLO} | body).to_request())
 
 
 def generate(**body):
@@ -76,7 +77,7 @@ def test_what_ollamas_own_client_leaves_blank_is_not_named():
         ({"keep_alive": "nan"}, "keep_alive"),
         ({"top_logprobs": 21}, "top_logprobs"),
         ({"n": 2}, "n is not supported"),
-        ({"images": ["AAAA"]}, "reads only text"),
+        ({"images": ["AAAA"], "raw": True}, "images go through the model's chat template"),
         ({"template": "[INST] {{ .Prompt }}"}, 'template is in Go.*"raw": true'),
         ({"raw": True, "system": "Be brief."}, "A raw prompt takes no system"),
         ({"context": [1, 2, 3]}, "context is not one that Stoker gave"),

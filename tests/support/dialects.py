@@ -1,5 +1,6 @@
 """The least request of each API that generates, and its translation with no server."""
 
+from stoker.chat.attachments import as_text_only
 from stoker.dialects.chat import ChatBody
 from stoker.dialects.completions import CompletionBody
 from stoker.dialects.messages import MessagesBody
@@ -13,6 +14,10 @@ APIS = {
     "messages": {"messages": _HELLO},
 }
 CHATS = ("chat", "responses", "messages")
+
+
+def for_text_model(request):
+    return as_text_only(request, "")
 
 
 def translate(api, /, **fields):

@@ -10,6 +10,7 @@ from itertools import groupby
 
 from stoker.chat.capabilities import TemplateCapabilities
 from stoker.chat.history import decoded, one_call_a_turn, paired, result_as_text
+from stoker.chat.image_marks import marked_content
 from stoker.chat.spans import SpanEncoder
 from stoker.chat.tool_formats import ToolCallFormat
 from stoker.core.requests import ChatRequest, Json, Message, Tool, ToolCall
@@ -98,7 +99,7 @@ def _shielded(message: Message, spans: SpanEncoder) -> Message:
     )
     return Message(
         message.role,
-        spans.shield(message.content),
+        marked_content(message, spans.shield),
         spans.shield(message.reasoning),
         tuple(calls),
         spans.shield(message.tool_call_id),

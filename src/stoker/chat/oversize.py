@@ -11,13 +11,13 @@ _MARGIN = 1.05
 
 
 def refuse_oversize(
-    text: str, encode: Callable[[str], Sized], context: int | None, param: str
+    text: str, encode: Callable[[str], Sized], context: int | None, param: str, besides: int = 0
 ) -> None:
-    """The count in the error is scaled up from the slices that were read."""
+    """The error's count is scaled up from the slices read. `besides` are images' tokens."""
     if context and len(text) > 2 * _SLICE_CHARACTERS:
         count = 0
         for end in range(_SLICE_CHARACTERS, len(text), _SLICE_CHARACTERS):
             count += len(encode(text[end - _SLICE_CHARACTERS : end]))
-            if count > context * _MARGIN:
-                raise ContextLengthError(context, count * len(text) // end, param=param)
+            if count + besides > context * _MARGIN:
+                raise ContextLengthError(context, count * len(text) // end + besides, param=param)
     check_size(text, param)

@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 
 from stoker.chat.capabilities import TemplateCapabilities, detect_capabilities
 from stoker.chat.conversation import arrange, message_for_template, tool_for_template
 from stoker.chat.expectation import Expectation
+from stoker.chat.image_marks import MARK, with_images_in_user_turns
+from stoker.chat.image_prompt import ImageForm, ImageLayout, detect_image_form
 from stoker.chat.markers import Markers
 from stoker.chat.oversize import refuse_oversize
 from stoker.chat.repair import REPAIRS
@@ -17,6 +20,7 @@ from stoker.chat.template import PLAIN_STOPS, PLAIN_TEMPLATE, Template, Template
 from stoker.chat.thinking import Stage
 from stoker.chat.tool_formats import ToolPolicy
 from stoker.core.errors import InvalidRequestError
+from stoker.core.images import ImageProcessor, MediaSpan
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, Json, Message, Tool
 from stoker.core.tokenizer import Tokenizer
@@ -39,6 +43,7 @@ class Prompt:
     ignored: tuple[str, ...] = ()
     left_out: int = 0
     """How many of the oldest messages, system ones aside, there was no room for."""
+    media: tuple[MediaSpan, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,21 +53,32 @@ class _Form:
     template: Template
     capabilities: TemplateCapabilities
     variables: Json
+    images: ImageForm | None = None
 
     def render(self, messages: Sequence[Message], *, opens_turn: bool) -> str:
         turns = [message_for_template(message, self.capabilities) for message in messages]
+        write = partial(self.write, opens_turn=opens_turn)
+        if self.images and (marks := _marks_in(messages)):
+            return self.images.render(turns, marks, write)
+        return write(turns)
+
+    def write(self, turns: list[Json], *, opens_turn: bool = True) -> str:
         return self.template.render(
             self.variables | {"messages": turns, "add_generation_prompt": opens_turn}
         )
 
 
 class Prompter:
-    def __init__(self, card: ModelCard, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, card: ModelCard, tokenizer: Tokenizer, images: ImageProcessor | None = None
+    ) -> None:
         source = card.templates.get("default") or next(iter(card.templates.values()), None)
         self._card = card
         self._stop = () if source else PLAIN_STOPS
         self._markers = Markers(tokenizer.controls)
-        self._spans = SpanEncoder(tokenizer, self._markers)
+        self._tokenizer = tokenizer
+        self._images = images
+        self._spans = SpanEncoder(tokenizer, self._markers, [images.marker] if images else [])
         self._special_tokens = dict(card.special_tokens)
         if not source and not _adds_bos(tokenizer):
             self._special_tokens["bos_token"] = ""
@@ -77,12 +93,21 @@ class Prompter:
 
     @property
     def thinks(self) -> bool:
-        return self._default[1].thinking is not None
+        return self._default.capabilities.thinking is not None
 
     def prompt(
-        self, request: ChatRequest, context: int | None = None, *, boundaries: bool = False
+        self,
+        request: ChatRequest,
+        context: int | None = None,
+        *,
+        boundaries: bool = False,
+        vocabulary: int | None = None,
     ) -> Prompt:
-        """`boundaries` takes more renders, and only state that cannot rewind needs them."""
+        """`boundaries` takes more renders, and only state that cannot rewind needs them.
+
+        Each attachment must be an image whose file has been read.
+        """
+        layout = self._layout(request, vocabulary or self._tokenizer.size)
         request, thought = _without_unanswered_turn(request)
         form, messages, text = self._render(_with_opening(request, self._card))
         if request.ending == "continue":
@@ -94,24 +119,41 @@ class Prompter:
             expectation = replace(expectation, stage="in_reasoning", mid_thought=True)
         elif thought:
             ignored += (f"messages[{len(request.messages)}].reasoning_content",)
-        refuse_oversize(text, self._spans.encode, context, "messages")
-        tokens = self._spans.encode(text)
+        words, tiles = MARK.sub("", text), layout.tile_tokens(text) if layout else 0
+        refuse_oversize(words, self._spans.encode, context, "messages", tiles)
+        tokens, media = self._encode(text, layout)
         if not tokens:
             raise InvalidRequestError(
                 "The conversation renders to an empty prompt.", param="messages"
             )
         return Prompt(
             tuple(tokens),
-            unshield(text),
+            unshield(words),
             expectation,
-            self._boundaries(form, messages, tokens) if boundaries else (),
+            self._boundaries(form, messages, tokens, layout, media) if boundaries else (),
             self._stop,
             ignored,
+            media=tuple(media),
         )
 
-    def _detected(self, source: str) -> tuple[Template, TemplateCapabilities]:
-        template = Template(source)
-        return template, detect_capabilities(template, self._special_tokens)
+    def _layout(self, request: ChatRequest, vocabulary: int) -> ImageLayout | None:
+        if not (images := request.attachments):
+            return None
+        assert self._images is not None
+        placeholder = self._spans.encode(self._images.placeholder)
+        if len(placeholder) > 1 or placeholder[0] >= vocabulary:
+            placeholder = self._spans.encode(self._images.marker)
+        return ImageLayout(self._images, images, placeholder[0])
+
+    def _encode(self, text: str, layout: ImageLayout | None) -> tuple[list[int], list[MediaSpan]]:
+        return layout.encode(text, self._spans.encode) if layout else (self._spans.encode(text), [])
+
+    def _detected(self, source: str) -> _Form:
+        template, variables = Template(source), self._special_tokens
+        form = _Form(template, detect_capabilities(template, variables), variables)
+        if not self._images:
+            return form
+        return replace(form, images=detect_image_form(self._images, form.write))
 
     def _render(self, request: ChatRequest) -> tuple[_Form, list[Message], str]:
         has_called = any(message.tool_calls for message in request.messages)
@@ -119,37 +161,28 @@ class Prompter:
             # Granite 3.1 begins a call whenever it sees tools. Later they stay, for the cache.
             request = replace(request, tools=())
         uses_tools = request.tools or has_called
-        template, capabilities = self._for_tools if uses_tools else self._default
-        if not (request.tools and capabilities.shows_tools):
-            return self._render_repaired(request, template, capabilities)
+        bare = self._for_tools if uses_tools else self._default
+        if not (request.tools and bare.capabilities.shows_tools):
+            return self._render_arranged(request, bare)
         # Templates fail on some sound schemas, as Harmony's does on an enum with a numeric default.
         # And SmolLM3's leaves the tools out after `/system_override`.
         with suppress(TemplateRefusedError):
-            form, messages, text = self._render_repaired(request, template, capabilities)
+            form, messages, text = self._render_arranged(request, bare)
             if _shows_tools(form, messages):
                 return form, messages, text
-        return self._render_repaired(request, template, replace(capabilities, shows_tools=False))
+        without = replace(bare.capabilities, shows_tools=False)
+        return self._render_arranged(request, replace(bare, capabilities=without))
 
-    def _render_repaired(
-        self, request: ChatRequest, template: Template, capabilities: TemplateCapabilities
+    def _render_arranged(
+        self, request: ChatRequest, bare: _Form
     ) -> tuple[_Form, list[Message], str]:
-        form = _Form(template, capabilities, self._variables(request, template, capabilities))
-        arranged, opens_turn = (
-            arrange(request, capabilities, self._spans),
-            request.ending == "new_turn",
-        )
-        if request.ending == "continue":
-            arranged = _marked_for_cutting(arranged)
-        for repair in REPAIRS[:-1]:
-            messages = repair(arranged)
-            try:
-                text = form.render(messages, opens_turn=opens_turn)
-                if _shows_every_system_message(form, messages):
-                    return form, messages, text
-            except TemplateRefusedError:
-                continue
-        messages = REPAIRS[-1](arranged)
-        return form, messages, form.render(messages, opens_turn=opens_turn)
+        form = replace(bare, variables=self._variables(request, bare.template, bare.capabilities))
+        arranged = arrange(request, form.capabilities, self._spans)
+        if request.attachments:
+            with suppress(TemplateRefusedError):
+                return _render_repaired(form, arranged, request.ending)
+            arranged = with_images_in_user_turns(arranged, continued=request.ending == "continue")
+        return _render_repaired(form, arranged, request.ending)
 
     def _variables(
         self, request: ChatRequest, template: Template, capabilities: TemplateCapabilities
@@ -173,20 +206,45 @@ class Prompter:
         return Expectation(self._markers, call_format, policy, thinking, stage, mid_thought)
 
     def _boundaries(
-        self, form: _Form, messages: list[Message], tokens: list[int]
+        self,
+        form: _Form,
+        messages: list[Message],
+        tokens: list[int],
+        layout: ImageLayout | None,
+        media: list[MediaSpan],
     ) -> tuple[int, ...]:
-        """After the system prompt and before the generation suffix, where others branch off."""
+        """Where others branch off: after the system prompt and the last image, and before the
+        generation suffix."""
         opening = [message for message in messages[:1] if message.role == "system"]
-        ends = set()
+        ends = {span.end for span in media[-1:] if span.end < len(tokens)}
         for branch in ([*opening, Message("user", _CUT_HERE)], messages):
             try:
-                other = self._spans.encode(form.render(branch, opens_turn=False))
+                other, _ = self._encode(form.render(branch, opens_turn=False), layout)
             except TemplateRefusedError:
                 continue
             pairs = enumerate(zip(tokens, other, strict=False))
             shared = next((at for at, (ours, theirs) in pairs if ours != theirs), len(other))
             ends.add(min(shared, len(tokens) - 1))
         return tuple(sorted(ends - {0}))
+
+
+def _render_repaired(
+    form: _Form, arranged: list[Message], ending: str
+) -> tuple[_Form, list[Message], str]:
+    if ending == "continue":
+        arranged = _marked_for_cutting(arranged)
+    for repair in REPAIRS[:-1]:
+        messages = repair(arranged)
+        with suppress(TemplateRefusedError):
+            text = form.render(messages, opens_turn=ending == "new_turn")
+            if _shows_every_system_message(form, messages):
+                return form, messages, text
+    messages = REPAIRS[-1](arranged)
+    return form, messages, form.render(messages, opens_turn=ending == "new_turn")
+
+
+def _marks_in(messages: Sequence[Message]) -> list[str]:
+    return [mark for message in messages for mark in MARK.findall(message.content)]
 
 
 def _shows_tools(form: _Form, messages: list[Message]) -> bool:
@@ -267,7 +325,7 @@ def _with_opening(request: ChatRequest, card: ModelCard) -> ChatRequest:
 def _without_unanswered_turn(request: ChatRequest) -> tuple[ChatRequest, str]:
     """A turn to continue that has no answer yet is a new turn. Also returns its reasoning."""
     *earlier, last = request.messages
-    unanswered = last.role == "assistant" and not (last.content or last.tool_calls)
+    unanswered = last.role == "assistant" and not (last.content or last.parts or last.tool_calls)
     if request.ending == "continue" and earlier and unanswered:
         return replace(request, messages=tuple(earlier), ending="new_turn"), last.reasoning
     return request, ""

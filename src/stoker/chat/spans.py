@@ -6,6 +6,7 @@ prompt there into control tokens and spans of plain text.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from stoker.chat.markers import Markers
@@ -14,14 +15,18 @@ from stoker.core.tokenizer import Tokenizer
 _BREAK = "\ufdd0"
 _LITERAL = "\ufdd1"
 _SHIELD_MARK = re.compile(f"{_BREAK}({_LITERAL}?)")
+MARK_OPENING = f"{_BREAK}\ufdd4"
+"""No shielded text holds this."""
 _Value = TypeVar("_Value")
 
 
 class SpanEncoder:
-    def __init__(self, tokenizer: Tokenizer, markers: Markers) -> None:
+    def __init__(self, tokenizer: Tokenizer, markers: Markers, also: Iterable[str] = ()) -> None:
+        """`also` are spellings to break in users' text, though they may be no control tokens."""
         self._tokenizer = tokenizer
         self._markers = markers
-        self._start_of_control = re.compile(f"(?={markers.pattern}).", re.DOTALL)
+        pattern = "|".join([markers.pattern, *map(re.escape, also)])
+        self._start_of_control = re.compile(f"(?={pattern}).", re.DOTALL)
 
     def shield(self, value: _Value) -> _Value:
         """Copies a JSON value, with every string and key made safe."""

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -26,6 +28,7 @@ PLAIN_STOPS = ("\nuser:", "\nsystem:", "\nassistant:")
 MOST_LOOKUPS = 3_000_000
 """Some seconds' work. A template may search the whole history at each message."""
 _CHARACTERS_A_LOOKUP = 1000
+_PROBE = "probe_content"
 
 _lookups_left: ContextVar[Iterator[int]] = ContextVar("lookups_left")
 
@@ -48,6 +51,22 @@ class Template:
         """The names that it reads. An argument with any other name has no effect."""
 
     def render(self, variables: Json) -> str:
+        if self._takes_only_parts:
+            variables = variables | {"messages": [*map(_with_parts, variables["messages"])]}
+        return self._render(variables)
+
+    @cached_property
+    def _takes_only_parts(self) -> bool:
+        """SmolVLM's loops over a message's content, and so writes nothing for a string."""
+        plain = {"role": "user", "content": _PROBE}
+        return not self._shows(plain) and self._shows(_with_parts(plain))
+
+    def _shows(self, message: Json) -> bool:
+        with suppress(TemplateRefusedError):
+            return _PROBE in self._render({"messages": [message], "bos_token": "", "eos_token": ""})
+        return False
+
+    def _render(self, variables: Json) -> str:
         budget = _lookups_left.set(iter(range(MOST_LOOKUPS, 0, -1)))
         pieces, length = [], 0
         try:
@@ -64,6 +83,12 @@ class Template:
             ) from None
         finally:
             _lookups_left.reset(budget)
+
+
+def _with_parts(message: Json) -> Json:
+    if isinstance(content := message["content"], list):
+        return message
+    return message | {"content": [{"type": "text", "text": content or ""}]}
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):

@@ -10,6 +10,8 @@ from stoker.core.errors import ContextLengthError
 from stoker.core.requests import ChatRequest, Message
 
 _MOST_RESERVED = 1024
+_CHARACTERS_AN_IMAGE = 4000
+"""About as many tokens as most images have."""
 
 
 def truncated_prompt(
@@ -53,6 +55,7 @@ def _beginnings(messages: Sequence[Message], spacing: int) -> Iterator[int]:
             passed = 0
             yield at
         passed += len(message.content) + sum(len(call.arguments) for call in message.tool_calls)
+        passed += _CHARACTERS_AN_IMAGE * sum(not isinstance(part, str) for part in message.parts)
 
 
 def _first_turn(messages: Sequence[Message]) -> int:

@@ -1,11 +1,14 @@
 """`stoker chat` and `stoker run`."""
 
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stoker.cli.options import ServerKey, ServerUrl
+from stoker.core.errors import StokerError
 
 _System = Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")]
 
@@ -29,12 +32,16 @@ def run(
         list[str] | None,
         typer.Argument(help="Piped input is put in front of it."),
     ] = None,
+    image: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An image to ask about. Repeatable."),
+    ] = None,
     system: _System = None,
     url: ServerUrl = None,
     api_key: ServerKey = None,
 ) -> None:
     """Answer one prompt, or chat. A model that is not here is downloaded first."""
-    _talk(model, " ".join(prompt or ()), system, url, api_key, pulls=True)
+    _talk(model, " ".join(prompt or ()), system, url, api_key, pulls=True, images=image or ())
 
 
 def _talk(
@@ -45,14 +52,20 @@ def _talk(
     key: str | None,
     *,
     pulls: bool,
+    images: Sequence[Path] = (),
 ) -> None:
     from stoker.cli.terminal.finding import connect
-    from stoker.cli.terminal.session import Session, read_piped_message
+    from stoker.cli.terminal.images import image_part
+    from stoker.cli.terminal.session import Session, read_piped_text
 
-    message = prompt if sys.stdin.isatty() else read_piped_message(prompt)
+    parts = [image_part(path.expanduser()) for path in images]
+    is_typing = sys.stdin.isatty()
+    piped = "" if is_typing else read_piped_text()
+    if not (is_typing or piped.strip() or prompt or parts):
+        raise StokerError("The input is empty. Pipe in a message, or run this in a terminal.")
     with connect(model, url, key, pulls=pulls) as (client, model_id):
-        session = Session(client, model_id, system)
-        if message:
-            session.answer_once(message)
+        session = Session(client, model_id, system, parts)
+        if prompt or not is_typing:
+            session.answer_once(piped, prompt)
         else:
             session.converse()

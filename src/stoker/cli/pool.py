@@ -13,6 +13,7 @@ from stoker.cli.model_settings import refuse_misplaced
 from stoker.cli.served import ServedModels
 from stoker.cli.settings import Settings
 from stoker.core.errors import ModelError, SettingsError
+from stoker.core.media_hosts import MediaHosts
 from stoker.core.models import ModelSource
 from stoker.core.names import meant
 from stoker.runtime.pool import Pool, PoolOptions
@@ -56,6 +57,7 @@ def create_pool(settings: Settings) -> Pool:
         stand_ins=stand_ins,
         companion=companion,
         storage=served if settings.manage_models else None,
+        media_hosts=MediaHosts(settings.allowed_media_domains),
     )
     return Pool(discovery.everything, options)
 

@@ -15,7 +15,7 @@ GROUPS = {
     "Running them": "threads context kv_cache_size precision backend device trust_model_code",
     "Access": (
         "host port api_key api_key_file admin_key open_access tls_cert tls_key cors_origin "
-        "allowed_host root_path"
+        "allowed_host allowed_media_domains root_path"
     ),
     "Caching and scheduling": (
         "cache_dir disk_cache disk_cache_size weight_cache_size drafting draft step_seconds"

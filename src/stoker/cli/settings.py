@@ -21,6 +21,7 @@ from pydantic import (
 
 from stoker.cli.variables import PREFIX, read_variables
 from stoker.core.errors import SettingsError
+from stoker.core.media_hosts import media_host
 from stoker.core.models import BackendName, Precision
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -173,6 +174,9 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     allowed_host: Names = Field(
         [], description="A name that the server answers to besides localhost, or '*'. Repeatable."
     )
+    allowed_media_domains: Annotated[
+        list[Annotated[str, AfterValidator(media_host)]], BeforeValidator(_split_commas)
+    ] = Field([], description="A HOST or HOST:PORT from which images may be fetched. Repeatable.")
     root_path: Annotated[str, AfterValidator(_path_prefix)] = Field(
         "", description="The path that a proxy leaves in front of each route, such as /llm."
     )

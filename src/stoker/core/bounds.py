@@ -7,6 +7,11 @@ MOST_TOOLS = 1024
 MOST_TEXTS = 16_384
 MOST_CHARACTERS = 4_000_000
 """About a million tokens. Tokenising takes a hundred times the memory of the text."""
+MOST_IMAGES = 256
+MOST_IMAGE_CHARACTERS = 256_000_000
+MOST_PIXELS = 80_000_000
+"""Of one image. Decoded, each takes four bytes."""
+MOST_PIXELS_A_SIDE = 65_535
 
 
 class TextTooLargeError(InvalidRequestError):

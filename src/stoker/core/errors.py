@@ -37,6 +37,10 @@ class ContextLengthError(InvalidRequestError):
         self.count = count
 
 
+class UnreadableImageError(InvalidRequestError):
+    """Its message is to follow the image's name, and has no full stop."""
+
+
 class ModelNotFoundError(StokerError):
     status = 404
     code = "model_not_found"

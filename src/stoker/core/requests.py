@@ -1,11 +1,15 @@
 """What a client asks for, in no API's dialect."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeAlias
+
+from stoker.core.images import Detail, ImageFile
 
 Json: TypeAlias = dict[str, Any]
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+ONLY_TEXT_NOTE = "[An attachment was left out: this model reads only text.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,34 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A part of a message that is not text. An image has either a source or a flaw."""
+
+    kind: str
+    """The type that the client gave it."""
+    param: str
+    newest: bool = False
+    """Whether it is in the user's newest turn, and so must be read or refused."""
+    source: str = field(default="", repr=False)
+    """A URL of any kind, or base64."""
+    detail: Detail = "auto"
+    flaw: str = ""
+    """Why it cannot be read, in words that follow its name."""
+    index: int | None = None
+    """Its place, if `param` is a list of images beside the text."""
+    file: ImageFile | None = None
+    """Set, with the hash of its data, once the source has been read."""
+    digest: bytes = b""
+
+    @property
+    def name(self) -> str:
+        return self.param if self.index is None else f"{self.param}[{self.index}]"
+
+
+Part: TypeAlias = str | Attachment
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     role: Role
     content: str = ""
@@ -24,6 +56,15 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    parts: tuple[Part, ...] = ()
+    """Only if it has attachments: those, in order among the texts that `content` joins."""
+
+    def with_parts(self, parts: Iterable[Part]) -> Self:
+        parts = tuple(parts)
+        texts = [part for part in parts if isinstance(part, str)]
+        return replace(
+            self, content="\n".join(texts), parts=parts if len(texts) < len(parts) else ()
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +152,11 @@ class ChatRequest:
     """Whether the oldest turns are left out of a conversation that outgrows the context."""
     ignored: tuple[str, ...] = ()
     """The parts of the wire request that had no effect."""
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        parts = (part for message in self.messages for part in message.parts)
+        return [part for part in parts if isinstance(part, Attachment)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field, ValidationInfo, field_validator
 
 from stoker.core.requests import Message, Role, ToolCall
-from stoker.dialects.content import AS_PARTS, as_parts, as_text, result_parts, stand_in_for_media
+from stoker.dialects.attachments import ContentPart, listed_images, parts_of
+from stoker.dialects.content import AS_PARTS, as_parts, as_text, result_parts
 from stoker.dialects.custom_tools import custom_arguments
 from stoker.dialects.wire import Body
 
@@ -20,12 +21,7 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class Part(Body):
-    type: str = "text"
-    text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
-
-
-Parts = Annotated[list[Part], AS_PARTS]
+Parts = Annotated[list[ContentPart], AS_PARTS]
 
 
 class CalledFunction(Body):
@@ -54,7 +50,7 @@ class PastCall(Body):
 
 class MessageBody(Body):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"] = "user"
-    content: str | list[Part] = ""
+    content: str | list[ContentPart] = ""
     name: str | None = None
     reasoning_content: str = Field(
         "", validation_alias=AliasChoices("reasoning_content", "reasoning")
@@ -71,13 +67,13 @@ class MessageBody(Body):
         is_result = _ROLES.get(about.data.get("role", "")) == "tool"
         return result_parts(content) if is_result else as_parts(content)
 
-    def attachments(self) -> dict[str, str]:
-        """The kind of what each field beside `content` holds, in a dialect that has such."""
-        return {}
+    def images_beside(self) -> Sequence[Any]:
+        """Those in `images`, in a dialect that has that field."""
+        return ()
 
 
 def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Message, ...]:
-    """Adds to `ignored` each part that had to be left out."""
+    """Adds to `ignored` what had no effect."""
     answered = max((at for at, body in enumerate(bodies) if body.role == "assistant"), default=-1)
     messages = []
     for at, body in enumerate(bodies):
@@ -85,31 +81,15 @@ def to_messages(bodies: Sequence[MessageBody], ignored: list[str]) -> tuple[Mess
         calls = [(call.custom or call.function).to_call(call.id) for call in body.tool_calls]
         if body.function_call:
             calls.append(body.function_call.to_call(""))
-        text = text_of(body.content, f"messages[{at}].content", ignored, newest=newest)
-        for name, kind in body.attachments().items():
-            ignored.append(param := f"messages[{at}].{name}")
-            text += "\n" + stand_in_for_media(kind, param, newest_user_turn=newest)
-        messages.append(
-            Message(
-                _ROLES[body.role],
-                text,
-                body.reasoning_content,
-                tuple(calls),
-                body.tool_call_id,
-                body.name,
-            )
+        images = listed_images(body.images_beside(), f"messages[{at}].images", newest=newest)
+        parts = parts_of(body.content, f"messages[{at}].content", ignored, newest=newest)
+        message = Message(
+            _ROLES[body.role],
+            "",
+            body.reasoning_content,
+            tuple(calls),
+            body.tool_call_id,
+            body.name,
         )
+        messages.append(message.with_parts((*images, *parts)))
     return tuple(messages)
-
-
-def text_of(content: str | list[Part], param: str, ignored: list[str], *, newest: bool) -> str:
-    if isinstance(content, str):
-        return content
-    texts = []
-    for at, part in enumerate(content):
-        if part.text is not None or part.type == "text":
-            texts.append(part.text or "")
-        else:
-            texts.append(stand_in_for_media(part.type, f"{param}[{at}]", newest_user_turn=newest))
-            ignored.append(f"{param}[{at}]")
-    return "\n".join(texts)

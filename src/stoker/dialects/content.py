@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import BeforeValidator
 
-from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import Json
+from stoker.dialects.attachments import IMAGE_KINDS
 
 _TEXT_KINDS = ("text", "input_text", "output_text", "refusal")
 _OTHER_KINDS = (
-    *("image", "image_url", "input_image", "computer_screenshot"),
+    *IMAGE_KINDS,
     *("audio", "audio_url", "input_audio", "video", "video_url", "input_video"),
     *(
         "media",
@@ -51,16 +51,6 @@ def result_parts(value: Any) -> list[Any]:
     return [item if _is_part(item) else {"text": as_text(item)} for item in items]
 
 
-def stand_in_for_media(kind: str, param: str, *, newest_user_turn: bool) -> str:
-    """A question about a picture is refused, but one in the history must not end the chat."""
-    if newest_user_turn:
-        raise InvalidRequestError(
-            f"{param} is of type {kind[:40]!r}, and this model reads only text. Send text instead.",
-            param=param,
-        )
-    return "[An attachment was left out: this model reads only text.]"
-
-
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -69,6 +59,8 @@ def _is_part(item: Any) -> bool:
     if not isinstance(item, dict):
         return False
     kind = item.get("type")
+    if kind == "image" and str(item.get("url")).startswith("data:"):  # Other URLs are data.
+        return True
     if kind in _OTHER_KINDS:
         return kind in item or not _PAYLOADS.isdisjoint(item)
     if kind == "resource":  # MCP's holds either text, which is data, or bytes.

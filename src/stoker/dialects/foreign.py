@@ -119,7 +119,18 @@ _UNSUPPORTED = (
         ("system", "system_prompt"), "Write it into the prompt.", apis=("completions", "infill")
     ),
     _Unsupported(("prompt_embeds", "input_ids"), "Send token ids as a completion's prompt."),
-    _Unsupported(("images", "image_data"), "This model reads only text."),
+    _Unsupported(("image_data",), "Send images within a chat's messages."),
+    _Unsupported(
+        ("images",),
+        "Send images within a chat's messages.",
+        moot=lambda value, body: "messages" not in body,  # Then it is /api/generate's own field.
+        apis=("ollama",),
+    ),
+    _Unsupported(
+        ("images",),
+        "Send images within a chat's messages.",
+        apis=("chat", "completions", "responses", "messages", "infill"),
+    ),
     _Unsupported(("lora", "lora_path"), "Serve the adapter, and send its name as `model`."),
     _Unsupported(("logits_processors", "custom_logit_processor"), "Leave it out."),
     _Unsupported(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from stoker.core.requests import Message
+from stoker.core.requests import Message, Part
 
 
 def join_turns(pieces: Iterable[Message]) -> tuple[Message, ...]:
@@ -13,9 +13,16 @@ def join_turns(pieces: Iterable[Message]) -> tuple[Message, ...]:
             content="".join(piece.content for piece in turn),
             reasoning="".join(piece.reasoning for piece in turn),
             tool_calls=tuple(call for piece in turn for call in piece.tool_calls),
+            parts=_parts(turn),
         )
         for turn in _turns(pieces)
     )
+
+
+def _parts(turn: list[Message]) -> tuple[Part, ...]:
+    if not any(piece.parts for piece in turn):
+        return ()
+    return tuple(part for piece in turn for part in piece.parts or filter(None, [piece.content]))
 
 
 def _turns(pieces: Iterable[Message]) -> Iterator[list[Message]]:
@@ -23,11 +30,12 @@ def _turns(pieces: Iterable[Message]) -> Iterator[list[Message]]:
     turn: list[Message] = []
     answered = called = False
     for piece in pieces:
-        ended = answered and not called and (piece.content or piece.reasoning)
+        ended = answered and not called and (piece.content or piece.parts or piece.reasoning)
         if turn and (ended or not turn[0].role == piece.role == "assistant"):
             yield turn
             turn, answered, called = [], False, False
         turn.append(piece)
-        answered, called = answered or bool(piece.content), called or bool(piece.tool_calls)
+        answered = answered or bool(piece.content or piece.parts)
+        called = called or bool(piece.tool_calls)
     if turn:
         yield turn

@@ -8,9 +8,10 @@ from stoker.core.errors import ModelError
 from stoker.core.facts import Description, ModelFacts
 from stoker.core.models import ModelCard
 from stoker.runtime.model import Model
+from stoker.runtime.sight import Sight
 
 _facts: WeakKeyDictionary[Model, ModelFacts] = WeakKeyDictionary()
-_abilities: WeakKeyDictionary[Model, tuple[tuple[str, ...], ModelCard]] = WeakKeyDictionary()
+_abilities: WeakKeyDictionary[Model, tuple[tuple[str, ...], ModelCard, Sight]] = WeakKeyDictionary()
 
 
 async def facts_of(model: Model) -> ModelFacts:
@@ -29,10 +30,13 @@ async def describe(model: Model) -> Description:
         return Description(model.source, facts, model.context, (task,), None)
     if model not in _abilities:
         _abilities[model] = await _read_abilities(model)
-    return Description(model.source, facts, model.context, *_abilities[model])
+    abilities, card, sight = _abilities[model]
+    worker = model.host.worker
+    vision = ("vision",) if sight.within(worker and worker.limits).processor else ()
+    return Description(model.source, facts, model.context, abilities + vision, card)
 
 
-async def _read_abilities(model: Model) -> tuple[tuple[str, ...], ModelCard]:
+async def _read_abilities(model: Model) -> tuple[tuple[str, ...], ModelCard, Sight]:
     processor = await model.processor()
     model.release_tokenizer()  # Apps ask about every model there is.
     abilities = {
@@ -41,4 +45,4 @@ async def _read_abilities(model: Model) -> tuple[tuple[str, ...], ModelCard]:
         "insert": processor.fills_in,
         "thinking": processor.prompter.thinks,
     }
-    return tuple(name for name, able in abilities.items() if able), processor.card
+    return tuple(name for name, able in abilities.items() if able), processor.card, processor.sight

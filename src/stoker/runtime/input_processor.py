@@ -18,9 +18,11 @@ from stoker.core.backend import Limits
 from stoker.core.bounds import check_size
 from stoker.core.engine import EngineRequest, GrammarSpec
 from stoker.core.errors import ContextLengthError, InvalidRequestError
+from stoker.core.images import MediaSpan
 from stoker.core.models import ModelCard
 from stoker.core.requests import ChatRequest, CompletionRequest, Options
 from stoker.core.tokenizer import Tokenizer
+from stoker.runtime.sight import Sight
 
 _request_ids = itertools.count()
 
@@ -34,14 +36,20 @@ class ProcessedRequest:
     ignored: tuple[str, ...]
     messages_left_out: int = 0
 
+    @property
+    def media(self) -> tuple[MediaSpan, ...]:
+        """Only a chat has any, and its choices share them."""
+        return self.engine_requests[0].media
+
 
 class InputProcessor:
     """Runs off the event loop, since rendering and tokenising a long prompt take a while."""
 
-    def __init__(self, tokenizer: Tokenizer, card: ModelCard) -> None:
+    def __init__(self, tokenizer: Tokenizer, card: ModelCard, sight: Sight | None = None) -> None:
         self.tokenizer = tokenizer
         self.card = card
-        self.prompter = Prompter(card, tokenizer)
+        self.sight = sight or Sight()
+        self.prompter = Prompter(card, tokenizer, self.sight.processor)
         marks = find_infill_tokens(card, tokenizer)
         self._infill = InfillPrompter(marks, tokenizer, card.end_tokens) if marks else None
 
@@ -81,7 +89,10 @@ class InputProcessor:
         options = request.options
         wanted = self._wanted_tokens(options, None)
         render = partial(
-            self.prompter.prompt, context=limits.context, boundaries=limits.needs_checkpoints
+            self.prompter.prompt,
+            context=limits.context,
+            boundaries=limits.needs_checkpoints,
+            vocabulary=limits.vocabulary,
         )
         prompt = (
             truncated_prompt(request, render, limits.context, wanted)
@@ -90,7 +101,9 @@ class InputProcessor:
         )
         spec, expected, unenforced = chat_grammar_spec(request, prompt.expectation)
         base = self._base_request(options, limits, spec)
-        base = replace(base, checkpoints=prompt.boundaries, stop=base.stop + prompt.stop)
+        base = replace(
+            base, checkpoints=prompt.boundaries, stop=base.stop + prompt.stop, media=prompt.media
+        )
         choices = _choices(
             self._with_prompt(base, prompt.tokens, wanted, limits, "messages"), options.n
         )

@@ -6,12 +6,14 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
+from stoker.chat.prompt import Prompt
 from stoker.core.backend import Limits
 from stoker.core.encoder import EmbeddingRequest, EncoderLimits, EncoderResult, RerankRequest
 from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.runtime.admission import Admission
 from stoker.runtime.generation import Generation
+from stoker.runtime.image_reader import ImageReader, without_unseen
 from stoker.runtime.loader import Loader
 from stoker.runtime.model import Model
 from stoker.runtime.offload import offload
@@ -25,10 +27,13 @@ class Pipeline:
     `keep_alive` sets the seconds for which the model's worker may idle, from this request on.
     """
 
-    def __init__(self, registry: Registry, admission: Admission, loader: Loader) -> None:
+    def __init__(
+        self, registry: Registry, admission: Admission, loader: Loader, images: ImageReader
+    ) -> None:
         self._registry = registry
         self._admission = admission
         self._loader = loader
+        self._images = images
 
     @asynccontextmanager
     async def generate(
@@ -46,10 +51,13 @@ class Pipeline:
             async with self._admission.enqueue(model.host, owner) as place:
                 began = time.perf_counter()
                 processor = await (model.chat_processor() if is_chat else model.processor())
+                request = await without_unseen(request, processor.sight, size)
                 worker = await self.load(model, keep_alive)
                 load_seconds = time.perf_counter() - began
                 assert isinstance(worker.limits, Limits)
-                processed = await offload(size, partial(processor.process, request, worker.limits))
+                process = partial(processor.process, limits=worker.limits)
+                sight = processor.sight.within(worker.limits)
+                processed = await self._images.read(request, sight, size, process)
                 inbox = worker.router.submit(
                     [replace(each, adapter=model.adapter_key) for each in processed.engine_requests]
                 )
@@ -79,6 +87,18 @@ class Pipeline:
                 vectors = await worker.router.encode(processed.texts, worker.limits.width)
                 result = processor.finish(request, processed, vectors)
                 return replace(result, load_seconds=load_seconds)
+
+    async def prompt(self, model: Model, request: ChatRequest, size: int) -> Prompt:
+        """The prompt that a chat would be given, however long. It loads no weights."""
+        processor = await model.chat_processor()
+        limits = (worker := model.host.worker) and worker.limits
+        vocabulary = limits.vocabulary if isinstance(limits, Limits) else None
+
+        def render(chat: ChatRequest) -> Prompt:
+            prompt = processor.prompter.prompt(chat, vocabulary=vocabulary)
+            return replace(prompt, ignored=chat.ignored + prompt.ignored)
+
+        return await self._images.read(request, processor.sight.within(limits), size, render)
 
     async def load(self, model: Model, keep_alive: float | None = None) -> Worker:
         alone = len({each.host for each in self._registry.models_for("generation")}) == 1

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from stoker.core.errors import ModelError
+from stoker.core.media_hosts import MediaHosts
 from stoker.runtime.admission import Admission
+from stoker.runtime.image_reader import ImageReader
 from stoker.runtime.loader import Loader, StartWorker
 from stoker.runtime.machine import usable_cores
 from stoker.runtime.manager import Manager, Storage
@@ -35,6 +37,7 @@ class PoolOptions:
     companion: Companion | None = None
     storage: Storage | None = None
     """Given if requests may download, delete and unload models."""
+    media_hosts: MediaHosts = field(default_factory=MediaHosts)
 
 
 class Pool:
@@ -58,7 +61,8 @@ class Pool:
             companion=options.companion,
         )
         self.admission = Admission(options.max_queue, options.queue_seconds)
-        self.pipeline = Pipeline(self.registry, self.admission, self.loader)
+        images = ImageReader(options.media_hosts)
+        self.pipeline = Pipeline(self.registry, self.admission, self.loader, images)
         self.manager = options.storage and Manager(options.storage, self.registry)
 
     async def start(self) -> None:

@@ -51,6 +51,12 @@ class Client:
         names = [model["id"] for model in self._get("/v1/models")["data"]] if name else []
         return bool(meant(name, names) if name else self.language_models())
 
+    def reads_images(self, name: str) -> bool:
+        with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
+            shown = self._http.post("/api/show", json={"model": name}, timeout=_STATUS_SECONDS)
+            return "vision" in shown.json()["capabilities"]
+        return False
+
     def unload(self, name: str) -> None:
         try:
             response = self._http.post("/api/generate", json={"model": name, "keep_alive": 0})

@@ -2,10 +2,11 @@
 
 import codecs
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from stoker.cli.terminal.client import Client
+from stoker.cli.terminal.images import image_part, split_image_paths
 from stoker.cli.terminal.screen import Screen
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
@@ -14,26 +15,28 @@ _HELP = "Ctrl-C stops a reply, Alt-Enter adds a line, /new starts again, Ctrl-D 
 _CUT_OFF = "The reply was cut off at the token limit."
 
 
-def read_piped_message(prompt: str) -> str:
-    """`prompt` follows it, so that questions about one text share its cached prefix."""
+def read_piped_text() -> str:
     data = sys.stdin.buffer.read()
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes.
-    message = data.decode("utf-16" if utf16 else "utf-8-sig", "replace").replace("\r\n", "\n")
-    if not (message.strip() or prompt):
-        raise StokerError("The input is empty. Pipe in a message, or run this in a terminal.")
-    return "\n\n".join(filter(None, [message.rstrip("\n"), prompt]))
+    text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
+    return text.replace("\r\n", "\n").rstrip("\n")
 
 
 class Session:
-    def __init__(self, client: Client, model: str, system: str | None) -> None:
+    def __init__(
+        self, client: Client, model: str, system: str | None, images: Sequence[Json] = ()
+    ) -> None:
+        """`images` are parts for the first message."""
         self._client = client
         self._model = model
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
         self._turns: list[Json] = []
+        self._images = images
         self._screen = Screen()
 
-    def answer_once(self, message: str) -> None:
-        self._ask(message, talkative=False)
+    def answer_once(self, piped: str, prompt: str) -> None:
+        """`prompt` comes last, so that questions about one text share its cached prefix."""
+        self._ask(self._content(prompt, piped), talkative=False)
 
     def converse(self) -> None:
         self._screen.note(f"{self._model} at {self._client.url}\n{_HELP}")
@@ -51,15 +54,27 @@ class Session:
 
     def _take_turn(self, message: str) -> None:
         try:
-            self._ask(message, talkative=True)
+            self._ask(self._content(message), talkative=True)
         except KeyboardInterrupt:
             self._screen.note("Stopped.")
         except StokerError as error:
             self._screen.note(str(error), style="red")
 
-    def _ask(self, message: str, *, talkative: bool) -> None:
+    def _content(self, typed: str, piped: str = "") -> str | list[Json]:
+        """Only what the user typed can attach a file: piped text may be anybody's."""
+        images, self._images = [*self._images], ()
+        rest, paths = split_image_paths(typed)
+        if paths and self._client.reads_images(self._model):
+            typed = rest
+            for path in paths:
+                images.append(image_part(path))
+                self._screen.note(f"Attached the image {path}.")
+        text = "\n\n".join(filter(None, [piped, typed]))
+        return [*images, {"type": "text", "text": text}] if images else text
+
+    def _ask(self, content: str | list[Json], *, talkative: bool) -> None:
         """What was written before a stop is remembered. A message with no answer is not."""
-        question = {"role": "user", "content": message}
+        question = {"role": "user", "content": content}
         answer = {"role": "assistant", "content": "", "reasoning_content": ""}
         messages = [*self._opening, *self._turns, question]
         try:

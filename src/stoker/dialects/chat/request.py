@@ -8,8 +8,9 @@ from pydantic import Field
 from stoker.core.bounds import MOST_MESSAGES
 from stoker.core.errors import InvalidRequestError
 from stoker.core.requests import ChatRequest, Json, Message
+from stoker.dialects.attachments import parts_of
 from stoker.dialects.chat.reasoning import ChatReasoningBody
-from stoker.dialects.chat_messages import MessageBody, Parts, text_of, to_messages
+from stoker.dialects.chat_messages import MessageBody, Parts, to_messages
 from stoker.dialects.chat_tools import ToolsBody
 from stoker.dialects.foreign import spellings
 from stoker.dialects.openai import MOST_ALTERNATIVES, GenerationBody
@@ -45,8 +46,9 @@ class ConversationBody(ToolsBody, ChatReasoningBody):
 
     def _messages(self, left_out: list[str]) -> tuple[Message, ...]:
         messages = to_messages(self.messages, left_out)
-        system = Message("system", text_of(self.system, "system", left_out, newest=False))
-        return (system, *messages) if system.content and system not in messages else messages
+        system = Message("system").with_parts(parts_of(self.system, "system", left_out))
+        is_new = (system.content or system.parts) and system not in messages
+        return (system, *messages) if is_new else messages
 
 
 class ChatBody(ConversationBody, GenerationBody):

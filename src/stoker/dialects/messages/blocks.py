@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+from operator import not_
 from typing import Annotated, Any, Literal
 
 from pydantic import ValidationInfo, field_validator
 
-from stoker.core.requests import Message, ToolCall
-from stoker.dialects.content import AS_PARTS, as_text, result_parts, stand_in_for_media
+from stoker.core.requests import Message, Part, ToolCall
+from stoker.dialects.attachments import PartBody
+from stoker.dialects.content import AS_PARTS, as_text, result_parts
 from stoker.dialects.messages.tools import MessagesTool, MessagesToolbox
 from stoker.dialects.wire import Body
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _SUMMARY_HEADING = "A summary of the conversation so far:"
-_MEDIA = ("image", "document", "container_upload")
+_MEDIA = ("document", "container_upload")
 
 
 class Source(Body):
@@ -29,10 +32,9 @@ class ToolChange(Body):
     definition: MessagesTool | None = None
 
 
-class ContentBlock(Body):
+class ContentBlock(PartBody):
     """The fields of every kind of block, as a flaw in an agent's history must not be refused."""
 
-    type: str = "text"
     text: str = ""
     thinking: str = ""
     signature: str = ""
@@ -74,11 +76,12 @@ class BlockReader:
 
     def system(self, blocks: Sequence[ContentBlock]) -> Iterator[Message]:
         """Claude Code opens with a line that keeps changing, which would defeat the cache."""
-        text, found = _BILLING_LINE.subn("", self._text(blocks, "system"))
-        if found:
+        parts = self._parts(blocks, "system")
+        if parts and isinstance(parts[0], str) and _BILLING_LINE.match(parts[0]):
             self.ignored.append("system.x-anthropic-billing-header")
-        if text:
-            yield Message("system", text)
+            parts = list(dropwhile(not_, [_BILLING_LINE.sub("", parts[0]), *parts[1:]]))
+        if (message := Message("system").with_parts(parts)).content or message.parts:
+            yield message
 
     def turns(self, turns: Sequence[TurnBody]) -> list[Message]:
         # An assistant's turn at the very end is a beginning to continue, not an answer.
@@ -103,51 +106,55 @@ class BlockReader:
         """Stands for all before it. It is the user's, as templates want a user to speak first."""
         for change in block.tool_changes:
             self._change_tools(change)
-        return Message("user", f"{_SUMMARY_HEADING}\n\n{self._text(block.content, param)}")
+        return Message("user").with_parts(
+            [_SUMMARY_HEADING, "", *self._parts(block.content, param)]
+        )
 
     def _assistant(self, blocks: Sequence[ContentBlock], param: str) -> Message:
         thinking = "".join(block.thinking for block in blocks if block.type == "thinking")
         uses = (block for block in blocks if block.type == "tool_use")
         calls = tuple(ToolCall(use.id, use.name, as_text(use.input)) for use in uses)
-        text = self._text(blocks, param, besides=("thinking", "tool_use"))
-        return Message("assistant", text, thinking, calls)
+        parts = self._parts(blocks, param, besides=("thinking", "tool_use"))
+        return Message("assistant", "", thinking, calls).with_parts(parts)
 
     def _others(self, turn: TurnBody, param: str, *, newest: bool) -> Iterator[Message]:
         """Results come first, since templates want them right after their calls."""
         for at, block in enumerate(turn.content):
             if block.type == "tool_result":
-                text = self._text(block.content, f"{param}[{at}].content")
-                text = f"Error: {text}" if block.is_error else text
-                yield Message("tool", text, tool_call_id=block.tool_use_id)
-        text = self._text(turn.content, param, besides=("tool_result",), newest=newest)
-        if text or all(block.type == "text" for block in turn.content):
-            yield Message(turn.role, text)
+                parts = self._parts(block.content, f"{param}[{at}].content")
+                result = Message("tool", tool_call_id=block.tool_use_id)
+                yield result.with_parts(_as_error(parts) if block.is_error else parts)
+        parts = self._parts(turn.content, param, besides=("tool_result",), newest=newest)
+        message = Message(turn.role).with_parts(parts)
+        if message.content or message.parts or all(each.type == "text" for each in turn.content):
+            yield message
 
-    def _text(
+    def _parts(
         self,
         blocks: Sequence[ContentBlock],
         param: str,
         *,
         besides: tuple[str, ...] = (),
         newest: bool = False,
-    ) -> str:
-        return "\n".join(
-            text
+    ) -> list[Part]:
+        return [
+            part
             for at, block in enumerate(blocks)
             if block.type not in besides
-            for text in self._lines(block, f"{param}[{at}]", newest=newest)
-        )
+            for part in self._read(block, f"{param}[{at}]", newest=newest)
+        ]
 
-    def _lines(self, block: ContentBlock, param: str, *, newest: bool) -> Iterator[str]:
+    def _read(self, block: ContentBlock, param: str, *, newest: bool) -> Iterator[Part]:
         match block.type, block.source:
             case "text", _:
                 yield block.text
             case "document", Source(type="text" | "content") as source:
                 yield from filter(None, (block.title, block.context))
-                yield source.data or self._text(source.content, f"{param}.source", newest=newest)
+                inner = [] if source.data else source.content
+                yield from self._parts(inner, f"{param}.source", newest=newest) or [source.data]
             case "search_result", str(source):
                 yield from filter(None, (block.title, source))
-                yield self._text(block.content, f"{param}.content")
+                yield from self._parts(block.content, f"{param}.content") or [""]
             case "tool_reference", _:
                 self._toolbox.show(block.tool_name)
                 yield f"The tool {block.tool_name} is now available."
@@ -155,10 +162,10 @@ class BlockReader:
                 self._change_tools(block)
             case "compaction", _:
                 pass  # One that failed, and has no summary.
-            case kind, _:
+            case kind, _ if block.is_image or kind in _MEDIA or newest:
+                yield block.to_attachment(param, self.ignored, newest=newest)
+            case _:
                 self.ignored.append(param)
-                if kind in _MEDIA or newest:
-                    yield stand_in_for_media(kind, param, newest_user_turn=newest)
 
     def _change_tools(self, block: ContentBlock) -> None:
         name = block.tool.name
@@ -166,6 +173,11 @@ class BlockReader:
             self._toolbox.define(definition)
             name = definition.name
         (self._toolbox.show if block.type == "tool_addition" else self._toolbox.hide)(name)
+
+
+def _as_error(parts: list[Part]) -> list[Part]:
+    first, *rest = parts or [""]
+    return [f"Error: {first}", *rest] if isinstance(first, str) else ["Error:", *parts]
 
 
 def _last(role: str, turns: Sequence[TurnBody]) -> int:

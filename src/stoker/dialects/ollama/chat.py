@@ -33,8 +33,8 @@ class OllamaMessage(MessageBody):
     def _lower(cls, role: Any) -> Any:
         return role.lower() if isinstance(role, str) else role
 
-    def attachments(self) -> dict[str, str]:
-        return {"images": "image"} if self.images else {}
+    def images_beside(self) -> list[Any]:
+        return self.images
 
 
 class OllamaChatBody(OllamaBody, ToolsBody):

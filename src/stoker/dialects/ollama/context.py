@@ -17,14 +17,21 @@ _VERSION_1 = 2**24 + 1
 """The first number. No vocabulary has such an id."""
 _BYTES_EACH = 3
 """So each number fits in 32 bits, and there are about as many numbers as tokens."""
+_IMAGE_NOTE = "[An image was shown here, and is no longer in view.]"
+"""An image would take millions of numbers."""
 _TURNS = TypeAdapter(list[tuple[Role, str]])
 
 
 def encode_context(messages: Sequence[Message]) -> list[int]:
-    data = encode_json([(message.role, message.content) for message in messages])
+    data = encode_json([(message.role, _text(message)) for message in messages])
     data += b" " * (-len(data) % _BYTES_EACH)
     starts = range(0, len(data), _BYTES_EACH)
     return [_VERSION_1, *(int.from_bytes(data[at : at + _BYTES_EACH]) for at in starts)]
+
+
+def _text(message: Message) -> str:
+    lines = (part if isinstance(part, str) else _IMAGE_NOTE for part in message.parts)
+    return "\n".join(lines) or message.content
 
 
 def decode_context(context: Sequence[int]) -> list[Message]:

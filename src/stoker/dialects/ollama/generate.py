@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
 from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Started
 from stoker.core.requests import ChatRequest, CompletionRequest, Json, Message
+from stoker.dialects.attachments import listed_images
 from stoker.dialects.ollama.context import decode_context, encode_context
 from stoker.dialects.ollama.request import OllamaBody
 from stoker.dialects.ollama.response import Content, OllamaResponder
@@ -25,10 +26,11 @@ class GenerateBody(OllamaBody):
     template: str = ""
     context: list[int] = Field([], fail_fast=True)
     raw: bool = False
+    images: list[Any] = []
 
     @property
     def generates(self) -> bool:
-        return bool(self.prompt or self.suffix)
+        return bool(self.prompt or self.suffix or self.images)
 
     def to_request(self, *, has_template: bool = True) -> ChatRequest | CompletionRequest:
         if self.template and not _PROMPT_ALONE.fullmatch(self.template):
@@ -37,7 +39,7 @@ class GenerateBody(OllamaBody):
                 'and send "raw": true, or set a Jinja template in stoker.toml.',
                 param="template",
             )
-        is_bare = not (has_template or self.system or self.context)
+        is_bare = not (has_template or self.system or self.context or self.images)
         if self.raw or self.template or self.suffix or is_bare:
             return self._completion()
         return ChatRequest(
@@ -50,6 +52,11 @@ class GenerateBody(OllamaBody):
         )
 
     def _completion(self) -> CompletionRequest:
+        if self.images:
+            raise InvalidRequestError(
+                "images go through the model's chat template. Leave out raw, template and suffix.",
+                param="images",
+            )
         if self.raw and (self.system or self.context):
             param = "system" if self.system else "context"
             raise InvalidRequestError(
@@ -72,7 +79,8 @@ class GenerateBody(OllamaBody):
         if self.system:
             turns = (each for each in earlier if each.role != "system")
             earlier = [Message("system", self.system), *turns]
-        return (*earlier, Message("user", self.prompt))
+        images = listed_images(self.images, "images", newest=True)
+        return (*earlier, Message("user").with_parts((*images, self.prompt)))
 
 
 class GenerateResponder(OllamaResponder):

@@ -1,16 +1,18 @@
 """Input items, from the many forms that clients send to the one that is stored and listed.
 
-Output items have that form too, so a stored conversation is one list of them.
+Output items have that form too, so a stored conversation is one list of them. While a request is
+read, its items hold an `Attachment` in the place of each part that is not text.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from stoker.core.errors import InvalidRequestError
-from stoker.core.requests import Json, Message, ToolCall
-from stoker.dialects.content import AS_PARTS, as_text, result_parts, stand_in_for_media
+from stoker.core.requests import ONLY_TEXT_NOTE, Attachment, Json, Message, Part, ToolCall
+from stoker.dialects.attachments import ContentPart, parts_of
+from stoker.dialects.content import AS_PARTS, as_text, result_parts
 from stoker.dialects.custom_tools import custom_arguments
 from stoker.dialects.responses.output import reasoning_part, text_part
 from stoker.dialects.responses.tools import ResponsesTool, echo_tools, flat_name
@@ -23,9 +25,8 @@ _UNSUPPORTED = {
 }
 
 
-class ItemPart(Body):
+class ItemPart(ContentPart):
     type: str = "input_text"
-    text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
     annotations: list[Any] = []
     logprobs: list[Any] = []
 
@@ -98,9 +99,9 @@ class ItemReader:
             call["namespace"] = body.namespace
         match body.kind:
             case "message":
-                texts = self._texts(body.content, f"{param}.content", newest=newest)
+                parts = parts_of(body.content, f"{param}.content", self.ignored, newest=newest)
                 write = text_part if body.role == "assistant" else _input_part
-                return {"role": body.role, "content": [write(text) for text in texts]}
+                return {"role": body.role, "content": _written(parts, write)}
             case "reasoning":
                 texts = self._texts(body.content or body.summary, f"{param}.content")
                 return {"summary": [], "content": [*map(reasoning_part, texts)]} if texts else None
@@ -109,22 +110,34 @@ class ItemReader:
             case "custom_tool_call":
                 return call | {"input": body.input}
             case "function_call_output" | "custom_tool_call_output":
-                texts = self._texts(body.output, f"{param}.output")
-                return {"call_id": body.call_id, "output": "\n".join(texts)}
+                parts = parts_of(body.output, f"{param}.output", self.ignored)
+                return {"call_id": body.call_id, "output": _written(parts, _input_part)}
             case "additional_tools":
                 return {"role": "developer", "tools": echo_tools(body.tools)}
         return None
 
-    def _texts(self, parts: list[ItemPart], param: str, *, newest: bool = False) -> list[str]:
-        texts = []
-        for at, part in enumerate(parts):
-            if part.text is not None or part.type.endswith("text"):
-                texts.append(part.text or "")
-            else:
-                where = f"{param}[{at}]"
-                texts.append(stand_in_for_media(part.type, where, newest_user_turn=newest))
-                self.ignored.append(where)
-        return texts
+    def _texts(self, content: list[ItemPart], param: str) -> list[str]:
+        parts = list(parts_of(content, param, self.ignored))
+        self.ignored += (part.param for part in parts if isinstance(part, Attachment))
+        return [part if isinstance(part, str) else ONLY_TEXT_NOTE for part in parts]
+
+
+def as_stored(item: Json) -> Json:
+    """Of attachments, only images are kept. A tool's output that has none is one text."""
+    if not (name := _parts_field(item)):
+        return item
+    parts = [_stored_part(part, item) for part in item[name]]
+    if name == "output" and all("text" in part for part in parts):
+        return item | {name: "\n".join(part["text"] for part in parts)}
+    return item | {name: parts}
+
+
+def restored(history: Iterable[Json]) -> Iterator[Json]:
+    for at, item in enumerate(history):
+        if name := _parts_field(item):
+            param, parts = f"previous_response_id.input[{at}].{name}", enumerate(item[name])
+            item = item | {name: [_restored_part(part, f"{param}[{n}]") for n, part in parts]}
+        yield item
 
 
 def to_messages(items: Iterable[Json]) -> tuple[Message, ...]:
@@ -136,22 +149,54 @@ def added_tools(items: Iterable[Json]) -> list[ResponsesTool]:
 
 
 def _message(item: Json) -> Message:
-    text = "\n".join(part["text"] for part in item.get("content", ()))
+    content = _read(item.get("content", []))
     match item["type"]:
         case "message":
-            return Message("system" if item["role"] == "developer" else item["role"], text)
+            return Message("system" if item["role"] == "developer" else item["role"]).with_parts(
+                content
+            )
         case "reasoning":
-            return Message("assistant", reasoning=text)
+            return Message(
+                "assistant", reasoning="\n".join(part["text"] for part in item.get("content", ()))
+            )
         case "function_call":
             return _call(item, item["arguments"])
         case "custom_tool_call":
             return _call(item, custom_arguments(item["input"]))
-    return Message("tool", item["output"], tool_call_id=item["call_id"])
+    return Message("tool", tool_call_id=item["call_id"]).with_parts(_read(item["output"]))
 
 
 def _call(item: Json, arguments: str) -> Message:
     name = flat_name(item.get("namespace", ""), item["name"])
     return Message("assistant", tool_calls=(ToolCall(item["call_id"], name, arguments),))
+
+
+def _written(parts: Iterable[Part], write: Callable[[str], Json]) -> list[Json | Attachment]:
+    return [write(part) if isinstance(part, str) else part for part in parts]
+
+
+def _read(content: str | list[Json | Attachment]) -> list[Part]:
+    if isinstance(content, str):
+        return [content]
+    return [part if isinstance(part, Attachment) else part["text"] for part in content]
+
+
+def _stored_part(part: Json | Attachment, item: Json) -> Json:
+    if not isinstance(part, Attachment):
+        return part
+    if part.source or part.flaw:
+        return {"type": "input_image", "image_url": part.source or None, "detail": part.detail}
+    return (text_part if item.get("role") == "assistant" else _input_part)(ONLY_TEXT_NOTE)
+
+
+def _restored_part(part: Json, param: str) -> Json | Attachment:
+    if part["type"] != "input_image":
+        return part
+    return ContentPart.parse(part).to_attachment(param, [], newest=False)
+
+
+def _parts_field(item: Json) -> str | None:
+    return next((name for name in ("content", "output") if isinstance(item.get(name), list)), None)
 
 
 def _input_part(text: str) -> Json:

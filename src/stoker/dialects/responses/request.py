@@ -13,7 +13,14 @@ from stoker.dialects.foreign import spellings
 from stoker.dialects.formats import ANY_OBJECT, FormatHolder
 from stoker.dialects.openai import MOST_ALTERNATIVES
 from stoker.dialects.options import Budget, OptionsBody, TokenLimit
-from stoker.dialects.responses.items import ItemBody, ItemReader, added_tools, to_messages
+from stoker.dialects.responses.items import (
+    ItemBody,
+    ItemReader,
+    added_tools,
+    as_stored,
+    restored,
+    to_messages,
+)
 from stoker.dialects.responses.tools import (
     Mode,
     ResponsesTool,
@@ -95,7 +102,7 @@ class ResponsesBody(OptionsBody):
         if sum(sizes.get(name, 0) for name in self.references) > 8 * MOST_CHARACTERS:
             raise TextTooLargeError("input")
         reader = ItemReader(referenced)
-        items = [*history, *reader.read(self._items())]
+        items = [*restored(history), *reader.read(self._items())]
         toolbox = ResponsesToolbox([*self.tools, *added_tools(items)])
         _check_count(len(items), MOST_MESSAGES, "items, earlier responses' included", "input")
         _check_count(len(toolbox.tools), MOST_TOOLS, "tools, those in namespaces included", "tools")
@@ -109,7 +116,8 @@ class ResponsesBody(OptionsBody):
             template_arguments=self.chat_template_kwargs,
             ignored=(*self.unknown_keys(), *self._idle_hints(), *reader.ignored),
         )
-        return Turn(request, items, toolbox, self._settings(request.options.output_format))
+        stored = [*map(as_stored, items)]
+        return Turn(request, stored, toolbox, self._settings(request.options.output_format))
 
     def formats(self) -> dict[str, OutputFormat | None]:
         return {"text.format": self.text.format.to_format("text.format"), **super().formats()}

@@ -1,0 +1,41 @@
+"""Whether a model reads images, as far as its files and its worker tell."""
+
+from dataclasses import dataclass
+
+from stoker.core.backend import Limits
+from stoker.core.errors import ModelError
+from stoker.core.images import ImageProcessor
+from stoker.core.models import ModelSource
+from stoker.core.tokenizer import Tokenizer
+from stoker.models.vision.opening import open_vision
+
+_NOT_LOADED = (
+    "It has a vision tower, which was not loaded: that takes the native back end and enough "
+    "--memory. The server's log has the reason."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Sight:
+    processor: ImageProcessor | None = None
+    """None if it reads only text."""
+    why_not: str = ""
+    """In whole sentences, for a model that was made to read images."""
+
+    def within(self, limits: object) -> "Sight":
+        """`limits` are its worker's, if it has one."""
+        is_lost = self.processor and isinstance(limits, Limits) and not limits.reads_images
+        return Sight(None, _NOT_LOADED) if is_lost else self
+
+
+def find_sight(source: ModelSource, tokenizer: Tokenizer) -> Sight:
+    try:
+        opened = open_vision(source)
+    except ModelError as error:
+        return Sight(None, f"Its vision tower cannot be used. {error}")
+    if not opened:
+        return Sight()
+    tiler = opened[0].tiler
+    if len(tokenizer.encode(tiler.marker, controls=True)) != 1:
+        return Sight(None, f"It has a vision tower, but its tokenizer lacks {tiler.marker}.")
+    return Sight(tiler)
