@@ -16,6 +16,7 @@ from stoker.runtime.history import History
 from stoker.runtime.input_processor import InputProcessor
 from stoker.runtime.revision import Revision, revision_of
 from stoker.runtime.serving_config import ServingConfig
+from stoker.runtime.sight import find_sight
 from stoker.runtime.text_processor import TextProcessor
 from stoker.runtime.worker import Worker
 from stoker.tokenizer import load_tokenizer
@@ -162,4 +163,5 @@ class Model:
         if self.source.modelfile and not defaults.template:
             card = with_family_template(card, self.source.modelfile, tokenizer)
         card = defaults.amend(card)
-        return InputProcessor(tokenizer, with_turn_ends(card, tokenizer))
+        sight = find_sight(self.host.source, tokenizer)
+        return InputProcessor(tokenizer, with_turn_ends(card, tokenizer), sight)

@@ -5,9 +5,10 @@ from fastapi import APIRouter, Request, Response
 from stoker.dialects.messages import FIELD_NAMES, CountTokensBody, MessagesBody, MessagesResponder
 from stoker.server.bodies import read_body
 from stoker.server.openapi import takes
+from stoker.server.record import record_of
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
 from stoker.server.routes import ThePool, admit
-from stoker.server.waiting import compute, translate
+from stoker.server.waiting import translate, until_disconnect
 
 router = APIRouter(tags=["Messages"])
 
@@ -31,7 +32,7 @@ async def create_message(request: Request, pool: ThePool) -> Response:
 async def count_tokens(request: Request, pool: ThePool) -> Response:
     """The exact length of the prompt, even past the context. It needs no weights."""
     chat = await translate(request, (await read_body(request, CountTokensBody)).to_request)
-    processor = await (await pool.registry.find(chat.model)).chat_processor()
-    prompt = await compute(request, lambda: processor.prompter.prompt(chat))
-    headers = report_ignored(request.scope, chat.ignored + prompt.ignored, FIELD_NAMES)
+    model, size = await pool.registry.find(chat.model), record_of(request.scope).size
+    prompt = await until_disconnect(request.receive, pool.pipeline.prompt(model, chat, size))
+    headers = report_ignored(request.scope, prompt.ignored, FIELD_NAMES)
     return json_response({"input_tokens": len(prompt.tokens)}, headers=headers)

@@ -7,9 +7,10 @@ from stoker.dialects.chat import ConversationBody
 from stoker.dialects.wire import Body
 from stoker.server.bodies import read_body, read_json
 from stoker.server.openapi import takes
+from stoker.server.record import record_of
 from stoker.server.replies import json_response, report_ignored
 from stoker.server.routes import ThePool
-from stoker.server.waiting import compute, translate
+from stoker.server.waiting import compute, translate, until_disconnect
 
 router = APIRouter(tags=["Tokens"])
 
@@ -34,9 +35,9 @@ async def tokenize(request: Request, pool: ThePool) -> Response:
     if data.get("messages") is not None:
         chat = await translate(request, lambda: ConversationBody.parse(data).to_request())
         model = await pool.registry.find(chat.model)
-        processor = await model.chat_processor()
-        prompt = await compute(request, lambda: processor.prompter.prompt(chat))
-        tokens, ignored = list(prompt.tokens), chat.ignored + prompt.ignored
+        work = pool.pipeline.prompt(model, chat, record_of(request.scope).size)
+        prompt = await until_disconnect(request.receive, work)
+        tokens, ignored = list(prompt.tokens), prompt.ignored
     else:
         body = await translate(request, lambda: TokenizeBody.parse(data))
         model = await pool.registry.find(body.model)
