@@ -2,7 +2,6 @@
 
 import binascii
 import re
-from urllib.parse import unquote_to_bytes
 
 from stoker.core.errors import UnreadableImageError
 
@@ -18,21 +17,26 @@ def inline_bytes(source: str) -> bytes:
     if header := _DATA_URL.match(text):
         text = text[header.end() :]
         if b"base64" not in header[1].lower():
-            return unquote_to_bytes(text)
+            return _unquoted(text)
         if again := _DATA_URL.match(text):  # A client has wrapped what was a data URL already.
             text = text[again.end() :]
     elif _PATH.match(text):
         raise UnreadableImageError(f"is a path, and Stoker reads no file for a request. {_CURE}")
     elif _URL.match(text):
         raise UnreadableImageError(f"is a URL of a kind that Stoker does not fetch. {_CURE}")
-    return _from_base64(text)
+    return _from_base64(text.lstrip())
+
+
+def _unquoted(text: bytes) -> bytes:
+    """As quoted-printable, since urllib's way takes 30 times the text's memory."""
+    return binascii.a2b_qp(text.replace(b"=", b"=3D").replace(b"%", b"=")) if b"%" in text else text
 
 
 def _from_base64(text: bytes) -> bytes:
     """In either alphabet, with or without padding, line breaks and percent-encoding."""
     if text.startswith(b"b'"):  # Python's bytes, put into an f-string.
         text = text[2:].removesuffix(b"'")
-    text = unquote_to_bytes(text).translate(_TO_STANDARD, delete=b" \t\r\n").rstrip(b"=")
+    text = _unquoted(text).translate(_TO_STANDARD, delete=b" \t\r\n").rstrip(b"=")
     try:
         return binascii.a2b_base64(text + b"=" * (-len(text) % 4), strict_mode=True)
     except binascii.Error:

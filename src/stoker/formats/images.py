@@ -39,7 +39,7 @@ _OTHER_KINDS = {
     rb"BM": "a BMP image",
     rb"\xff\x0a|....JXL ": "a JPEG XL image",
     rb"....jP  |\xffO\xffQ": "a JPEG 2000 image",
-    rb"\0\0\1\0": "an icon file",
+    rb"\0\0\x01\0": "an icon file",
     rb"8BPS": "a Photoshop file",
 }
 _KINDS = "PNG, JPEG, WebP or GIF"
