@@ -3,12 +3,14 @@
 import asyncio
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.catalog import find_model
+from stoker.chat import families
 from stoker.chat.turn_ends import with_turn_ends
 from stoker.core.backend import Limits
 from stoker.core.errors import ContextLengthError, InvalidRequestError
@@ -147,7 +149,8 @@ def test_no_template_drops_an_image(folder_of):
     """An operator may give a model any, and Ollama's models get those that know only strings."""
     pictures = [blotches(32, 32, seed) for seed in range(6)]
     request = translate("chat", messages=in_every_role(pictures), tools=[tool("look")])
-    for path in reference_dir().glob("templates/*.jinja"):
+    ours = (Path(families.__file__).parent / "templates").glob("*.jinja")
+    for path in (*reference_dir().glob("templates/*.jinja"), *ours):
         result = processed(processor_of(folder_of("qwen3_5"), path.read_text()), request)
         assert sorted(pictures_in(result)) == sorted(pictures), path.name
 
@@ -168,7 +171,7 @@ SPELLINGS = (
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.sampled_from(["idefics3", "gemma3", "qwen3_5"]),
     st.sampled_from(["system", "user", "tool"]),

@@ -2,6 +2,7 @@
 
 import binascii
 import re
+from contextlib import suppress
 
 from stoker.core.errors import UnreadableImageError
 
@@ -34,6 +35,8 @@ def _unquoted(text: bytes) -> bytes:
 
 def _from_base64(text: bytes) -> bytes:
     """In either alphabet, with or without padding, line breaks and percent-encoding."""
+    with suppress(binascii.Error):  # Most is clean, and a client resends it with every turn.
+        return binascii.a2b_base64(text, strict_mode=True)
     if text.startswith(b"b'"):  # Python's bytes, put into an f-string.
         text = text[2:].removesuffix(b"'")
     text = _unquoted(text).translate(_TO_STANDARD, delete=b" \t\r\n").rstrip(b"=")

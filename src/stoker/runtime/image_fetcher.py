@@ -7,6 +7,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import aclosing
+from functools import cache
 
 import httpx2
 
@@ -26,6 +27,8 @@ _HEADERS = {
     "user-agent": f"stoker/{__version__}",
 }
 _CURE = "Send the image as a data URL"
+_tls_context = cache(httpx2.create_ssl_context)
+"""Making one holds up the event loop for as long as reading all the certificates takes."""
 
 
 def is_remote(source: str) -> bool:
@@ -85,7 +88,7 @@ class _Fetches:
             return _failure(f"the connection failed ({type(error).__name__})")
 
     async def _follow(self, url: httpx2.URL) -> bytes:
-        self._transport = self._transport or httpx2.AsyncHTTPTransport()
+        self._transport = self._transport or httpx2.AsyncHTTPTransport(verify=_tls_context())
         for _ in range(1 + _MOST_REDIRECTS):
             request = httpx2.Request("GET", url, headers=_HEADERS)
             async with aclosing(await self._transport.handle_async_request(request)) as response:
