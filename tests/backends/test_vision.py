@@ -141,7 +141,7 @@ def test_smolvlm_has_as_many_tiles_as_in_transformers(width, height):
 @cache
 def smolvlm_tilers():
     theirs = transformers.Idefics3ImageProcessorPil.from_pretrained(smolvlm_folder())
-    return open_vision(find_model(str(smolvlm_folder())))[0].tiler, theirs
+    return open_vision(find_model(str(smolvlm_folder()))).vision.tiler, theirs
 
 
 @settings(max_examples=300)

@@ -125,7 +125,7 @@ class Prompt:
         self.tokens = self.inputs["input_ids"][0].tolist()
         config = json.loads((folder / "config.json").read_text())
         placeholder = config.get("image_token_id") or config["image_token_index"]
-        tiler = open_vision(find_model(str(folder)))[0].tiler
+        tiler = open_vision(find_model(str(folder))).vision.tiler
         self.media, end = [], 0
         for image in (image_file(each, detail) for each in pictures):
             tiles = (part for part in tiler.lay_out(image) if isinstance(part, Tile))

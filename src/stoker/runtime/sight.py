@@ -35,7 +35,7 @@ def find_sight(source: ModelSource, tokenizer: Tokenizer) -> Sight:
         return Sight(None, f"Its vision tower cannot be used. {error}")
     if not opened:
         return Sight()
-    tiler = opened[0].tiler
+    tiler = opened.vision.tiler
     if len(tokenizer.encode(tiler.marker, controls=True)) != 1:
         return Sight(None, f"It has a vision tower, but its tokenizer lacks {tiler.marker}.")
     return Sight(tiler)
