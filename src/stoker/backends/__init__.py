@@ -10,6 +10,7 @@ from stoker.core.backend import Backend
 from stoker.core.encoder import Encoder
 from stoker.core.memory import release_free_memory
 from stoker.core.models import LoadOptions, ModelSource
+from stoker.core.speech import SpeechModel
 from stoker.formats.sentence_transformers import read_encoder_card
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,9 @@ def backend_for(source: ModelSource, options: LoadOptions) -> str:
         chosen = choose_backend(source, options)
         chosen.fit(source, options)
         return chosen.name
+    if source.task == "transcription":
+        _check_speech_model(source, options)
+        return "native"
     name = choose_encoder_backend(source, options)
     fit_encoder(source, options, name)
     return name
@@ -44,6 +48,8 @@ def check_before_download(source: ModelSource, options: LoadOptions) -> None:
         # --backend and run on llama.cpp. So only that choice is sure to hold.
         asked = options.backend if options.backend == "llamacpp" else None
         foresee_backend(source, replace(options, backend=asked))
+    elif source.task == "transcription":
+        _check_speech_model(source, options)
     elif source.task != "generation":
         read_encoder_card(source.path)
         fit_encoder(source, options, first_willing_encoder(source, options)[0])
@@ -83,6 +89,20 @@ def load_encoder(source: ModelSource, options: LoadOptions) -> Encoder:
     return load_openvino_encoder(source, _without_int4(options))
 
 
+def load_speech_model(source: ModelSource, options: LoadOptions) -> SpeechModel:
+    from stoker.backends.native.whisper import load_whisper
+
+    model = load_whisper(source, options)
+    release_free_memory()
+    return model
+
+
+def _check_speech_model(source: ModelSource, options: LoadOptions) -> None:
+    from stoker.backends.native.whisper import check_whisper
+
+    check_whisper(source, options)
+
+
 def _without_int4(options: LoadOptions) -> LoadOptions:
     if options.precision != "int4":
         return options
@@ -93,6 +113,8 @@ def _without_int4(options: LoadOptions) -> LoadOptions:
 def _backend_name(source: ModelSource, options: LoadOptions) -> str:
     if source.format == "plugin":
         return "plug-in"
+    if source.task == "transcription":
+        return "native"
     if source.task != "generation":
         return first_willing_encoder(source, options)[0]
     return first_willing(source, options)[0].name

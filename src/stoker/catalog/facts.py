@@ -11,6 +11,7 @@ from stoker.core.facts import ModelFacts, TensorFacts
 from stoker.core.models import ModelSource
 from stoker.core.requests import Json
 from stoker.formats.checkpoint import Safetensors
+from stoker.formats.ctranslate2 import ConvertedWhisper
 from stoker.formats.encoder_card import folder_of
 from stoker.formats.files import read_json
 from stoker.formats.gguf import read_gguf
@@ -47,11 +48,12 @@ def _of_gguf(source: ModelSource) -> ModelFacts:
 
 def _of_folder(source: ModelSource) -> ModelFacts:
     config = read_json(folder_of(source.path) / "config.json")
-    family = str(config.get("model_type", ""))
+    converted = source.format == "ctranslate2"
+    family = "whisper" if converted else str(config.get("model_type", ""))
     sizes: Json = config | (config.get("text_config") or {})
     metadata = {f"{family}.{ours}": sizes[key] for key, ours in _GGUF_KEYS.items() if key in sizes}
     files = safetensors_files(source.path) if source.format == "safetensors" else []
-    stored = Safetensors(source.path, files)
+    stored = ConvertedWhisper(source.path) if converted else Safetensors(source.path, files)
     tensors = {name: TensorFacts(kind, stored.shapes[name]) for name, kind in stored.types.items()}
     return ModelFacts(family, _commonest_type(tensors), metadata, tensors)
 

@@ -14,8 +14,9 @@ from stoker.catalog.projectors import find_projector, with_projector
 from stoker.catalog.tasks import needs_export, task_of
 from stoker.core.errors import ModelError
 from stoker.core.extras import has_module
-from stoker.core.models import Format, ModelSource
+from stoker.core.models import Format, ModelSource, Task
 from stoker.core.requests import Json
+from stoker.formats import ctranslate2
 from stoker.formats.encoder_card import folder_of
 from stoker.formats.files import read_json, require_file
 from stoker.formats.model_config import ModelConfig
@@ -28,6 +29,7 @@ from stoker.formats.weight_files import (
     refuse_adapter,
     safetensors_files,
 )
+from stoker.formats.whisper_config import WhisperConfig
 
 log = logging.getLogger(__name__)
 
@@ -110,13 +112,17 @@ def _inspect_described(path: Path, model_id: str, owner: str) -> ModelSource:
     vocabulary_files(folder)
     created = int(max(status.st_mtime for status in statuses))
     size = sum(status.st_size for status in statuses)
-    context = (
-        ModelConfig.parse(config, folder / "config.json").text.context
-        if task == "generation"
-        else read_encoder_card(folder).context
-    )
+    context = _context(folder, config, task)
     place = weights[0] if kind == "onnx" else folder
     return ModelSource(model_id, place, kind, owner, created, size, task, context)
+
+
+def _context(folder: Path, config: Json, task: Task) -> int | None:
+    if task == "generation":
+        return ModelConfig.parse(config, folder / "config.json").text.context
+    if task == "transcription":
+        return WhisperConfig.of_folder(folder).max_target_positions
+    return read_encoder_card(folder).context
 
 
 def _holds_one_model(folder: Path) -> bool:
@@ -149,6 +155,8 @@ def _only_gguf(folder: Path) -> Path:
 def _weights(folder: Path, config: Json) -> tuple[Format, list[Path]]:
     if "stoker_plugin" in config:
         return "plugin", [path for path in folder.iterdir() if path.is_file()]
+    if ctranslate2.is_whisper(config):
+        return "ctranslate2", [folder / ctranslate2.WEIGHTS]
     if any(folder.glob("openvino_model.*")):
         return "openvino", [folder / "openvino_model.xml", folder / "openvino_model.bin"]
     safe, pickled = has_safetensors(folder), any(folder.glob("pytorch_model*.bin"))

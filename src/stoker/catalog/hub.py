@@ -228,8 +228,8 @@ def _download_adapter(repository: _Repository, descriptions: list[str]) -> Path:
 
 def _runnable_weights(files: list[str], folder: Path) -> list[str]:
     config = read_json(folder / "config.json")
-    generates = task_of(folder, config) == "generation"
-    prefer_onnx = needs_export(folder, config) or not (generates or model_safetensors(files))
+    encodes = task_of(folder, config) in ("embedding", "rerank")
+    prefer_onnx = needs_export(folder, config) or (encodes and not model_safetensors(files))
     weights = hub_files.weights(files, prefer_onnx=prefer_onnx)
     if hub_files.format_of(weights) != "safetensors":
         return weights
@@ -250,5 +250,10 @@ def _described(
         raise NoSuchModelError(
             f"{name} holds a language model as ONNX, which serves only embeddings and "
             "reranking. Name the original repository, or a GGUF conversion."
+        )
+    if kind == "ctranslate2" and task != "transcription":
+        raise NoSuchModelError(
+            f"{name} holds only a {weights[0]}, which Stoker reads only as faster-whisper's. Name "
+            "the original repository, or a GGUF conversion."
         )
     return ModelSource(model_id, folder, kind, name.owner, 0, repository.size(weights), task)

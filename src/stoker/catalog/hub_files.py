@@ -16,7 +16,7 @@ from stoker.catalog.gguf_names import (
 )
 from stoker.core.errors import NoSuchModelError
 from stoker.core.models import Format
-from stoker.formats import peft
+from stoker.formats import ctranslate2, peft
 from stoker.formats.tokenizer_config import VOCABULARIES
 from stoker.formats.weight_files import model_safetensors
 
@@ -30,6 +30,7 @@ _FORMATS: dict[str, Format] = {
     "*.gguf": "gguf",
     "*.onnx": "onnx",
     "*.safetensors": "safetensors",
+    ctranslate2.WEIGHTS: "ctranslate2",
     "*.bin": "pickle",
 }
 _DEFAULT_QUANTISATIONS = ("Q4_K_M", "Q8_0")
@@ -63,6 +64,7 @@ def weights(files: list[str], *, prefer_onnx: bool) -> list[str]:
         model_safetensors(files),
         _matching(files, "pytorch_model*.bin"),
         onnx,
+        [] if variants(files) else _matching(files, ctranslate2.WEIGHTS),
     )
     return next(filter(None, kinds), [])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import Task
 from stoker.core.requests import Json
+from stoker.formats import ctranslate2
 from stoker.formats.encoder_card import BERT_TYPES, task_by_name
 from stoker.formats.model_config import ModelConfig
 from stoker.formats.sentence_transformers import is_cross_encoder
@@ -13,6 +14,8 @@ from stoker.formats.sentence_transformers import is_cross_encoder
 def task_of(folder: Path, config: Json) -> Task:
     if "stoker_plugin" in config:
         return "generation"
+    if config.get("model_type") == "whisper" or ctranslate2.is_whisper(config):
+        return "transcription"
     model = ModelConfig.parse(config, folder / "config.json")
     name = next(iter(model.architectures), "")
     if name.endswith("ForSequenceClassification"):
@@ -35,7 +38,7 @@ def task_of(folder: Path, config: Json) -> Task:
 
 def needs_export(folder: Path, config: Json) -> bool:
     """Whether it runs only from a graph (ONNX or OpenVINO's), and not from bare weights."""
-    if task_of(folder, config) == "generation":
+    if task_of(folder, config) in ("generation", "transcription"):
         return False
     from stoker.models.encoders import describe_encoder
 

@@ -56,6 +56,9 @@ def _model_lines(model: Model) -> Iterator[str]:
 
 
 def _describe(model: Model) -> str:
+    if model.source.task == "transcription":
+        state = f") on {model.worker.backend}" if model.worker else ", loads on first use)"
+        return f"{model.source.id} (speech to text{state}"
     state = f"context {model.context:,} tokens" if model.worker else "loads on first use"
     purpose = {"embedding": "embeddings, ", "rerank": "reranking, "}.get(model.source.task, "")
     backend = f" on {model.worker.backend}" if model.worker else ""

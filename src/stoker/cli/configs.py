@@ -71,8 +71,9 @@ class Configurer:
         settings = self._settings
         # An encoder has no KV cache, a short context and few back ends, so those flags may skip it.
         generates = source.task == "generation"
+        hears = source.task == "transcription"
         takes_backend = generates or (
-            settings.backend and settings.backend in encoder_backends(source)
+            not hears and settings.backend and settings.backend in encoder_backends(source)
         )
         context = own.context or (settings.context if generates else None)
         return LoadOptions(
@@ -83,7 +84,7 @@ class Configurer:
             precision=own.precision or settings.precision,
             batch_tokens=own.batch_size,
             backend=own.backend or (settings.backend if takes_backend else None),
-            device=own.device or settings.device,
+            device=own.device or (None if hears else settings.device),
             mlock=own.mlock,
             pooling=own.pooling,
             trust_model_code=settings.trust_model_code,

@@ -133,6 +133,7 @@ def refuse_misplaced(
         )
     misplaced = set() if task == "generation" else set(_FOR_GENERATION)
     misplaced |= set() if task == "embedding" else _FOR_EMBEDDING
+    misplaced |= {"context", "batch_size"} if task == "transcription" else set()
     if keys := sorted(settings.model_fields_set & misplaced):
         raise SettingsError(
             f"{path}: {keys[0]} of {model} has no effect on a model for {task}. Leave it out."

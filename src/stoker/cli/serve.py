@@ -22,8 +22,8 @@ GROUPS = {
     ),
     "Stored data": "data_dir store_url response_retention_days",
     "Limits, faults and logs": (
-        "max_queue queue_timeout max_body_size stall_seconds grace_seconds log_level log_format "
-        "log_content"
+        "max_queue queue_timeout max_body_size max_audio_size stall_seconds grace_seconds "
+        "log_level log_format log_content"
     ),
 }
 _FLAG_COLUMNS = 26

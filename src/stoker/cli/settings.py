@@ -252,6 +252,9 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     max_body_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
         "32MB", description="The largest request."
     )  # type: ignore[assignment]
+    max_audio_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
+        "1GB", description="The largest recording to transcribe."
+    )  # type: ignore[assignment]
     stall_seconds: float = Field(
         120, ge=1, description="Restart a worker that neither answers nor computes for this long."
     )

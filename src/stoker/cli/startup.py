@@ -38,6 +38,7 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
         certificate=read_certificate(settings),
         root_path=settings.root_path,
         max_body_bytes=settings.max_body_size,
+        max_audio_bytes=settings.max_audio_size,
         grace_seconds=settings.grace_seconds,
         log_content=settings.log_content,
     )

@@ -8,9 +8,11 @@ from typing import Literal, TypeAlias
 from stoker.core.requests import Json, Message
 from stoker.core.sampling import Sampling
 
-Format: TypeAlias = Literal["safetensors", "pickle", "gguf", "openvino", "onnx", "plugin"]
+Format: TypeAlias = Literal[
+    "safetensors", "pickle", "gguf", "openvino", "onnx", "ctranslate2", "plugin"
+]
 BackendName: TypeAlias = Literal["native", "openvino", "llamacpp", "torch"]
-Task: TypeAlias = Literal["generation", "embedding", "rerank"]
+Task: TypeAlias = Literal["generation", "embedding", "rerank", "transcription"]
 Precision: TypeAlias = Literal["int8", "int4", "full"]
 Pooling: TypeAlias = Literal["mean", "cls", "last"]
 

@@ -55,15 +55,17 @@ class Body(BaseModel):
                     yield from (f"{name}.{key}" for key in item.unknown_keys())
 
 
-class Responder(Protocol):
+class Streamer(Protocol):
+    def stream(self, event: Event) -> Iterator[bytes]: ...
+
+    def keep_alive(self) -> bytes: ...
+
+
+class Responder(Streamer, Protocol):
     """Writes one reply in one dialect."""
 
     def whole(self, reply: Reply) -> Json:
         """Changes nothing, so it may run in a thread, and more than once."""
-
-    def stream(self, event: Event) -> Iterator[bytes]: ...
-
-    def keep_alive(self) -> bytes: ...
 
 
 def encode_json(value: Any) -> bytes:

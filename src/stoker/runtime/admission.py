@@ -19,6 +19,7 @@ from stoker.core.backend import MAX_SEQUENCES, Limits
 from stoker.core.errors import StokerError
 from stoker.core.fairness import displaced_by
 from stoker.runtime.model import Model
+from stoker.runtime.recordings import MAX_RECORDINGS
 
 
 class QueueFullError(StokerError):
@@ -61,7 +62,7 @@ class Admission:
 
     def waiting(self, model: Model) -> int:
         held = len(self._queues.get(model, ()))
-        return held if model.source.task == "generation" else held - model.running
+        return held - model.running if model.source.task in ("embedding", "rerank") else held
 
     @asynccontextmanager
     async def enqueue(self, model: Model, owner: str) -> AsyncIterator[Place]:
@@ -92,6 +93,8 @@ class Admission:
 
 def _admissible(model: Model) -> int:
     """How many more requests the engine could admit at once."""
+    if model.source.task == "transcription":
+        return MAX_RECORDINGS - model.running
     worker = model.worker
     if worker is None or not isinstance(worker.limits, Limits):
         return MAX_SEQUENCES

@@ -9,6 +9,7 @@ from stoker.core.encoder import EncoderLimits, EncoderOutput, Text
 from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.errors import StokerError
 from stoker.core.models import EngineOptions, LoadOptions, ModelSource
+from stoker.core.speech import Passage, SpeechLimits, Window
 
 HEADER_BYTES = 4
 
@@ -32,6 +33,12 @@ class Submit:
 class Encode:
     request_id: int
     texts: list[Text]
+
+
+@dataclass(frozen=True, slots=True)
+class Transcribe:
+    request_id: int
+    window: Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +114,7 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Ready:
-    limits: Limits | EncoderLimits
+    limits: Limits | EncoderLimits | SpeechLimits
     backend: str
 
 
@@ -142,6 +149,11 @@ class Encoded:
 
 
 @dataclass(frozen=True, slots=True)
+class Transcribed:
+    results: dict[int, Passage | StokerError]
+
+
+@dataclass(frozen=True, slots=True)
 class Paused:
     """The answer to `Pause`."""
 
@@ -164,6 +176,7 @@ Command: TypeAlias = (
     | UnloadAdapter
     | Submit
     | Encode
+    | Transcribe
     | Cancel
     | Pause
     | Resume
@@ -180,6 +193,7 @@ Report: TypeAlias = (
     | Resized
     | AdapterLoaded
     | Encoded
+    | Transcribed
     | Paused
     | Logged
     | GaveUp

@@ -14,9 +14,11 @@ from stoker.core.models import ModelCard
 from stoker.core.tokenizer import Tokenizer
 from stoker.runtime.history import History
 from stoker.runtime.input_processor import InputProcessor
+from stoker.runtime.recordings import Recordings
 from stoker.runtime.revision import Revision, revision_of
 from stoker.runtime.serving_config import ServingConfig
 from stoker.runtime.sight import find_sight
+from stoker.runtime.speech_processor import SpeechProcessor
 from stoker.runtime.text_processor import TextProcessor
 from stoker.runtime.worker import Worker
 from stoker.tokenizer import load_tokenizer
@@ -44,10 +46,12 @@ class Model:
         """For its engine requests. Only an adapter has one, once it is loaded."""
         self.adapters_memory = 0
         """What all the adapters over it would add to its worker."""
+        self.recordings = Recordings()
         self._worker: Worker | None = None
         self._as_read: tuple[Tokenizer, ModelCard] | None = None
         self._processor: InputProcessor | None = None
         self._text_processor: TextProcessor | None = None
+        self._speech_processor: SpeechProcessor | None = None
         self._reading = asyncio.Lock()
         self._unused = asyncio.Event()
 
@@ -81,10 +85,14 @@ class Model:
 
     @property
     def stats(self) -> EngineStats:
+        if self.source.task == "transcription":
+            return EngineStats(running=self.recordings.running, waiting=self.recordings.waiting)
         return self.worker.router.stats if self.worker else EngineStats()
 
     @property
     def running(self) -> int:
+        if self.source.task == "transcription":
+            return self.recordings.running
         return self.worker.router.running if self.worker else 0
 
     @contextmanager
@@ -110,8 +118,15 @@ class Model:
         """Done before the weights are loaded, as it is quicker to fail. Returns the end tokens."""
         if self.source.task == "generation":
             return (await self.processor()).card.end_tokens
-        await self.text_processor()
+        speech = self.source.task == "transcription"
+        await (self.speech_processor() if speech else self.text_processor())
         return frozenset()
+
+    async def speech_processor(self) -> SpeechProcessor:
+        async with self._reading:
+            if self._speech_processor is None:
+                self._speech_processor = await asyncio.to_thread(SpeechProcessor, self.source)
+        return self._speech_processor
 
     async def text_processor(self) -> TextProcessor:
         async with self._reading:

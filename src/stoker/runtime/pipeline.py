@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from stoker.core.backend import Limits
 from stoker.core.encoder import EmbeddingRequest, EncoderLimits, EncoderResult, RerankRequest
 from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest
+from stoker.core.speech import TranscriptionRequest
 from stoker.runtime.admission import Admission
 from stoker.runtime.generation import Generation
 from stoker.runtime.image_reader import ImageReader, without_unseen
@@ -18,6 +19,7 @@ from stoker.runtime.loader import Loader
 from stoker.runtime.model import Model
 from stoker.runtime.offload import offload
 from stoker.runtime.registry import Registry
+from stoker.runtime.transcription import Transcription, open_recording
 from stoker.runtime.worker import Worker
 
 
@@ -99,6 +101,27 @@ class Pipeline:
             return replace(prompt, ignored=chat.ignored + prompt.ignored)
 
         return await self._images.read(request, processor.sight.within(limits), size, render)
+
+    @asynccontextmanager
+    async def transcribe(
+        self, request: TranscriptionRequest, owner: str
+    ) -> AsyncIterator[Transcription]:
+        """Entering admits the request or raises. Leaving cancels whatever is left of it."""
+        model = await self._registry.find(request.model, "transcription")
+        async with AsyncExitStack() as leaving:
+            leaving.enter_context(model.in_use())
+            async with self._admission.enqueue(model, owner) as place:
+                recording = await leaving.enter_async_context(open_recording(request.audio))
+                began = time.perf_counter()
+                process = partial((await model.speech_processor()).process, request, owner)
+                first, ignored = await offload(len(request.prompt), process)
+                await self.load(model)
+                transcription = Transcription(model.source.id, ignored, time.perf_counter() - began)
+                self._admission.start_timeout(place)
+                await leaving.enter_context(model.recordings.join(owner)).wait()
+            worker = await self.load(model)  # It may have been replaced during the wait.
+            async with transcription.running(recording, first, worker.router.transcribe):
+                yield transcription
 
     async def load(self, model: Model, keep_alive: float | None = None) -> Worker:
         alone = len({each.host for each in self._registry.models_for("generation")}) == 1

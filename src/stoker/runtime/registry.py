@@ -5,6 +5,7 @@ A request's `model` is only ever a key of this table: never a path, and never a 
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -27,7 +28,10 @@ _KINDS: dict[Task, str] = {
     "generation": "a language model",
     "embedding": "an embedding model",
     "rerank": "a reranking model",
+    "transcription": "a speech-to-text model",
 }
+_OPENAI_SPEECH = re.compile(r"whisper-1|gpt-(4o-(mini-)?)?transcribe(-[\d-]+)?")
+"""Most clients have one of these built in, so they mean a server's only speech model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +117,7 @@ class Registry:
         model = self._models.get(name or "") or (
             self._stand_in(task or "generation") if stand_in else None
         )
-        if model is None and name:
+        if model is None and name and not self._means_the_only(name, task):
             raise ModelNotFoundError(
                 f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
                 "`stoker pull` downloads others, and --all-models serves all that are here. For a "
@@ -162,6 +166,10 @@ class Registry:
         for name, reason in broken.items() - self.broken.items():
             log.warning("Cannot serve %s: %s", name, reason)
         self.broken = broken
+
+    def _means_the_only(self, name: str, task: Task | None) -> bool:
+        is_openais = task == "transcription" and _OPENAI_SPEECH.fullmatch(name)
+        return bool(is_openais) and len(self.models_for(task)) < 2
 
     def _stand_in(self, task: Task) -> Model | None:
         return next(

@@ -15,18 +15,28 @@ import numpy as np
 from stoker.core.encoder import EncoderOutput, Text, Vectors
 from stoker.core.engine import EngineOutput, EngineRequest, EngineStats
 from stoker.core.errors import ClientTooSlowError, StokerError
+from stoker.core.speech import Passage, Window
 from stoker.runtime.inbox import Inbox
-from stoker.runtime.messages import Cancel, Encode, Encoded, Refused, Stepped, Submit
+from stoker.runtime.messages import (
+    Cancel,
+    Encode,
+    Encoded,
+    Refused,
+    Stepped,
+    Submit,
+    Transcribe,
+    Transcribed,
+)
 
 _MOST_UNREAD = 10_000
 
 
 class Router:
-    def __init__(self, send: Callable[[Submit | Encode | Cancel], None]) -> None:
+    def __init__(self, send: Callable[[Submit | Encode | Transcribe | Cancel], None]) -> None:
         """`send` raises if the worker can take no new request."""
         self._send = send
         self._inboxes: dict[int, Inbox[Any]] = {}
-        self._encode_ids = itertools.count()
+        self._own_ids = itertools.count()
         self.stats = EngineStats()
         """As of the worker's last step."""
         self.on_activity: Callable[[], None] = lambda: None
@@ -55,7 +65,7 @@ class Router:
     async def encode(self, texts: list[Text], width: int) -> Vectors:
         """Cancelling it drops the texts that have not been computed."""
         vectors = np.empty((len(texts), width), np.float32)
-        request_id = next(self._encode_ids)
+        request_id = next(self._own_ids)
         self._send(Encode(request_id, texts))
         inbox: Inbox[EncoderOutput] = self._open([request_id])
         try:
@@ -67,7 +77,19 @@ class Router:
         finally:
             self.cancel(inbox)
 
-    def route(self, report: Stepped | Encoded | Refused) -> None:
+    async def transcribe(self, window: Window) -> Passage:
+        """Cancelling it drops what is left of the window."""
+        request_id = next(self._own_ids)
+        self._send(Transcribe(request_id, window))
+        inbox: Inbox[Passage] = self._open([request_id])
+        try:
+            if isinstance(result := await inbox.get(), StokerError):
+                raise result
+            return result
+        finally:
+            self.cancel(inbox)
+
+    def route(self, report: Stepped | Encoded | Transcribed | Refused) -> None:
         match report:
             case Stepped(outputs, stats, admitted):
                 self.stats = stats
@@ -79,6 +101,9 @@ class Router:
                 self.stats = stats
                 for part in batch:
                     self._deliver(part.request_id, part, last=part.last)
+            case Transcribed(results):
+                for request_id, result in results.items():
+                    self._deliver(request_id, result, last=True)
             case Refused(request_id, error):
                 self._deliver(request_id, error, last=True)
 
@@ -102,7 +127,11 @@ class Router:
             self.on_activity()
 
     def _deliver(
-        self, request_id: int, output: EngineOutput | EncoderOutput | StokerError, *, last: bool
+        self,
+        request_id: int,
+        output: EngineOutput | EncoderOutput | Passage | StokerError,
+        *,
+        last: bool,
     ) -> None:
         if inbox := self._inboxes.get(request_id):
             inbox.deliver(output)

@@ -25,6 +25,7 @@ from stoker.core.errors import (
     WorkerLostError,
 )
 from stoker.core.models import ModelSource
+from stoker.core.speech import SpeechLimits
 from stoker.runtime.messages import (
     HEADER_BYTES,
     AdapterLoaded,
@@ -51,6 +52,8 @@ from stoker.runtime.messages import (
     Stepped,
     Stop,
     Submit,
+    Transcribe,
+    Transcribed,
     UnloadAdapter,
     frame,
 )
@@ -73,7 +76,7 @@ _ENVIRONMENT = {
 
 
 class Worker:
-    limits: Limits | EncoderLimits
+    limits: Limits | EncoderLimits | SpeechLimits
     backend: str
 
     def __init__(
@@ -191,7 +194,7 @@ class Worker:
             self._process.kill()
         await self._listening
 
-    def _send_for_router(self, command: Submit | Encode | Cancel) -> None:
+    def _send_for_router(self, command: Submit | Encode | Transcribe | Cancel) -> None:
         if not isinstance(command, Cancel):
             self._expect_report()
         self._send(command)
@@ -241,7 +244,7 @@ class Worker:
     async def _handle(self, report: Report) -> None:
         self._watchdog.reset()
         match report:
-            case Stepped() | Encoded() | Refused():
+            case Stepped() | Encoded() | Transcribed() | Refused():
                 self._note_step(report)
             case Resized(growth) if growth == self.kv_growth:
                 self._resized.set()
@@ -268,7 +271,7 @@ class Worker:
                 self.limits, self.backend, self._owes_report = limits, backend, False
                 self._ready.set()
 
-    def _note_step(self, report: Stepped | Encoded | Refused) -> None:
+    def _note_step(self, report: Stepped | Encoded | Transcribed | Refused) -> None:
         self.router.route(report)
         self._owes_report = self.busy
         if isinstance(report, Stepped) and report.growth_wanted > self.kv_growth:

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import replace
 
-from stoker.backends import describe_backend, load_encoder
+from stoker.backends import describe_backend, load_encoder, load_speech_model
 from stoker.backends.adapters import AdapterHost, runs_elsewhere
 from stoker.backends.draft import load_with_draft, require_same_tokens
 from stoker.core.engine import EngineRequest
@@ -15,6 +15,7 @@ from stoker.engine.disk_cache import DiskCache
 from stoker.engine.engine import Engine
 from stoker.engine.grammar import GrammarCompiler
 from stoker.engine.grammar_queue import GrammarQueue
+from stoker.engine.speech.transcriber import Transcriber
 from stoker.runtime.child import Pipe
 from stoker.runtime.messages import (
     AdapterLoaded,
@@ -32,9 +33,12 @@ from stoker.runtime.messages import (
     Stepped,
     Stop,
     Submit,
+    Transcribe,
+    Transcribed,
     UnloadAdapter,
 )
 from stoker.tokenizer import load_tokenizer
+from stoker.tokenizer.speech import load_speech_tokenizer
 
 log = logging.getLogger("stoker.worker")
 
@@ -50,6 +54,8 @@ def main() -> None:
     try:
         if load.source.task == "generation":
             _Generator(pipe, load).run()
+        elif load.source.task == "transcription":
+            _run_transcriber(pipe, load)
         else:
             _run_encoder(pipe, load)
     except Exception as error:
@@ -80,6 +86,26 @@ def _run_encoder(pipe: Pipe, load: Load) -> None:
                 case Stop():
                     return
         pipe.send(Encoded(batcher.step(), batcher.stats))
+
+
+def _run_transcriber(pipe: Pipe, load: Load) -> None:
+    logging.getLogger("stoker.tokenizer").setLevel(logging.ERROR)  # The server has warned.
+    vocabulary = load_speech_tokenizer(load.source.path)
+    model = load_speech_model(load.source, load.options)
+    transcriber = Transcriber(model, *vocabulary)
+    pipe.send(Ready(model.limits, describe_backend(load.source, load.options)))
+    while True:
+        for command in pipe.commands(wait=transcriber.idle):
+            match command:
+                case Transcribe(request_id, window):
+                    transcriber.submit(request_id, window)
+                case Cancel(ids):
+                    for request_id in ids:
+                        transcriber.cancel(request_id)
+                case Stop():
+                    return
+        if (results := transcriber.step()) or transcriber.idle:
+            pipe.send(Transcribed(results))
 
 
 class _Generator:

@@ -19,6 +19,7 @@ from stoker.server.options import ServerOptions
 from stoker.server.paths import with_plain_paths
 from stoker.server.record import Record
 from stoker.server.routes import (
+    audio,
     embeddings,
     generate,
     health,
@@ -68,7 +69,7 @@ def _routes() -> FastAPI:
     app.include_router(health.router)
     app.include_router(status.router)
     for prefix in _PREFIXES:
-        for routes in (generate, responses, messages, embeddings, models):
+        for routes in (generate, responses, messages, embeddings, audio, models):
             app.include_router(routes.router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
     app.include_router(ollama.router)

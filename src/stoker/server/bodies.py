@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from itertools import accumulate, islice
 from typing import Any, TypeVar
 
@@ -49,24 +49,29 @@ async def read_json(request: Request) -> Json:
     return await _read(request, decode_json)
 
 
-async def _read(request: Request, parse: Callable[[bytes], _Result]) -> _Result:
-    most: int = request.app.state.options.max_body_bytes
+async def read_chunks(request: Request, most: int, flag: str) -> AsyncGenerator[bytes]:
+    """`flag` is the one that sets `most`."""
     if (packing := request.headers.get("content-encoding", "").lower()) in _COMPRESSIONS:
         raise InvalidRequestError(f"The body is compressed with {packing}. Send it as it is.")
-    chunks, size = [], 0
-    _check_bytes(int(request.headers.get("content-length", 0)), most)
+    size = 0
+    _check_bytes(int(request.headers.get("content-length", 0)), most, flag)
     async for chunk in request.stream():
-        _check_bytes(size := size + len(chunk), most)
-        chunks.append(chunk)
+        _check_bytes(size := size + len(chunk), most, flag)
+        yield chunk
     record_of(request.scope).size = size
+
+
+async def _read(request: Request, parse: Callable[[bytes], _Result]) -> _Result:
+    most: int = request.app.state.options.max_body_bytes
+    chunks = [chunk async for chunk in read_chunks(request, most, "--max-body-size")]
     return await translate(request, lambda: parse(b"".join(chunks)))
 
 
-def _check_bytes(size: int, most: int) -> None:
+def _check_bytes(size: int, most: int, flag: str) -> None:
     if size > most:
         raise BodyTooLargeError(
             f"The body is larger than {most:,} bytes. Send less, or start Stoker with a larger "
-            "--max-body-size."
+            f"{flag}."
         )
 
 

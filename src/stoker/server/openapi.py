@@ -11,9 +11,18 @@ _bodies: list[type[Body]] = []
 
 def takes(body: type[Body], example: Json) -> Json:
     """For a route's `openapi_extra`."""
+    return _request_body(body, "application/json", {"example": example})
+
+
+def takes_form(body: type[Body]) -> Json:
+    """For a route's `openapi_extra`."""
+    return _request_body(body, "multipart/form-data", {})
+
+
+def _request_body(body: type[Body], media_type: str, extra: Json) -> Json:
     _bodies.append(body)
-    content = {"schema": {"$ref": f"#/components/schemas/{body.__name__}"}, "example": example}
-    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+    content = {"schema": {"$ref": f"#/components/schemas/{body.__name__}"}} | extra
+    return {"requestBody": {"required": True, "content": {media_type: content}}}
 
 
 def takes_query(query: type[Body]) -> Json:

@@ -26,6 +26,7 @@ class ServerOptions:
     root_path: str
     """The prefix under which a proxy passes requests on, such as `/llm`, or else empty."""
     max_body_bytes: int
+    max_audio_bytes: int
     grace_seconds: float
     log_content: bool
     admin_keys: Keys = field(default_factory=lambda: Keys([]))

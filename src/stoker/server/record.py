@@ -11,9 +11,12 @@ from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.core.errors import StokerError
 from stoker.core.events import ChoiceFinished, Delta, Event, Failed, Finished, Started
 from stoker.core.requests import ChatRequest, CompletionRequest
+from stoker.core.speech import TranscriptionRequest
 from stoker.server.keys import Caller
 
-Wanted: TypeAlias = ChatRequest | CompletionRequest | EmbeddingRequest | RerankRequest
+Wanted: TypeAlias = (
+    ChatRequest | CompletionRequest | EmbeddingRequest | RerankRequest | TranscriptionRequest
+)
 
 RECORD_KEY = "stoker.record"
 

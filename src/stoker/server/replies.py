@@ -15,9 +15,10 @@ from starlette.types import Receive, Scope, Send
 from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.errors import StokerError
 from stoker.core.events import Delta, Event, Failed, Finished, Reply, fold
-from stoker.dialects.wire import Responder, encode_json, respelled
+from stoker.dialects.wire import Responder, Streamer, encode_json, respelled
 from stoker.runtime.generation import Generation
 from stoker.runtime.offload import SizeTiers
+from stoker.runtime.transcription import Transcription
 from stoker.server.record import Record, record_of
 from stoker.server.waiting import until_disconnect
 
@@ -29,6 +30,7 @@ _QUICK_BYTES = 100_000
 _MOST_NUMBERS_AT_ONCE = 50_000
 _WRITERS = SizeTiers()
 """Apart from those of requests, so that a finished reply never waits for a tokeniser."""
+_EVENT_STREAM = "text/event-stream; charset=utf-8"
 _STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # Or nginx would hold tokens back.
@@ -79,28 +81,21 @@ class ClosingStream(StreamingResponse):
                 await until_disconnect(receive, self.stream_response(send))
 
 
-class GenerationResponse(Response):
+class StreamedResponse(Response):
     """No header is sent before the request is admitted, so a known error has a real status."""
 
     def __init__(
         self,
-        admission: AbstractAsyncContextManager[Generation],
-        responder: Responder,
-        *,
-        stream: bool,
-        stream_type: str = "text/event-stream; charset=utf-8",
+        admission: AbstractAsyncContextManager[Generation | Transcription],
+        streamer: Streamer,
+        stream_type: str = _EVENT_STREAM,
         field_names: Mapping[str, str] | None = None,
-        keep: Callable[[Reply], Awaitable[None]] | None = None,
     ) -> None:
-        """A client hears that its reply is finished only once `keep` has returned."""
         super().__init__()
         self._admission = admission
-        self._responder = responder
-        self._stream = stream
+        self._streamer = streamer
         self._stream_headers = {"content-type": stream_type} | _STREAM_HEADERS
         self._field_names = field_names
-        self._keep = keep
-        self._events: list[Event] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect):
@@ -108,46 +103,71 @@ class GenerationResponse(Response):
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         record = record_of(scope)
+        async with self._admission as source:
+            headers = self._stream_headers | report_ignored(
+                scope, source.ignored, self._field_names
+            )
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await send({"type": "http.response.start", "status": 200, "headers": raw})
+            while not source.ended:
+                frames = await self._next_frames(source, record)
+                await send({"type": "http.response.body", "body": frames, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    async def _next_frames(self, source: Generation | Transcription, record: Record) -> bytes:
+        deadline = asyncio.get_running_loop().time() + KEEP_ALIVE_SECONDS
+        frames = b""
+        while not (frames or source.ended):
+            try:
+                async with asyncio.timeout_at(deadline):
+                    events = await source.receive()
+            except TimeoutError:
+                return self._streamer.keep_alive()
+            frames = await _write(await self._take(events, record), self._frames)
+        return frames
+
+    def _frames(self, events: list[Event]) -> bytes:
+        return b"".join(frame for event in events for frame in self._streamer.stream(event))
+
+    async def _take(self, events: list[Event], record: Record) -> list[Event]:
+        for event in events:
+            record.observe(event)
+        return events
+
+
+class GenerationResponse(StreamedResponse):
+    """Streamed or whole."""
+
+    def __init__(
+        self,
+        admission: AbstractAsyncContextManager[Generation],
+        responder: Responder,
+        *,
+        stream: bool,
+        stream_type: str = _EVENT_STREAM,
+        field_names: Mapping[str, str] | None = None,
+        keep: Callable[[Reply], Awaitable[None]] | None = None,
+    ) -> None:
+        """A client hears that its reply is finished only once `keep` has returned."""
+        super().__init__(admission, responder, stream_type, field_names)
+        self._responder = responder
+        self._stream = stream
+        self._keep = keep
+        self._events: list[Event] = []
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._stream:
+            await super()._respond(scope, receive, send)
+            return
         async with self._admission as generation:
             headers = report_ignored(scope, generation.ignored, self._field_names)
-            if self._stream:
-                await self._send_stream(generation, record, headers, send)
-                return
             while not generation.ended:
-                await self._take(await generation.receive(), record)
+                await self._take(await generation.receive(), record_of(scope))
         body = await _write(self._events, self._whole)
         await Response(body, 200, headers, "application/json")(scope, receive, send)
 
     def _whole(self, events: list[Event]) -> bytes:
         return b"".join(_json_pieces(self._responder.whole(fold(events)), levels=2))
-
-    def _frames(self, events: list[Event]) -> bytes:
-        return b"".join(frame for event in events for frame in self._responder.stream(event))
-
-    async def _send_stream(
-        self, generation: Generation, record: Record, headers: dict[str, str], send: Send
-    ) -> None:
-        raw = [
-            (name.encode(), value.encode())
-            for name, value in (self._stream_headers | headers).items()
-        ]
-        await send({"type": "http.response.start", "status": 200, "headers": raw})
-        while not generation.ended:
-            frames = await self._next_frames(generation, record)
-            await send({"type": "http.response.body", "body": frames, "more_body": True})
-        await send({"type": "http.response.body"})
-
-    async def _next_frames(self, generation: Generation, record: Record) -> bytes:
-        deadline = asyncio.get_running_loop().time() + KEEP_ALIVE_SECONDS
-        frames = b""
-        while not (frames or generation.ended):
-            try:
-                async with asyncio.timeout_at(deadline):
-                    events = await generation.receive()
-            except TimeoutError:
-                return self._responder.keep_alive()
-            frames = await _write(await self._take(events, record), self._frames)
-        return frames
 
     async def _take(self, events: list[Event], record: Record) -> list[Event]:
         """The same events, except that a reply that cannot be kept has failed."""
@@ -158,9 +178,7 @@ class GenerationResponse(Response):
                 events = [*events[:-1], Failed(error)]
         if self._keep or not self._stream:
             self._events += events
-        for event in events:
-            record.observe(event)
-        return events
+        return await super()._take(events, record)
 
 
 async def _write(events: list[Event], writer: Callable[[list[Event]], bytes]) -> bytes:

@@ -2,6 +2,7 @@
 
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.core.requests import ChatRequest, CompletionRequest, Json, Message
+from stoker.core.speech import TranscriptionRequest
 from stoker.server.record import Record, Wanted
 
 
@@ -27,6 +28,8 @@ def _input(wanted: Wanted) -> list[Json]:
             return [_text("user", text) for text in wanted.texts]
         case RerankRequest():
             return [_text("user", text) for text in (wanted.query, *wanted.documents)]
+        case TranscriptionRequest():
+            return [_text("user", wanted.prompt)] if wanted.prompt else []
 
 
 def _turn(message: Message) -> Json:

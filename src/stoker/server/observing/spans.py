@@ -18,6 +18,7 @@ from starlette.types import Scope
 from stoker import __version__
 from stoker.core.encoder import EmbeddingRequest, RerankRequest
 from stoker.core.requests import ChatRequest, CompletionRequest, Json
+from stoker.core.speech import TranscriptionRequest
 from stoker.server.observing.content import content_of
 from stoker.server.observing.metrics import route_of
 from stoker.server.record import Record, Wanted
@@ -27,6 +28,7 @@ _OPERATIONS: dict[type, str] = {
     CompletionRequest: "text_completion",
     EmbeddingRequest: "embeddings",
     RerankRequest: "rerank",
+    TranscriptionRequest: "transcription",
 }
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
 _LARGEST_NUMBER = 2**63 - 1

@@ -6,7 +6,12 @@ import { bytes, count, percent, rate } from "./format.js";
 import { record, total } from "./history.js";
 import { onStatus } from "./status.js";
 
-const TASKS = { generation: "Language model", embedding: "Embeddings", rerank: "Reranking" };
+const TASKS = {
+  generation: "Language model",
+  embedding: "Embeddings",
+  rerank: "Reranking",
+  transcription: "Speech to text",
+};
 const STATES = {
   unloaded: "Not loaded",
   loading: "Loading",

@@ -1,0 +1,125 @@
+"""An uploaded recording, decoded a little at a time by FFmpeg's libraries.
+
+FFmpeg reads nothing but the upload. Its playlists and scripts name other files and URLs, so only
+plain containers are allowed, with no protocol at all, and only audio is decoded.
+"""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import chain, groupby
+from typing import IO
+
+import av
+import numpy as np
+from av.audio.frame import AudioFrame
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from stoker.core.abandonment import stop_if_abandoned
+from stoker.core.errors import InvalidRequestError
+from stoker.core.speech import SAMPLE_RATE, WINDOW_SAMPLES, Samples
+
+_CONTAINERS = "wav,w64,mp3,mov,ogg,matroska,flac,aac,aiff,caf,amr,mpeg"
+"""FFmpeg's names: `mov` reads M4A and MP4 too, and `matroska` WebM."""
+_LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
+"""Beyond these, a few bytes could take gigabytes to resample."""
+
+
+class InvalidAudioError(InvalidRequestError):
+    code = "invalid_audio"
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(
+            f"The file {problem}. Send a recording in WAV, MP3, M4A, Ogg, WebM or FLAC.",
+            param="file",
+        )
+
+
+class Recording:
+    """It holds one window. Its methods block, and may be called from any thread."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        """Raises unless some audio can be decoded."""
+        self.damaged = False
+        """Whether any part so far could not be decoded, and was left out."""
+        self._lock = threading.Lock()
+        self._pieces = self._decode(file)
+        self._start = 0
+        if (first := next(self._pieces, None)) is None:
+            raise InvalidAudioError("holds no sound that can be decoded")
+        self._held = first
+
+    def window(self, start: int) -> Samples:
+        """`start` lies within the last window, or at its end. Past the recording, it is empty."""
+        with self._lock:
+            pieces = [self._held[start - self._start :]]
+            count = len(pieces[0])
+            while count < WINDOW_SAMPLES and (piece := next(self._pieces, None)) is not None:
+                pieces.append(piece)
+                count += len(piece)
+            self._held, self._start = np.concatenate(pieces), start
+            return self._held[:WINDOW_SAMPLES]
+
+    def close(self) -> None:
+        with self._lock:
+            self._pieces.close()
+
+    def _decode(self, file: IO[bytes]) -> Generator[Samples]:
+        with _open(file) as container:
+            stream = container.streams.best("audio")
+            if not isinstance(stream, AudioStream):
+                raise InvalidAudioError("has no audio track")
+            # Recordings that were joined end to end may differ in any of these.
+            for (rate, *_), frames in groupby(
+                self._frames(container, stream),
+                lambda frame: (frame.rate, frame.format.name, frame.layout.name),
+            ):
+                if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
+                    bounds = f"{_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
+                    raise InvalidAudioError(f"has {rate:,} samples a second, not {bounds}")
+                yield from _resampled(frames)
+
+    def _frames(self, container: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
+        """As a player does, it skips a damaged packet, and ends where the container breaks off."""
+        try:
+            for packet in container.demux(stream):
+                stop_if_abandoned()
+                try:
+                    yield from packet.decode()
+                except av.FFmpegError:
+                    self.damaged = True
+        except (av.FFmpegError, IndexError, OSError):
+            self.damaged = True
+
+
+def _open(file: IO[bytes]) -> InputContainer:
+    allowed = {
+        "format_whitelist": _CONTAINERS,
+        "codec_whitelist": _audio_decoders(),
+        "protocol_whitelist": "none",
+    }
+    try:
+        return av.open(file, "r", container_options=allowed, metadata_errors="ignore")
+    except (av.FFmpegError, OSError, ValueError):
+        raise InvalidAudioError("is not audio, or its start is damaged") from None
+
+
+def _resampled(frames: Iterator[AudioFrame]) -> Iterator[Samples]:
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+    try:
+        for frame in chain(frames, [None]):
+            yield from (np.asarray(each.to_ndarray()[0]) for each in resampler.resample(frame))
+    except av.FFmpegError:
+        raise InvalidAudioError("has channels that cannot be mixed into one") from None
+
+
+@cache
+def _audio_decoders() -> str:
+    names = []
+    for name in av.codecs_available:
+        with suppress(ValueError):  # It only encodes.
+            if av.Codec(name, "r").type == "audio":
+                names.append(name)
+    return ",".join(names)
