@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, TYPE_CHECKING, TypeAlias
 
-import numpy as np
-
 from stoker.core.errors import StokerError
 from stoker.core.events import (
     Block,
@@ -28,11 +26,11 @@ from stoker.core.speech import (
     TICK_SAMPLES,
     WINDOW_SAMPLES,
     Passage,
-    Samples,
     Transcript,
     Window,
 )
 from stoker.runtime.offload import SizeTiers
+from stoker.runtime.silence import leading_silence
 
 if TYPE_CHECKING:
     from stoker.formats.audio import Recording
@@ -41,11 +39,8 @@ Transcribe: TypeAlias = Callable[[Window], Awaitable[Passage]]
 
 _decode = partial(SizeTiers().run, 2 * WINDOW_SAMPLES)
 """A thread of its own, so that audio never waits for a tokeniser, nor a prompt for audio."""
-_BEAT_SAMPLES = SAMPLE_RATE // 10
-_SILENCE = 2**15 * 10 ** (-65 / 20)
-"""Whisper invents words for silence, so it never hears a window with no beat as loud as this."""
-_LEAD_IN_BEATS, _LATEST_FIRST_BEAT = 2, 10
-_MOST_HISTORY = 1500
+_MOST_HISTORY = 750
+"""As many tokens as any model reads."""
 _HOTTEST_HISTORY = 0.5
 """Text that was sampled at a higher temperature would mislead the next window."""
 
@@ -94,7 +89,7 @@ class Transcription:
         try:
             while len(samples := await _decode(partial(recording.window, window.offset))):
                 window = replace(window, samples=samples)
-                if silent := _leading_silence(samples):
+                if silent := await _decode(partial(leading_silence, samples)):
                     window = replace(window, offset=window.offset + silent)
                 else:
                     self._add(passage := await transcribe(window))
@@ -134,15 +129,6 @@ def _open(file: IO[bytes]) -> "Recording":
     from stoker.formats.audio import Recording  # FFmpeg's libraries take 25 MB.
 
     return Recording(file)
-
-
-def _leading_silence(samples: Samples) -> int:
-    """The samples to skip, since the first timestamp must fall in a window's first second."""
-    beats = samples[: len(samples) - len(samples) % _BEAT_SAMPLES].reshape(-1, _BEAT_SAMPLES)
-    loud = np.flatnonzero(beats.std(1, dtype=np.float32) > _SILENCE)
-    if not len(loud):
-        return len(samples)
-    return int(loud[0] - _LEAD_IN_BEATS) * _BEAT_SAMPLES if loud[0] > _LATEST_FIRST_BEAT else 0
 
 
 def _following(window: Window, passage: Passage) -> Window:

@@ -69,9 +69,11 @@ class WindowDecoder:
         yield from self._model.listen(window.samples)
         listened = time.perf_counter()
         language, no_speech = self._first_impression()
+        # Over noise, the model would echo its history, and be sure of it.
+        history = () if no_speech > _LIKELY_SILENCE else window.history
         attempts: list[_Attempt] = []
         for temperature in (window.temperature,) if window.temperature else _TEMPERATURES:
-            attempts.append(latest := (yield from self._attempt(language, temperature)))
+            attempts.append(latest := (yield from self._attempt(history, language, temperature)))
             is_silent = no_speech > _LIKELY_SILENCE and not latest.is_sure
             if is_silent or (latest.is_sure and not latest.repeats_itself):
                 break
@@ -98,10 +100,11 @@ class WindowDecoder:
         language = max(choices, key=lambda code: logprobs[known[code]]) if known else "en"
         return language, float(np.exp(logprobs[self._tokens.no_speech]))
 
-    def _attempt(self, language: str, temperature: float) -> Generator[None, None, _Attempt]:
+    def _attempt(
+        self, history: tuple[int, ...], language: str, temperature: float
+    ) -> Generator[None, None, _Attempt]:
         tokens, window, half = self._tokens, self._window, self._model.limits.context // 2
-        history = [tokens.previous, *window.history[1 - half :]] if window.history else []
-        new = [*history, *self._task(language)]
+        new = ([tokens.previous, *history[1 - half :]] if history else []) + self._task(language)
         # A request for a temperature of 0 always gets the same text, retries and all.
         seed = window.seed if window.temperature else window.seed or 0
         sampler = Sampler(Sampling(temperature, seed=seed), window.offset, (), self._tokenizer)
