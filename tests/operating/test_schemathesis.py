@@ -18,6 +18,8 @@ ROUTES = [
     "POST /v1/messages/count_tokens",
     "POST /v1/embeddings",
     "POST /v1/rerank",
+    "POST /v1/audio/transcriptions",
+    "POST /v1/audio/translations",
     "POST /api/chat",
     "POST /api/generate",
     "POST /api/embed",

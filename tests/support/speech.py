@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import wave
 from functools import cache
-from pathlib import Path
 
 import av
 import numpy as np
@@ -15,6 +14,15 @@ import pytest
 WHISPER = "openai/whisper-tiny"
 RATE = 16_000
 SENTENCE = "The children were told to stay inside, because it was going to rain."
+STORY = (
+    "The ship left the harbour early in the morning. Most of the passengers were still asleep. In "
+    "the engine room, four men were already hard at work. They had to keep the fires burning all "
+    "day and all night. The captain looked at the sky. He did not like the clouds in the west. By "
+    "the afternoon the wind was much stronger. Nobody wanted to eat any dinner that evening. The "
+    "next day was warm and clear, and everyone came outside to see the islands. The people waved "
+    "their hats, and a band played music in the street."
+)
+"""It takes a little more than one window to say."""
 
 
 @cache
@@ -48,24 +56,50 @@ class _Pipe:
         self.write = file.write
 
 
-def encoded(samples, container, codec, rate, layout="mono", *, live=False, **options):
+def encoded(
+    samples, container, codec, rate, layout="mono", *, live=False, bit_rate=None, **options
+):
     file = io.BytesIO()
     with av.open(_Pipe(file) if live else file, "w", container, options) as output:
         stream = output.add_stream(codec, rate, layout=layout)
+        stream.bit_rate = bit_rate or stream.bit_rate or 0
         frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
         frame.rate, frame.pts = RATE, 0
         output.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
 
 
-def whisper_folder():
+@cache
+def transformers_segments(text):
+    """The text and the times of each segment that transformers hears when this is spoken."""
+    import torch
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
     from stoker.catalog import find_model
 
-    return Path(find_model(WHISPER).path)
+    folder = find_model(WHISPER).path
+    processor = WhisperProcessor.from_pretrained(folder)
+    inputs = processor(
+        speak(text) / 2**15, sampling_rate=RATE, truncation=False, return_tensors="pt"
+    )
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # On busy cores, more would take many times as long.
+    [segments] = WhisperForConditionalGeneration.from_pretrained(folder).generate(
+        inputs.input_features,
+        task="transcribe",
+        return_timestamps=True,
+        return_segments=True,
+        condition_on_prev_tokens=True,
+    )["segments"]
+    torch.set_num_threads(threads)
+    return [
+        (processor.decode(each["tokens"]), *(round(float(each[at]), 2) for at in ("start", "end")))
+        for each in segments
+    ]
 
 
-def write_tiny_whisper(folder, kind="multilingual", **changes):
-    """`kind` is the layout of its vocabulary and its input: english, multilingual or v3."""
+def write_tiny_whisper(folder, kind, **changes):
+    """`kind` is the layout of its vocabulary and its input: english or v3."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import WhisperConfig, WhisperForConditionalGeneration

@@ -24,14 +24,22 @@ def leading_silence(samples: Samples) -> int:
 
     Whisper's first timestamp must fall within that second.
     """
-    beats = samples[: len(samples) - len(samples) % _BEAT].reshape(-1, _BEAT).astype(np.float32)
-    sounding = beats.std(1) > _QUIETEST
-    if len(beats) >= _SECOND:  # Anything shorter may be one steady syllable.
-        sounding &= _rises(beats)
-    if not sounding.any():
+    if not (sounding := _sounding(samples)).any():
         return len(samples)
     first = int(sounding.argmax())
     return (first - _LEAD_IN) * _BEAT if first > _SECOND else 0
+
+
+def sounds_after(samples: Samples, end: int) -> bool:
+    """Whether there is a word's worth of sound, well after that sample."""
+    return bool(_sounding(samples)[end // _BEAT + _SECOND // 2 :].sum() >= _SECOND // 2)
+
+
+def _sounding(samples: Samples) -> NDArray[np.bool_]:
+    beats = samples[: len(samples) - len(samples) % _BEAT].reshape(-1, _BEAT).astype(np.float32)
+    audible: NDArray[np.bool_] = beats.std(1) > _QUIETEST
+    # Less than a second may be one steady syllable.
+    return audible & _rises(beats) if len(beats) >= _SECOND else audible
 
 
 def _rises(beats: NDArray[np.float32]) -> NDArray[np.bool_]:

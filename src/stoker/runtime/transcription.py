@@ -30,7 +30,7 @@ from stoker.core.speech import (
     Window,
 )
 from stoker.runtime.offload import SizeTiers
-from stoker.runtime.silence import leading_silence
+from stoker.runtime.silence import leading_silence, sounds_after
 
 if TYPE_CHECKING:
     from stoker.formats.audio import Recording
@@ -93,7 +93,7 @@ class Transcription:
                     window = replace(window, offset=window.offset + silent)
                 else:
                     self._add(passage := await transcribe(window))
-                    window = _following(window, passage)
+                    window = await _decode(partial(_following, window, passage))
             self.ignored += ("file.damaged_parts",) if recording.damaged else ()
             final = self._finish(window)
         except StokerError as error:
@@ -131,12 +131,19 @@ def _open(file: IO[bytes]) -> "Recording":
     return Recording(file)
 
 
+def _heard(window: Window, passage: Passage) -> int:
+    """Whisper may stop at a pause, as if nothing more were said. Then the rest is heard again."""
+    end = round(passage.segments[-1].end * SAMPLE_RATE) - window.offset if passage.segments else 0
+    stopped_short = SAMPLE_RATE <= end < passage.consumed and sounds_after(window.samples, end)
+    return end if stopped_short else passage.consumed
+
+
 def _following(window: Window, passage: Passage) -> Window:
     """The first speech settles the language."""
     history = (*window.history, *(token for each in passage.segments for token in each.tokens))
     return replace(
         window,
-        offset=window.offset + passage.consumed,
+        offset=window.offset + _heard(window, passage),
         history=history[-_MOST_HISTORY:] if passage.temperature <= _HOTTEST_HISTORY else (),
         languages=(passage.language,) if passage.segments else window.languages,
     )

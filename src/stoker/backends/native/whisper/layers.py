@@ -29,12 +29,6 @@ class LayerBuilder(Builder):
         super().__init__(Program(batch), tensors, width, EPSILON)
         self._shape = batch.cache.shape
 
-    def layer_norm(self, x: Floats, name: str) -> Floats:
-        y = self.buffer("normed", self.width)
-        gains, bias = self.tensors[f"{name}.gains"], self.tensors[f"{name}.bias"]
-        self.program.layer_norm(x, y, gains, bias, unpadded=self.width, epsilon=self.epsilon)
-        return y
-
     def heads(self, x: Floats, name: str) -> list[Floats]:
         """Queries, keys or values, whichever it projects. For an 8-bit cache they are rotated."""
         fused = self.linear(x, Projection.of(name))
