@@ -2,6 +2,8 @@
 
 import io
 import socket
+import subprocess
+import sys
 import tracemalloc
 
 import av
@@ -107,6 +109,21 @@ def test_a_damaged_file_is_decoded_or_refused(kind, seed, reach):
     except InvalidAudioError as error:
         outcome = error.status
     assert outcome in (400, np.int16)
+
+
+def test_a_tag_that_claims_a_gigabyte_gets_none():
+    data, size = encoded(TONE, "wav", "pcm_s16le", RATE), (2**30).to_bytes(4, "little")
+    for tag, claim in ((b"LIST", (2**30 + 99).to_bytes(4, "little")), (b"ISFT", size)):
+        at = data.index(tag) + 4
+        data = data[:at] + claim + data[at + 4 :]
+    script = """
+import contextlib, io, sys
+from stoker.formats.audio import InvalidAudioError, Recording
+with contextlib.suppress(InvalidAudioError):
+    Recording(io.BytesIO(sys.stdin.buffer.read()))
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script], input=data)) < 2**18  # KiB
 
 
 def test_windows_start_anywhere_and_only_one_is_held():

@@ -9,7 +9,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import openai
 import psutil
 import pytest
 from openai.types.audio import TranscriptionVerbose
@@ -232,10 +231,9 @@ def test_it_is_listed_as_what_it_is(server):
         each["name"] for each in server.http.get("/api/tags").json()["models"]
     ]
     assert f"{WHISPER} (speech to text) on native" in server.log
-    with pytest.raises(openai.BadRequestError, match="is a speech-to-text model"):
-        server.openai.chat.completions.create(
-            model=WHISPER, messages=[{"role": "user", "content": "Hello"}]
-        )
+    for route in ("/v1/chat/completions", "/v1/messages/count_tokens"):
+        reply = server.post(route, model=WHISPER, messages=[{"role": "user", "content": "Hello"}])
+        assert (reply.status_code, "is a speech-to-text model" in reply.text) == (400, True)
 
 
 def test_requests_take_turns_and_queue_and_a_hang_up_ends_the_work(server):

@@ -20,6 +20,13 @@ def require_extra(extra: str, module: str) -> None:
         )
 
 
+def require_pyav() -> None:
+    """It is installed with Stoker only where it has wheels."""
+    if not has_module("av"):
+        command = command_line([sys.executable, "-m", "pip", "install", "av"])
+        raise BackendUnavailableError(f"Reading audio needs PyAV. Install it with: {command}")
+
+
 def require_llama_cpp() -> None:
     """People often have a build of their own, or a wheel made for another machine."""
     require_extra("gguf", "llama_cpp")

@@ -4,6 +4,7 @@ FFmpeg reads nothing but the upload. Its playlists and scripts name other files 
 plain containers are allowed, with no protocol at all, and only audio is decoded.
 """
 
+import ctypes
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -25,6 +26,8 @@ _CONTAINERS = "wav,w64,mp3,mov,ogg,matroska,flac,aac,aiff,caf,amr,mpeg"
 """FFmpeg's names: `mov` reads M4A and MP4 too, and `matroska` WebM."""
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
 """Beyond these, a few bytes could take gigabytes to resample."""
+_LARGEST_ALLOCATION = 128 * 2**20
+"""Enough for the index of an M4A file of 30 hours."""
 
 
 class InvalidAudioError(InvalidRequestError):
@@ -95,6 +98,7 @@ class Recording:
 
 
 def _open(file: IO[bytes]) -> InputContainer:
+    _limit_allocations()
     allowed = {
         "format_whitelist": _CONTAINERS,
         "codec_whitelist": _audio_decoders(),
@@ -113,6 +117,13 @@ def _resampled(frames: Iterator[AudioFrame]) -> Iterator[Samples]:
             yield from (np.asarray(each.to_ndarray()[0]) for each in resampler.resample(frame))
     except av.FFmpegError:
         raise InvalidAudioError("has channels that cannot be mixed into one") from None
+
+
+@cache
+def _limit_allocations() -> None:
+    """FFmpeg takes a header at its word, so a few bytes could claim 2 GB. PyAV sets no limit."""
+    with suppress(AttributeError, OSError):  # Windows does not look in a library's dependencies.
+        ctypes.CDLL(av._core.__file__).av_max_alloc(ctypes.c_size_t(_LARGEST_ALLOCATION))
 
 
 @cache

@@ -146,6 +146,11 @@ class Model:
         return bool(self.source.modelfile or (await self.processor()).card.templates)
 
     async def chat_processor(self) -> InputProcessor:
+        if self.source.task == "transcription":
+            raise InvalidRequestError(
+                f"{self.source.id} is a speech-to-text model, and reads no conversation.",
+                param="model",
+            )
         processor = await self.processor()
         if (modelfile := self.source.modelfile) and not processor.card.templates:
             what = f"renderer {modelfile.renderer!r}" if modelfile.renderer else "Go template"

@@ -111,10 +111,10 @@ class Pipeline:
         async with AsyncExitStack() as leaving:
             leaving.enter_context(model.in_use())
             async with self._admission.enqueue(model, owner) as place:
-                recording = await leaving.enter_async_context(open_recording(request.audio))
                 began = time.perf_counter()
                 process = partial((await model.speech_processor()).process, request, owner)
                 first, ignored = await offload(len(request.prompt), process)
+                recording = await leaving.enter_async_context(open_recording(request.audio))
                 await self.load(model)
                 transcription = Transcription(model.source.id, ignored, time.perf_counter() - began)
                 self._admission.start_timeout(place)

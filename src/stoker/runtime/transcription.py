@@ -21,6 +21,7 @@ from stoker.core.events import (
     Timings,
     Usage,
 )
+from stoker.core.extras import require_pyav
 from stoker.core.speech import (
     SAMPLE_RATE,
     TICK_SAMPLES,
@@ -126,7 +127,8 @@ class Transcription:
 
 
 def _open(file: IO[bytes]) -> "Recording":
-    from stoker.formats.audio import Recording  # FFmpeg's libraries take 25 MB.
+    require_pyav()
+    from stoker.formats.audio import Recording  # Late, as FFmpeg's libraries are large.
 
     return Recording(file)
 

@@ -11,6 +11,7 @@ from stoker.backends.native.whisper.weights import WhisperConverter
 from stoker.backends.sizing import WORKER_BYTES, require_memory
 from stoker.backends.weight_cache import cached_weights
 from stoker.core.errors import ModelError, UnsupportedModelError
+from stoker.core.extras import require_pyav
 from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.core.speech import WINDOW_TICKS, SpeechLimits
@@ -32,6 +33,7 @@ def check_whisper(source: ModelSource, options: LoadOptions) -> None:
         raise UnsupportedModelError(
             "Whisper runs only on the CPU, on `native`. Leave `backend` and `device` out."
         )
+    require_pyav()
     supported_instruction_sets()
     # A converted model's sizes are in its weights, which may be yet to come.
     if source.format == "safetensors" or (source.path / WEIGHTS).exists():
