@@ -17,15 +17,19 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 from stoker.backends.native.vision import tower
 from stoker.catalog import find_model
 from stoker.core.engine import EngineRequest
+from stoker.core.errors import ModelError
 from stoker.core.images import ImageFile, Tile
 from stoker.core.models import EngineOptions
 from stoker.core.sampling import Sampling
 from stoker.engine.engine import Engine
 from stoker.formats.vision_config import ProcessorConfig
+from stoker.models.architectures import describe
 from stoker.models.vision.families import describe_vision
 from stoker.models.vision.opening import open_vision
 from stoker.models.vision.tiling import ScalingTiler
+from stoker.runtime.sight import find_sight
 from stoker.tokenizer import load_tokenizer
+from tests.support.adapters import factors, write_adapter
 from tests.support.contract import mean_kl
 from tests.support.reference import reference_dir
 from tests.support.vision import (
@@ -207,6 +211,77 @@ def test_a_model_that_fits_only_without_its_tower_reads_text(tiny_model, caplog)
     assert whole.memory > without.memory
     assert not load_vision_model(folder, memory=without.memory).limits.reads_images
     assert "no room for the vision tower" in caplog.text
+
+
+def test_a_tower_does_not_take_the_context_unless_that_is_set(tiny_model):
+    folder, _ = tiny_model("qwen3_vl")
+    whole = load_vision_model(folder).limits
+    memory = whole.memory - (whole.capacity - 1024) * whole.token_bytes
+    limits = load_vision_model(folder, memory=memory).limits
+    assert (limits.context, limits.reads_images) == (whole.context, False)
+    assert load_vision_model(folder, memory=memory, context=900).limits.reads_images
+
+
+def changed_copy(folder, target, name, change):
+    shutil.copytree(folder, target)
+    change(stored := json.loads((target / name).read_text()))
+    (target / name).write_text(json.dumps(stored))
+    return target
+
+
+@pytest.mark.parametrize(
+    ("family", "part", "change", "phrase"),
+    [
+        ("gemma3", "vision_config", {"num_hidden_layers": 1}, "layers.1.*has no place"),
+        ("qwen3_vl", "vision_config", {"deepstack_visual_indexes": [0]}, "list.1.*has no place"),
+        ("gemma3", "vision_config", {"hidden_size": 36}, "does not fit the model"),
+        ("gemma3", "image_processor", {"size": {"height": 64, "width": 64}}, "tiles of 64"),
+        ("idefics3", "image_processor", {"max_image_size": {"longest_edge": 16}}, "tiles of 16"),
+        ("idefics3", "image_processor", {"do_resize": False}, "does not resize"),
+    ],
+)
+def test_settings_that_do_not_fit_the_tower_are_named(
+    family, part, change, phrase, tiny_model, tmp_path
+):
+    name = "config.json" if part == "vision_config" else "processor_config.json"
+    folder = changed_copy(
+        tiny_model(family)[0], tmp_path / "model", name, lambda stored: stored[part].update(change)
+    )
+    with pytest.raises(ModelError, match=phrase):
+        open_vision(find_model(str(folder)))
+
+
+@pytest.mark.parametrize("change", [{"rescale_factor": 0.01}, {"do_normalize": False}])
+def test_pixels_are_scaled_as_the_processor_says(change, tiny_model, tmp_path):
+    original, model = tiny_model("qwen3_vl")
+    folder = changed_copy(
+        original,
+        tmp_path / "model",
+        "preprocessor_config.json",
+        lambda stored: stored.update(change),
+    )
+    prompt = Prompt(folder, PICTURES[:1])
+    logits = prompt.logits(load_vision_model(folder, precision="full"))
+    np.testing.assert_allclose(logits, prompt.reference_logits(model), atol=2e-4)
+
+
+def test_sizes_that_a_nested_llama_leaves_out_are_those_of_transformers():
+    stored = {"model_type": "smolvlm", "text_config": {}, "vision_config": {"patch_size": 14}}
+    theirs = transformers.LlamaConfig()
+    model = describe(stored, None)
+    assert (model.width, len(model.layers)) == (theirs.hidden_size, theirs.num_hidden_layers)
+    assert model.attentions[0].heads == theirs.num_attention_heads
+    assert describe_vision(stored, ProcessorConfig()).tower.output_width == model.width
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_an_adapter_that_changes_the_tower_reads_only_text(trained, tiny_model, tmp_path):
+    source = find_model(str(tiny_model("gemma3")[0]))
+    own = factors("model.vision_tower.encoder.layers.0.self_attn.q_proj")
+    own = {name: each * (trained or "lora_A" in name) for name, each in own.items()}
+    adapter = write_adapter(tmp_path, source.path, factors() | own)
+    sight = find_sight(source, [adapter], load_tokenizer(source)[0])
+    assert (sight.processor is None, "merge_and_unload" in sight.why_not) == (trained, trained)
 
 
 def test_another_back_end_says_that_it_reads_only_text(tiny_model, caplog):

@@ -41,6 +41,13 @@ def chunk(kind, data):
     return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
 
 
+def webp_of(width, height):
+    """A lossless one of a single colour is the same bytes at any size, but for its header."""
+    data = bytearray(encoded(Image.new("RGB", (8, 8)), "WEBP", lossless=True))
+    data[21:25] = struct.pack("<I", width - 1 | height - 1 << 14)
+    return bytes(data)
+
+
 def header_of_png(width, height):
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
     return PNG[:8] + header + chunk(b"IDAT", b"")
@@ -132,6 +139,7 @@ def test_broken_exif_does_not_spoil_a_photo(kind, broken):
         (encoded(PICTURE, "BMP"), "BMP"),
         (b"", "not an image"),
         (header_of_png(10_000, 8001), "10,000 by 8,001 pixels.*80,000,000"),
+        (webp_of(5001, 5000), "5,001 by 5,000 pixels.*25,000,000"),
         (header_of_png(100_000, 1), "65,535 a side"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

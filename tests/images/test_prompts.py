@@ -41,7 +41,7 @@ ONLY_PARTS = (
 def _opened(folder):
     source = find_model(str(folder))
     tokenizer, card = load_tokenizer(source)
-    return tokenizer, card, find_sight(source, tokenizer)
+    return tokenizer, card, find_sight(source, (), tokenizer)
 
 
 @cache

@@ -108,7 +108,8 @@ def _first_sound(paths: Iterable[Path], *, resident: bool) -> TensorFile | None:
 
 
 def _write(path: Path, convert: Callable[[], NamedTensors]) -> None:
-    log.info("Converting the weights. Later starts reuse them.")
+    what = "the vision tower's weights" if path.suffix == ".tower" else "the weights"
+    log.info("Converting %s. Later starts reuse them.", what)
     for version in range(1, FORMAT_VERSION):
         shutil.rmtree(path.parent.with_name(f"v{version}"), ignore_errors=True)
     path.parent.mkdir(parents=True, exist_ok=True)

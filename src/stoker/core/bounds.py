@@ -11,6 +11,8 @@ MOST_IMAGES = 256
 MOST_IMAGE_CHARACTERS = 256_000_000
 MOST_PIXELS = 80_000_000
 """Of one image. Decoded, each takes four bytes."""
+MOST_WEBP_PIXELS = 25_000_000
+"""Its decoder holds four copies."""
 MOST_PIXELS_A_SIDE = 65_535
 
 

@@ -8,7 +8,7 @@ Detail: TypeAlias = Literal["auto", "low", "high"]
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
-    """One that is known to decode. A worker decodes it only if no cache can stand in for it."""
+    """The server proves that it decodes. A worker decodes it only if no cache stands in for it."""
 
     data: bytes = field(repr=False)
     width: int

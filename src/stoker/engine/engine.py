@@ -11,8 +11,8 @@ from stoker.core.tokenizer import Tokenizer
 from stoker.engine.constraint import Constraint
 from stoker.engine.disk_cache import DiskCache
 from stoker.engine.draft_model import DraftModel
-from stoker.engine.encoder_cache import EncoderCache
 from stoker.engine.kv_cache_manager import KVCacheManager
+from stoker.engine.media_cache import MediaCache
 from stoker.engine.output_state import OutputState
 from stoker.engine.scheduler import ScheduledBatch, Scheduler
 from stoker.engine.sequence import Scheduled, Sequence, SequenceStats
@@ -47,7 +47,7 @@ class Engine:
             draft_model = DraftModel(draft_backend, vocabulary, options.step_seconds / 2, clock)
         self._cost = StepCostModel(limits.sparsity)
         self._kv = KVCacheManager(backend, disk)
-        self._media = EncoderCache(backend, clock)
+        self._media = MediaCache(backend, clock)
         self._speculator = Speculator(
             self._cost,
             draft_model,

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 
 from stoker.core.backend import Limits
 from stoker.core.fairness import RequestQueue, choose_victim, displaced_by
-from stoker.engine.encoder_cache import EncoderCache
 from stoker.engine.kv_cache_manager import KVCacheManager
+from stoker.engine.media_cache import MediaCache
 from stoker.engine.sequence import Scheduled, Sequence, Status
 from stoker.engine.speculation import Speculator
 from stoker.engine.step_cost import StepCostModel
@@ -32,7 +32,7 @@ _LONGEST_DECODE = 32
 _DECODE_SHARE = 0.3
 """The share of its speed that a decode keeps beside prefills: a quarter, and a margin for noise."""
 _OLDEST_EVERY = 4
-"""Short prefills go first, but every so many steps the oldest does, so that none starves."""
+"""Short prefills go first, but in every so many turns the oldest does, so that none starves."""
 _LARGEST_BURST = 8
 """How many prefills may wait for each other, which bounds the wait of the first."""
 _BURST_LENGTH_RATIO = 2
@@ -58,7 +58,7 @@ class Scheduler:
     def __init__(
         self,
         kv: KVCacheManager,
-        media: EncoderCache,
+        media: MediaCache,
         cost: StepCostModel,
         speculator: Speculator,
         limits: Limits,
@@ -149,7 +149,7 @@ class Scheduler:
         """
         self._prefill_steps += bool(batch.prefills)
         if has_prompts := bool(batch.prefills or batch.encoding):
-            self._encoded_last = not batch.prefills
+            self._encoded_last = batch.encoding is not None
         deficit = self._decode_deficit
         if not batch.decodes:
             deficit = 0
@@ -171,7 +171,10 @@ class Scheduler:
     def _encoding(self, prompts: list[Sequence], decodes: list[Scheduled]) -> Sequence | None:
         if decodes and self._decode_deficit >= 1:
             return None
-        return self._media.choose(self._prefill_order(prompts)) if prompts else None
+        waiting = [each for each in prompts if self._media.is_waiting(each)]
+        if not waiting:
+            return None
+        return self._media.choose(self._in_turn(waiting, self._media.begun), prompts)
 
     def _prefills(self, oldest_first: list[Sequence], decodes: list[Scheduled]) -> list[Scheduled]:
         if not oldest_first:
@@ -179,7 +182,7 @@ class Scheduler:
         budget = self._prefill_budget(decodes)
         is_burst = not decodes and self._is_burst(oldest_first, budget)
         prefills: list[Scheduled] = []
-        for sequence in self._prefill_order(oldest_first):
+        for sequence in self._in_turn(oldest_first, self._prefill_steps):
             end = len(sequence.tokens) - 1 if is_burst else len(sequence.tokens)
             end = min(end, self._kv.next_stop(sequence), self._media.encoded_until(sequence))
             remaining = end - sequence.computed
@@ -202,9 +205,9 @@ class Scheduler:
                 return (span.start if span.start > start else span.end) - start
         return wanted
 
-    def _prefill_order(self, oldest_first: list[Sequence]) -> list[Sequence]:
-        """Shortest remaining first, but the oldest first in every so many steps with prefills."""
-        if self._prefill_steps % _OLDEST_EVERY == _OLDEST_EVERY - 1:
+    def _in_turn(self, oldest_first: list[Sequence], turn: int) -> list[Sequence]:
+        """Shortest remaining first, but the oldest first in every so many turns."""
+        if turn % _OLDEST_EVERY == _OLDEST_EVERY - 1:
             return [oldest_first[0], *sorted(oldest_first[1:], key=self._tokens_until_useful)]
         return sorted(oldest_first, key=self._tokens_until_useful)
 

@@ -18,7 +18,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from stoker.core.bounds import MOST_PIXELS, MOST_PIXELS_A_SIDE
+from stoker.core.bounds import MOST_PIXELS, MOST_PIXELS_A_SIDE, MOST_WEBP_PIXELS
 from stoker.core.errors import UnreadableImageError
 
 # `Image.open` would try every format that Pillow has. An MPO file begins with a whole JPEG.
@@ -85,7 +85,7 @@ def _opened(data: bytes) -> Iterator[tuple[Image.Image, int]]:
         raise UnreadableImageError(_what_else(data))
     try:
         image = reader(io.BytesIO(data))
-        _check_size(*image.size)
+        _check_size(*image.size, MOST_WEBP_PIXELS if image.format == "WEBP" else MOST_PIXELS)
         yield image, _orientation(image, data)
     except UnreadableImageError:
         raise
@@ -105,10 +105,10 @@ def _what_else(data: bytes) -> str:
     return f"is not an image. Send the bytes of a {_KINDS} file"
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MOST_PIXELS or max(width, height) > MOST_PIXELS_A_SIDE:
+def _check_size(width: int, height: int, most: int) -> None:
+    if width * height > most or max(width, height) > MOST_PIXELS_A_SIDE:
         raise UnreadableImageError(
-            f"is {width:,} by {height:,} pixels, and an image may have {MOST_PIXELS:,} in all and "
+            f"is {width:,} by {height:,} pixels, and such a file may have {most:,} in all and "
             f"{MOST_PIXELS_A_SIDE:,} a side. Scale it down"
         )
 

@@ -49,6 +49,8 @@ class TowerConfig(JsonDocument):
 class _Edges(JsonDocument):
     shortest_edge: Size | None = None
     longest_edge: Size | None = None
+    height: Size | None = None
+    width: Size | None = None
 
 
 class ProcessorConfig(JsonDocument):
@@ -57,9 +59,13 @@ class ProcessorConfig(JsonDocument):
     image_mean: Annotated[tuple[float, float, float], _FOR_EACH_CHANNEL] = (0.5, 0.5, 0.5)
     image_std: Annotated[tuple[Divisor, Divisor, Divisor], _FOR_EACH_CHANNEL] = (0.5, 0.5, 0.5)
     do_normalize: bool = True
+    do_rescale: bool = True
+    rescale_factor: PositiveFloat = 1 / 255
+    do_resize: bool = True
     resample: Annotated[int, Field(ge=0, le=5)] | None = None
     """One of Pillow's filters."""
     size: _Edges = _Edges()
+    max_image_size: _Edges = _Edges()
     do_image_splitting: bool = True
     min_pixels: Size | None = None
     max_pixels: Size | None = None

@@ -41,7 +41,7 @@ def describe_base(path: Path, context: int | None) -> Architecture:
 
 
 def match(lora: Lora, model: Architecture) -> dict[str, Share]:
-    """By our name for the module. What the base does not run, such as vision, is left out."""
+    """By our name for the module. What is not the decoder's, such as vision, is left out."""
     shapes, shares = dict(tensor_shapes(model)), dict[str, Share]()
     for stored, update in lora.updates.items():
         if (name := _our_name(lora, stored, model)) is None:

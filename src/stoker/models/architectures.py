@@ -62,6 +62,14 @@ NESTED = {
     "smolvlm": "llama",
 }
 """Models that also read images, and the type of their `text_config` if that names none."""
+_LLAMA_SIZES = {
+    "vocab_size": 32_000,
+    "hidden_size": 4096,
+    "intermediate_size": 11_008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+}
+"""transformers' defaults, which it leaves out of a nested config."""
 _TEXT_PART = (
     (r"^(model\.)?(vision_tower|visual|audio_tower|multi_modal_projector)\..*", ""),
     (r"^model\.embed_(vision|audio)\..*", ""),
@@ -92,4 +100,5 @@ def text_config(config: Json) -> Json:
     if kind not in NESTED or not isinstance(inner, dict):
         return config
     outer = {key: config[key] for key in ["tie_word_embeddings"] if config.get(key) is not None}
-    return {"model_type": NESTED[kind], **inner, **outer}
+    defaults = _LLAMA_SIZES if NESTED[kind] == "llama" else {}
+    return {"model_type": NESTED[kind], **defaults, **inner, **outer}

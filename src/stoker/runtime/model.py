@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 from stoker.chat.families import with_family_template
@@ -178,10 +179,15 @@ class Model:
     async def _load_tokenizer(self) -> tuple[Tokenizer, ModelCard]:
         return await asyncio.to_thread(load_tokenizer, self.source)
 
+    def _adapters(self) -> list[Path]:
+        """Its own, and those of its bases."""
+        inherited = self.base._adapters() if self.base else []
+        return [self.source.path, *inherited] if self.source.adapter else inherited
+
     def _make_processor(self, tokenizer: Tokenizer, card: ModelCard) -> InputProcessor:
         defaults = self.config.defaults
         if self.source.modelfile and not defaults.template:
             card = with_family_template(card, self.source.modelfile, tokenizer)
         card = defaults.amend(card)
-        sight = find_sight(self.host.source, tokenizer)
+        sight = find_sight(self.host.source, self._adapters(), tokenizer)
         return InputProcessor(tokenizer, with_turn_ends(card, tokenizer), sight)

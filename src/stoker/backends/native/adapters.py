@@ -163,7 +163,11 @@ def _rows_by_adapter(chunks: Sequence[Chunk], counts: list[int]) -> dict[str | N
 def _mention_unused(lora: Lora, shares: Collection[Share]) -> None:
     used: set[Update] = {share.update for share in shares}
     if skipped := [name for name, update in lora.updates.items() if update not in used]:
-        log.info("%s also adapts %s, which the base does not run.", lora.file, some(skipped))
+        log.info(
+            "%s also adapts %s, outside the language model. That is not applied.",
+            lora.file,
+            some(skipped),
+        )
     if lora.frozen:
         log.warning(
             "%s holds a copy of %s. The base's own is used, which is right unless it was changed "

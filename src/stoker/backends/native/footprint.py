@@ -21,6 +21,8 @@ from stoker.models.tensor_shapes import EMBEDDING, LAYER_EMBEDDING, matrix_shape
 from stoker.models.tensors import DecoderTensors
 from stoker.models.vision.description import Vision
 
+_CONTEXT_BEFORE_TOWER = 16_384
+
 
 def size_decoder(
     model: Architecture,
@@ -57,6 +59,17 @@ def fits(
     except OutOfMemoryError:
         return False
     return True
+
+
+def has_room_for(
+    vision: Vision, model: Architecture, source: DecoderTensors, options: LoadOptions
+) -> bool:
+    """A tower must not take the memory of a context that text needs."""
+    if not fits(model, source, options, vision):
+        return False
+    unclaimed = replace(options, claim_memory=lambda _: None, spare_memory=None)
+    seeing, blind = (_size(model, source, unclaimed, each).context for each in (vision, None))
+    return seeing >= min(blind, _CONTEXT_BEFORE_TOWER)
 
 
 def step_rows(options: LoadOptions, vision: Vision | None) -> int:

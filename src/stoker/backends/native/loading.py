@@ -15,7 +15,7 @@ from stoker.backends.native.backend import NativeBackend
 from stoker.backends.native.cache_plan import CachePlan
 from stoker.backends.native.decoder import Decoder
 from stoker.backends.native.decoder_weights import convert_decoder
-from stoker.backends.native.footprint import fits, size_decoder, sparsity, step_rows
+from stoker.backends.native.footprint import has_room_for, size_decoder, sparsity, step_rows
 from stoker.backends.native.gguf_weights import mention_other_sizes, quantised_file
 from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.vision.encoder import TileEncoder, media_tokens
@@ -54,10 +54,10 @@ def _load(
     model: Architecture, source: DecoderTensors, options: LoadOptions, stored: StoredVision | None
 ) -> NativeBackend:
     runner, vision = KernelRunner(options.threads), stored.vision if stored else None
-    if vision and not fits(model, source, options, vision) and fits(model, source, options):
+    if vision and not has_room_for(vision, model, source, options):
         log.warning(
-            "There is no room for the vision tower of %s, so it reads only text. Raise --memory or "
-            "lower --context.",
+            "There is no room for the vision tower of %s beside its context, so it reads only "
+            "text. Raise --memory, or set a lower --context.",
             source.origin,
         )
         stored = vision = None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stoker.core.errors import UnsupportedModelError
+from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.formats.checkpoint import Checkpoint
 from stoker.models.vision.description import Tower
 from stoker.models.vision.tensors import (
@@ -16,8 +16,13 @@ from stoker.models.vision.tensors import (
     weights_and_biases,
 )
 
+TOWER_MODULE = re.compile(
+    r"(^|\.)(vision_tower|vision_model|visual|multi_modal_projector|connector)\."
+)
 _WRAPPER = re.compile(r"^(model\.)?(vision_tower\.(vision_model\.)?|vision_model\.|visual\.)?")
 """It differs between families, and between versions of transformers."""
+_SPARE = re.compile(r"^head\.|\.(position_ids|inv_freq)$")
+"""SigLIP's pooling, which no language model takes, and what follows from the config."""
 _QWEN_PATCHES = "patch_embed.proj"
 
 
@@ -29,11 +34,16 @@ def tower_in(checkpoint: Checkpoint, tower: Tower) -> TowerTensors:
         sources = _qwen(tower, *frames)
     else:
         sources = _siglip(tower) | (_gemma3 if tower.projectors[0].pooled else _idefics3)()
-    for name in (name for source in sources.values() for name in source.stored):
-        if name in stored and not checkpoint.holds_floats(stored[name]):
+    used = {name for source in sources.values() for name in source.stored}
+    for name, full in stored.items():
+        if name in used and not checkpoint.holds_floats(full):
             raise UnsupportedModelError(
-                f"A vision tower that is stored as {checkpoint.types[stored[name]]} is not "
-                "implemented."
+                f"A vision tower that is stored as {checkpoint.types[full]} is not implemented."
+            )
+        if name not in used and TOWER_MODULE.search(full) and not _SPARE.search(name):
+            raise ModelError(
+                f"The weights in {checkpoint.folder} hold {full}, for which config.json has no "
+                "place. Use the config that belongs to these weights."
             )
     return TowerTensors(
         tower,

@@ -59,8 +59,9 @@ class Tower:
 class Vision:
     tiler: Tiler
     tower: Tower
+    scale: float
+    """A pixel's bytes are multiplied by this, and then normalised by the next two."""
     mean: Colour
-    """This and the deviation normalise channels that run from 0 to 1."""
     deviation: Colour
     two_way: bool = False
     """In the decoder, a tile's tokens attend to its later ones too."""

@@ -13,6 +13,7 @@ from stoker.core.requests import Json
 from stoker.formats.documents import JsonDocument
 from stoker.formats.model_config import Count
 from stoker.formats.vision_config import ProcessorConfig, TowerConfig
+from stoker.models.architectures import text_config
 from stoker.models.rotary import Rotary, describe_rotary
 from stoker.models.stack import ACTIVATIONS, require_multiple
 from stoker.models.vision.description import Projector, Tower, Vision
@@ -48,12 +49,16 @@ def describe_vision(config: Json, processor: ProcessorConfig) -> Vision | None:
     family = FAMILIES.get(str(config.get("model_type")))
     if not (family and config.get("vision_config")):
         return None
-    return family(_Config.parse(config, "config.json"), processor)
+    if not processor.do_resize:
+        raise UnsupportedModelError("An image processor that does not resize is not implemented.")
+    stored = config | {"text_config": text_config(config)}
+    return family(_Config.parse(stored, "config.json"), processor)
 
 
 def _idefics3(config: _Config, processor: ProcessorConfig) -> Vision:
     stored = config.tower(hidden_size=1152, num_attention_heads=16, patch_size=32)
     tower = _tower(config, stored, config.scale_factor, Projector(stored.num_hidden_layers))
+    _require_side(stored, processor.max_image_size.longest_edge)
     longest = min(processor.size.longest_edge or 4 * stored.image_size, _LONGEST_EDGE)
     tiler = GridTiler(
         stored.image_size,
@@ -66,6 +71,7 @@ def _idefics3(config: _Config, processor: ProcessorConfig) -> Vision:
 
 def _gemma3(config: _Config, processor: ProcessorConfig) -> Vision:
     stored = config.tower()
+    _require_side(stored, processor.size.height, processor.size.width)
     merge = stored.image_size // stored.patch_size // math.isqrt(config.mm_tokens_per_image)
     projector = Projector(stored.num_hidden_layers, pooled=True, token_norm="rms")
     tower = _tower(config, stored, max(merge, 1), projector)
@@ -147,14 +153,23 @@ def _square(tower: Tower) -> Tile:
     return Tile(side, side)
 
 
+def _require_side(stored: TowerConfig, *sides: int | None) -> None:
+    for side in (each for each in sides if each not in (None, stored.image_size)):
+        raise UnsupportedModelError(
+            f"The image processor makes tiles of {side} pixels, and the vision tower takes "
+            f"{stored.image_size}. Make the two agree."
+        )
+
+
 def _filter(processor: ProcessorConfig, usual: int) -> int:
     return usual if processor.resample is None else processor.resample
 
 
 def _vision(tiler: Tiler, tower: Tower, processor: ProcessorConfig) -> Vision:
+    scale = processor.rescale_factor if processor.do_rescale else 1
     if not processor.do_normalize:
-        return Vision(tiler, tower, (0, 0, 0), (1, 1, 1))
-    return Vision(tiler, tower, processor.image_mean, processor.image_std)
+        return Vision(tiler, tower, scale, (0, 0, 0), (1, 1, 1))
+    return Vision(tiler, tower, scale, processor.image_mean, processor.image_std)
 
 
 FAMILIES: dict[str, Callable[[_Config, ProcessorConfig], Vision]] = {

@@ -1,4 +1,4 @@
-"""What tiles change in a decoder's step: some rows' embeddings, positions and sight."""
+"""What tiles change in a decoder's step: some rows' embeddings, positions and attention."""
 
 from collections.abc import Iterator, Sequence
 

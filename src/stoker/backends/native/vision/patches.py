@@ -26,7 +26,7 @@ class Patches:
         """Normalised, and by channel, y and x."""
         _, rows, columns = self.coordinates[some].T
         pixels = self._pixels[rows, :, columns].transpose(0, 3, 1, 2).reshape(len(some), 3, -1)
-        scaled = pixels.astype(np.float32) / np.float32(255)
+        scaled = pixels.astype(np.float32) * np.float32(self._vision.scale)
         scaled -= np.array(self._vision.mean, np.float32)[:, None]
         scaled /= np.array(self._vision.deviation, np.float32)[:, None]
         return scaled.reshape(len(some), -1)

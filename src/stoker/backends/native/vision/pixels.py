@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker.core.images import ImageFile, MediaSpan
+from stoker.core.memory import release_free_memory
 from stoker.formats.images import decode_image
 from stoker.models.vision.tiling import Tiler
 
@@ -35,4 +36,6 @@ class TileCutter:
         return tiles.result()[span.index]
 
     def _cut(self, image: ImageFile) -> list[NDArray[np.uint8]]:
-        return [np.asarray(tile) for tile in self._tiler.cut(image, decode_image(image.data))]
+        tiles = [np.asarray(tile) for tile in self._tiler.cut(image, decode_image(image.data))]
+        release_free_memory()  # A photo takes hundreds of megabytes to decode.
+        return tiles

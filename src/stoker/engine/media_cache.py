@@ -20,12 +20,14 @@ _Key: TypeAlias = tuple[str, bytes]
 """With the salt, or how quick an answer is would tell what others have sent."""
 
 
-class EncoderCache:
+class MediaCache:
     def __init__(self, backend: Backend, clock: Callable[[], float]) -> None:
         self._backend, self._clock = backend, clock
         self._results: OrderedDict[_Key, Embeddings] = OrderedDict()
         """The least recently used first."""
         self._under_way: tuple[_Key, Encoding] | None = None
+        self.begun = 0
+        """How many spans it has started on."""
 
     def encoded_until(self, sequence: Sequence) -> int:
         """How far it can be computed now."""
@@ -46,23 +48,21 @@ class EncoderCache:
             self._results.move_to_end(key)
         return {start: self._results[key] for start, key in keys.items()}
 
-    def choose(self, running: list[Sequence]) -> Sequence | None:
-        """The one whose span is under way, or else the first that waits, if there is room."""
-        waiting = [each for each in running if self.is_waiting(each)]
+    def choose(self, waiting: list[Sequence], running: list[Sequence]) -> Sequence | None:
+        """The one whose span is under way, or else the first, if there is room."""
         for sequence in waiting:
             if self._under_way and self._under_way[0] == _next_key(sequence):
                 return sequence
-        if not waiting:
-            return None
-        in_use = {_next_key(each) for each in running if each.spans_left} & self._results.keys()
-        room = self._backend.limits.media_tokens - waiting[0].spans_left[0].length
-        return waiting[0] if sum(len(self._results[key]) for key in in_use) <= room else None
+        in_use = sum(len(self._results[key]) for key in self._in_use(running))
+        has_room = in_use + waiting[0].spans_left[0].length <= self._backend.limits.media_tokens
+        return waiting[0] if has_room else None
 
     def encode(self, sequence: Sequence, running: list[Sequence], seconds: float) -> None:
         """Works on its next span for about this long. It raises what the back end does."""
         key, deadline = _next_key(sequence), self._clock() + seconds
         under_way, self._under_way = self._under_way, None
         if not under_way or under_way[0] != key:
+            self.begun += 1
             assert isinstance(self._backend, MediaEncoder)
             self._make_room(sequence.spans_left[0].length, running)
             under_way = key, self._backend.encode(sequence.spans_left[0])
@@ -75,8 +75,11 @@ class EncoderCache:
         else:
             self._under_way = under_way
 
+    def _in_use(self, running: list[Sequence]) -> set[_Key]:
+        return {_next_key(each) for each in running if each.spans_left} & self._results.keys()
+
     def _make_room(self, tokens: int, running: list[Sequence]) -> None:
-        in_use = {_next_key(each) for each in running if each.spans_left}
+        in_use = self._in_use(running)
         excess = sum(map(len, self._results.values())) + tokens - self._backend.limits.media_tokens
         for key in [each for each in self._results if each not in in_use]:
             if excess > 0:
