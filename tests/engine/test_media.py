@@ -1,6 +1,5 @@
 """Images are encoded once, and in pieces. Time here is the fake's own, so these tests are exact."""
 
-from dataclasses import replace
 from itertools import count, islice, pairwise
 
 import pytest
@@ -75,18 +74,21 @@ def test_a_prompt_of_text_does_not_wait_for_an_image_nor_the_image_for_it():
     assert not rig.results[2].outcome
 
 
+def tiled(number, tiles):
+    media = (span(10 + 66 * at, 64, f"{number} {at}".encode()) for at in range(tiles))
+    return EngineRequest(number, noise(15 + 66 * tiles, seed=number), 1, media=tuple(media))
+
+
 @pytest.mark.parametrize("clients", [1, 2, 3])
 def test_a_stream_of_small_images_does_not_starve_a_large_one(clients):
     rig, numbers, others = roomy(), count(1), []
-    tiles = tuple(span(66 * at, 64, bytes([at])) for at in range(17))
-    rig.engine.submit(EngineRequest(0, noise(66 * 17, seed=0), 1, media=tiles))
+    rig.engine.submit(tiled(0, 17))
     while not rig.results[0].outcome:
         others = [each for each in others if not rig.results[each].outcome]
         for number in islice(numbers, clients - len(others)):
-            assert number < 17 * 5
+            assert number <= 17 * 4
             others.append(number)
-            small = asking(number, b"%d others" % number, length=64)
-            rig.engine.submit(replace(small, max_tokens=1))
+            rig.engine.submit(tiled(number, 1))
         rig.step()
 
 

@@ -1,5 +1,6 @@
 """The official SDKs and `stoker run`, against a real server."""
 
+import json
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -195,3 +196,11 @@ def test_paths_are_found_as_typed_or_dragged_in(tmp_path, monkeypatch, typed, te
         Path(name).touch()
     rest, paths = split_image_paths(typed)
     assert (rest, [path.name for path in paths]) == (text, names)
+
+
+def test_the_benchmark_asks_about_new_pictures(server, tmp_path):
+    flags = ("--model", TINY, "--rounds", 2, "--json", "--workloads", "picture,picture-again")
+    result = run_stoker("bench", f"it={server.url}", *flags, cwd=tmp_path)
+    rows = json.loads(result.stdout)
+    assert result.returncode == 0
+    assert [len(rows[name]["servers"]["it"]["samples"]) for name in flags[-1].split(",")] == [2, 2]
