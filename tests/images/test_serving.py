@@ -1,6 +1,7 @@
 """The official SDKs and `stoker run`, against a real server."""
 
 import json
+import re
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,8 @@ import openai
 import pytest
 
 from stoker.cli.terminal.images import split_image_paths
+from stoker.core.errors import InvalidRequestError
+from stoker.server.bodies import decode_json
 from tests.images.host import PICTURE, ImageHost
 from tests.images.parts import data_url, image, in_base64, turn
 from tests.support.reference import validate_openai
@@ -155,17 +158,16 @@ def test_vision_is_among_the_capabilities(server, tiny, folder_of, tmp_path):
 
 
 def test_stoker_run_attaches_what_the_user_names_and_nothing_else(server, tiny, tmp_path):
-    def run(server, *arguments):
+    def run(server, *arguments, piped=b"See my cat.png"):
         result = subprocess.run(
             [*STOKER, "run", *arguments, "--url", server.url],
-            input="See my cat.png",
+            input=piped,
             cwd=tmp_path,
             env=clean_environment(),
             capture_output=True,
-            text=True,
             check=False,
         )
-        return result.stderr
+        return result.stderr.decode()
 
     pictures = [blotches(64, 32, 30), blotches(32, 96, 31)]
     for name, data in zip(["first", "my cat.png"], pictures, strict=True):
@@ -175,7 +177,18 @@ def test_stoker_run_attaches_what_the_user_names_and_nothing_else(server, tiny, 
     reply = chat(server, turn("user", *pictures, "See my cat.png\n\nIs nice?"))
     assert reply.usage.prompt_tokens_details.cached_tokens > reply.usage.prompt_tokens - 10
     assert "Cannot read the image missing.png" in run(server, TINY, "--image", "missing.png")
-    assert "reads only text" in run(tiny, "tiny", "--image", "first")
+    assert re.search("first is .* reads only text", run(tiny, "tiny", "--image", "first"))
+    assert "my cat.png is not attached" in run(tiny, "tiny", "Is my cat.png nice?")
+    assert "was not found" in run(server, TINY, "Is ./dog.png nice?")
+
+    run(server, TINY, "Why?", "--detail", "low", piped=pictures[1])
+    reply = chat(server, turn("user", image(pictures[1], detail="low"), "Why?"))
+    assert reply.usage.prompt_tokens_details.cached_tokens > reply.usage.prompt_tokens - 10
+
+
+def test_too_many_images_get_a_hint(server):
+    with pytest.raises(openai.BadRequestError, match=r"2048 tokens.*Images take 2304.*detail: low"):
+        chat(server, turn("user", *[blotches(128, 128)] * 9))
 
 
 @pytest.mark.parametrize(
@@ -184,17 +197,19 @@ def test_stoker_run_attaches_what_the_user_names_and_nothing_else(server, tiny, 
         ("What is a.png?", "What is?", ["a.png"]),
         ("./a.png and '~/b c.JPG'", "and", ["a.png", "b c.JPG"]),
         ("Read b\\ c.JPG, please", "Read, please", ["b c.JPG"]),
+        ("'it'\\''s.png' now", "now", ["it's.png"]),
+        ("See file://HOME/b%20c.JPG", "See", ["b c.JPG"]),
         (" data.png a.png.bak x/a.png ", " data.png a.png.bak x/a.png ", []),
         ("\0" + "x" * 999 + ".png", "\0" + "x" * 999 + ".png", []),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_paths_are_found_as_typed_or_dragged_in(tmp_path, monkeypatch, typed, text, names):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("a.png", "b c.JPG"):
+    for name in ("a.png", "b c.JPG", "it's.png"):
         Path(name).touch()
-    rest, paths = split_image_paths(typed)
+    rest, paths = split_image_paths(typed.replace("HOME", str(tmp_path)))
     assert (rest, [path.name for path in paths]) == (text, names)
 
 
@@ -204,3 +219,8 @@ def test_the_benchmark_asks_about_new_pictures(server, tmp_path):
     rows = json.loads(result.stdout)
     assert result.returncode == 0
     assert [len(rows[name]["servers"]["it"]["samples"]) for name in flags[-1].split(",")] == [2, 2]
+
+
+def test_a_picture_that_is_posted_as_a_form_is_told_so():
+    with pytest.raises(InvalidRequestError, match="It is a form"):
+        decode_json(b"--boundary\r\n\r\n" + RED)

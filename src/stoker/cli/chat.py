@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stoker.cli.options import ServerKey, ServerUrl
 from stoker.core.errors import StokerError
+from stoker.core.images import Detail
 
 _System = Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")]
 
@@ -33,15 +33,25 @@ def run(
         typer.Argument(help="Piped input is put in front of it."),
     ] = None,
     image: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="FILE", help="An image to ask about. Repeatable."),
     ] = None,
+    detail: Annotated[Detail, typer.Option(help="Of images. `low` is the quickest.")] = "auto",
     system: _System = None,
     url: ServerUrl = None,
     api_key: ServerKey = None,
 ) -> None:
     """Answer one prompt, or chat. A model that is not here is downloaded first."""
-    _talk(model, " ".join(prompt or ()), system, url, api_key, pulls=True, images=image or ())
+    _talk(
+        model,
+        " ".join(prompt or ()),
+        system,
+        url,
+        api_key,
+        pulls=True,
+        images=image or (),
+        detail=detail,
+    )
 
 
 def _talk(
@@ -52,19 +62,21 @@ def _talk(
     key: str | None,
     *,
     pulls: bool,
-    images: Sequence[Path] = (),
+    images: Sequence[str] = (),
+    detail: Detail = "auto",
 ) -> None:
     from stoker.cli.terminal.finding import connect
-    from stoker.cli.terminal.images import image_part
-    from stoker.cli.terminal.session import Session, read_piped_text
+    from stoker.cli.terminal.images import Attached
+    from stoker.cli.terminal.session import Session, read_piped
 
-    parts = [image_part(path.expanduser()) for path in images]
+    attached = [*map(Attached.read, images)]
     is_typing = sys.stdin.isatty()
-    piped = "" if is_typing else read_piped_text()
-    if not (is_typing or piped.strip() or prompt or parts):
+    if isinstance(piped := "" if is_typing else read_piped(), Attached):
+        attached, piped = [piped, *attached], ""
+    if not (is_typing or piped.strip() or prompt or attached):
         raise StokerError("The input is empty. Pipe in a message, or run this in a terminal.")
     with connect(model, url, key, pulls=pulls) as (client, model_id):
-        session = Session(client, model_id, system, parts)
+        session = Session(client, model_id, system, attached, detail)
         if prompt or not is_typing:
             session.answer_once(piped, prompt)
         else:

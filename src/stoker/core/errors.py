@@ -26,11 +26,17 @@ class InvalidRequestError(StokerError):
 class ContextLengthError(InvalidRequestError):
     code = "context_length_exceeded"
 
-    def __init__(self, limit: int, count: int, *, param: str) -> None:
+    def __init__(self, limit: int, count: int, *, param: str, images: int = 0) -> None:
+        """`images` is how many of the tokens stand for images."""
+        hint = (
+            f" Images take {images} of them, and may take fewer with `detail: low`."
+            if images
+            else ""
+        )
         # Agents match the first sentence to start compacting their history.
         super().__init__(
             f"This model's maximum context length is {limit} tokens. However, the prompt has "
-            f"{count} tokens, which leaves no room for a reply. Please shorten it.",
+            f"{count} tokens, which leaves no room for a reply. Please shorten it.{hint}",
             param=param,
         )
         self.limit = limit

@@ -58,6 +58,10 @@ _FIRST_SIDEWAYS = 5
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
+def is_image_file(data: bytes) -> bool:
+    return any(_begins(data, sign) for sign in _READERS)
+
+
 def image_size(data: bytes) -> tuple[int, int]:
     """The width and height of what `decode_image` gives, from the headers alone."""
     with _opened(data) as (image, orientation):

@@ -225,7 +225,8 @@ class InputProcessor:
     ) -> EngineRequest:
         room = limits.context - len(prompt)
         if room < (0 if wanted == 0 else 1):
-            raise ContextLengthError(limits.context, len(prompt), param=param)
+            images = sum(span.length for span in base.media)
+            raise ContextLengthError(limits.context, len(prompt), param=param, images=images)
         self._check_tokens(prompt, param, limits.vocabulary)
         most = room if wanted is None or wanted < 0 else min(wanted, room)
         return replace(base, prompt=prompt, max_tokens=most)

@@ -18,6 +18,7 @@ _NOT_LOADED = (
     "It has a vision tower, which was not loaded: that takes the native back end and enough "
     "--memory. The server's log has the reason."
 )
+_NO_MMPROJ = "A GGUF model with vision needs its mmproj file beside it, or named with --mmproj."
 _ADAPTED = (
     "Its adapter changes the vision tower too, and Stoker applies adapters only to the language "
     "model. For images, merge the two with PEFT's merge_and_unload()."
@@ -29,7 +30,7 @@ class Sight:
     processor: ImageProcessor | None = None
     """None if it reads only text."""
     why_not: str = ""
-    """In whole sentences, for a model that was made to read images."""
+    """In whole sentences, for a model that may have been made to read images."""
 
     def within(self, limits: object) -> "Sight":
         """`limits` are its worker's, if it has one."""
@@ -43,7 +44,7 @@ def find_sight(source: ModelSource, adapters: Iterable[Path], tokenizer: Tokeniz
     except ModelError as error:
         return Sight(None, f"Its vision tower cannot be used. {error}")
     if not opened:
-        return Sight()
+        return Sight(None, _NO_MMPROJ if source.format == "gguf" and not source.modelfile else "")
     if any(map(_adapts_tower, adapters)):
         return Sight(None, _ADAPTED)
     tiler = opened.vision.tiler

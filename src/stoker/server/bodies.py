@@ -104,6 +104,7 @@ def decode_json(raw: bytes) -> Json:
     except UnicodeDecodeError as error:
         raise InvalidRequestError(
             f"The body is not UTF-8 text, at byte {error.start}. Send it as UTF-8."
+            f"{_likely_cause(raw[:1000].decode(errors='replace'))}"
         ) from None
     except json.JSONDecodeError as error:
         raise InvalidRequestError(

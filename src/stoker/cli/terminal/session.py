@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from stoker.cli.terminal.client import Client
-from stoker.cli.terminal.images import image_part, split_image_paths
+from stoker.cli.terminal.images import Attached, names_an_image, split_image_paths, with_names
 from stoker.cli.terminal.screen import Screen
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
@@ -15,8 +15,13 @@ _HELP = "Ctrl-C stops a reply, Alt-Enter adds a line, /new starts again, Ctrl-D 
 _CUT_OFF = "The reply was cut off at the token limit."
 
 
-def read_piped_text() -> str:
+def read_piped() -> str | Attached:
     data = sys.stdin.buffer.read()
+    if b"\0" in data[:1024]:  # Few texts have one, and so few wait for the import.
+        from stoker.formats.images import is_image_file
+
+        if is_image_file(data):
+            return Attached.of("The piped file", data)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes.
     text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
     return text.replace("\r\n", "\n").rstrip("\n")
@@ -24,19 +29,24 @@ def read_piped_text() -> str:
 
 class Session:
     def __init__(
-        self, client: Client, model: str, system: str | None, images: Sequence[Json] = ()
+        self,
+        client: Client,
+        model: str,
+        system: str | None,
+        images: Sequence[Attached] = (),
+        detail: str = "auto",
     ) -> None:
-        """`images` are parts for the first message."""
+        """`images` are for the first message."""
         self._client = client
         self._model = model
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
         self._turns: list[Json] = []
-        self._images = images
+        self._images, self._detail = list(images), detail
         self._screen = Screen()
 
     def answer_once(self, piped: str, prompt: str) -> None:
         """`prompt` comes last, so that questions about one text share its cached prefix."""
-        self._ask(self._content(prompt, piped), talkative=False)
+        self._send(prompt, piped, talkative=False)
 
     def converse(self) -> None:
         self._screen.note(f"{self._model} at {self._client.url}\n{_HELP}")
@@ -54,23 +64,36 @@ class Session:
 
     def _take_turn(self, message: str) -> None:
         try:
-            self._ask(self._content(message), talkative=True)
+            self._send(message, talkative=True)
         except KeyboardInterrupt:
             self._screen.note("Stopped.")
         except StokerError as error:
             self._screen.note(str(error), style="red")
 
-    def _content(self, typed: str, piped: str = "") -> str | list[Json]:
-        """Only what the user typed can attach a file: piped text may be anybody's."""
-        images, self._images = [*self._images], ()
+    def _attach_paths(self, typed: str) -> str:
+        """Returns the rest. Only typed text can attach a file: piped text may be anybody's."""
+        if not names_an_image(typed):
+            return typed
         rest, paths = split_image_paths(typed)
-        if paths and self._client.reads_images(self._model):
-            typed = rest
+        if not self._client.reads_images(self._model):
             for path in paths:
-                images.append(image_part(path))
-                self._screen.note(f"Attached the image {path}.")
-        text = "\n\n".join(filter(None, [piped, typed]))
-        return [*images, {"type": "text", "text": text}] if images else text
+                self._screen.note(f"{path} is not attached, as this model reads only text.")
+            return typed
+        for path in paths:
+            self._images.append(Attached.read(str(path)))
+            self._screen.note(f"Attached the image {path}.")
+        if names_an_image(rest):
+            self._screen.note("A file that the message names was not found, and is not attached.")
+        return rest
+
+    def _send(self, typed: str, piped: str = "", *, talkative: bool) -> None:
+        text = "\n\n".join(filter(None, [piped, self._attach_paths(typed)]))
+        images, self._images = self._images, []
+        parts = [*(each.part(self._detail) for each in images), {"type": "text", "text": text}]
+        try:
+            self._ask(parts if images else text, talkative=talkative)
+        except StokerError as error:
+            raise StokerError(with_names(str(error), images)) from None
 
     def _ask(self, content: str | list[Json], *, talkative: bool) -> None:
         """What was written before a stop is remembered. A message with no answer is not."""
