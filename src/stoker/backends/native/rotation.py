@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from stoker.backends.native.arrays import Floats
+from stoker.backends.native.kv_cache import KvShape
 from stoker.backends.native.program import Program
 
 
@@ -38,6 +39,17 @@ def unrotate(program: Program, x: Floats, factors: Floats) -> None:
 def head_block(head_size: int) -> int:
     """Heads get plain Hadamard transforms, in blocks of this size, which are their own inverse."""
     return head_size & -head_size
+
+
+def rotate_heads(program: Program, heads: Floats, shape: KvShape) -> None:
+    """Suits queries, keys and values to an 8-bit cache. On attention's output, it undoes that."""
+    if shape.quantised:
+        program.hadamard(heads, head_block(shape.head_size))
+
+
+def head_gain(shape: KvShape) -> int:
+    """`rotate_heads` is not normalised, so scores and outputs are this many times too large."""
+    return head_block(shape.head_size) if shape.quantised else 1
 
 
 def _block(width: int) -> int:

@@ -10,7 +10,7 @@ from stoker.backends.native.kv_cache import KvCache
 from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.positions import Angles, key_centres, steadiness
 from stoker.backends.native.projections import Projection, pad_heads
-from stoker.backends.native.rotation import head_block
+from stoker.backends.native.rotation import head_gain, rotate_heads
 from stoker.backends.native.smoothing import smoothing_factors
 from stoker.backends.native.weights import Converter
 from stoker.backends.weight_cache import NamedTensors
@@ -64,13 +64,11 @@ class AttentionLayer:
             program.rope(
                 fused[:, first:keys], angles.table(shape.rotary), angles.axes(shape.rotary)
             )
+        rotate_heads(program, fused[:, gates:], cache.shape)
         centres, bias = None, build.tensors.get(f"{self._at}.qkv_proj.bias")
-        if cache.shape.quantised:
-            program.hadamard(fused[:, gates:], head_block(size))
-            # A softcap needs the true scores, and centring changes them for a while.
-            if bias is not None and not (shape.head_norms or shape.softcap):
-                key_bias = bias[queries:keys].reshape(-1, size)
-                centres = key_centres(key_bias, shape.rotary, cache.context)
+        # A softcap needs the true scores, and centring changes them for a while.
+        if cache.shape.quantised and bias is not None and not (shape.head_norms or shape.softcap):
+            centres = key_centres(bias[queries:keys].reshape(-1, size), shape.rotary, cache.context)
         layer = KvLayer(place, shape.window, centres, shape.ahead)
         if shape.shares_kv_with is None:
             program.store_kv(fused[:, queries:keys], fused[:, keys:], layer)
@@ -81,20 +79,17 @@ class AttentionLayer:
         shape, program = self.shape, build.program
         width = shape.heads * cache.shape.head_size
         gates, queries = stored[:, :-width], stored[:, -width:]
-        # Each pair of unnormalised Hadamard transforms multiplies by the size of their blocks.
-        block = head_block(cache.shape.head_size) if cache.shape.quantised else 1
-        attended = build.buffer(f"attended {width}", padded(width))
+        attended, gain = build.buffer(f"attended {width}", padded(width)), head_gain(cache.shape)
         heads, sinks = attended[:, :width], build.tensors.get(f"{self._at}.sinks")
         program.attention(
-            queries, heads, layer, shape.scale / block, softcap=shape.softcap, sinks=sinks
+            queries, heads, layer, shape.scale / gain, softcap=shape.softcap, sinks=sinks
         )
-        if cache.shape.quantised:
-            program.hadamard(heads, block)
+        rotate_heads(program, heads, cache.shape)
         if shape.output_gate:
             program.activate(gates, "sigmoid")
             program.gate(heads, gates, "identity")
         # Into a copy, since the projection overwrites its input, and the padding must stay zero.
-        return build.copy(attended, 1 / block)
+        return build.copy(attended, 1 / gain)
 
     @property
     def _at(self) -> str:

@@ -21,7 +21,7 @@ from stoker.backends.native.ops import PAGE_TOKENS
 from stoker.backends.native.positions import Angles
 from stoker.backends.native.program import Program
 from stoker.backends.native.projections import Projection, padded_head
-from stoker.backends.native.rotation import head_block
+from stoker.backends.native.rotation import head_gain, rotate_heads
 from stoker.backends.native.vision.patches import Patches
 from stoker.core.backend import Encoding
 from stoker.models.vision.description import Projector, Tower, Vision
@@ -141,15 +141,12 @@ class VisionTower:
         (program, x), build, shape = self._begin(), self._build, self._cache.shape
         queries = self._heads(x, at, "q_proj", 1)
         self._turn(queries, queries)
-        # Each pair of unnormalised Hadamard transforms multiplies by the size of their blocks.
-        block = head_block(shape.head_size) if shape.quantised else 1
-        attended = build.buffer("attended", padded(queries.shape[1]))
+        attended, gain = build.buffer("attended", padded(queries.shape[1])), head_gain(shape)
         heads = attended[:, : queries.shape[1]]
-        program.attention(queries, heads, _ONLY_LAYER, self._tower.head_size**-0.5 / block)
-        if shape.quantised:
-            program.hadamard(heads, block)
+        program.attention(queries, heads, _ONLY_LAYER, self._tower.head_size**-0.5 / gain)
+        rotate_heads(program, heads, shape)
         # Into a copy, since the projection overwrites its input, and the padding must stay zero.
-        build.linear(build.copy(attended, 1 / block), Projection.of(f"{at}.o_proj"), onto=x)
+        build.linear(build.copy(attended, 1 / gain), Projection.of(f"{at}.o_proj"), onto=x)
         hidden = build.linear(build.layer_norm(x, f"{at}.mlp_norm"), Projection.of(f"{at}.up_proj"))
         program.activate(hidden, self._tower.activation)
         build.linear(hidden, Projection.of(f"{at}.down_proj"), onto=x)
@@ -184,12 +181,11 @@ class VisionTower:
 
     def _turn(self, turning: Floats, heads: Floats) -> None:
         """Some of the heads turn with their position. Then all are rotated to suit 8 bits."""
-        program, shape = self._build.program, self._cache.shape
+        program = self._build.program
         if rotary := self._tower.rotary:
             axes = np.repeat(np.array([1, 2], np.int32), len(rotary.frequencies) // 2)
             program.rope(turning, self._angles.table(rotary), axes)
-        if shape.quantised:
-            program.hadamard(heads, head_block(shape.head_size))
+        rotate_heads(program, heads, self._cache.shape)
 
 
 def _put(buffer: Floats, rows: Floats) -> None:

@@ -14,7 +14,7 @@ from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.ops import PAGE_TOKENS
 from stoker.backends.native.program import Program
 from stoker.backends.native.projections import Projection
-from stoker.backends.native.rotation import head_block
+from stoker.backends.native.rotation import head_gain, rotate_heads
 from stoker.models.whisper import EPSILON
 
 
@@ -32,7 +32,7 @@ class LayerBuilder(Builder):
     def heads(self, x: Floats, name: str) -> list[Floats]:
         """Queries, keys or values, whichever it projects. For an 8-bit cache they are rotated."""
         fused = self.linear(x, Projection.of(name))
-        self._rotate_heads(fused)
+        rotate_heads(self.program, fused, self._shape)
         return np.split(fused, fused.shape[1] // self.width, axis=1)
 
     def self_attention(self, x: Floats, layer: str, place: KvLayer) -> None:
@@ -44,10 +44,10 @@ class LayerBuilder(Builder):
         self.attend(queries, name, place, onto=x)
 
     def attend(self, queries: Floats, name: str, place: KvLayer, *, onto: Floats) -> None:
-        attended = self.buffer("attended", self.width)
-        self.program.attention(queries, attended, place, self._shape.head_size**-0.5)
-        self._rotate_heads(attended)
-        self.linear(attended, Projection.of(f"{name}.out_proj"), onto=onto)
+        attended, gain = self.buffer("attended", self.width), head_gain(self._shape)
+        self.program.attention(queries, attended, place, self._shape.head_size**-0.5 / gain)
+        rotate_heads(self.program, attended, self._shape)
+        self.linear(self.copy(attended, 1 / gain), Projection.of(f"{name}.out_proj"), onto=onto)
 
     def feed_forward(self, x: Floats, layer: str) -> None:
         normed = self.layer_norm(x, f"{layer}.final_layer_norm")
@@ -58,10 +58,3 @@ class LayerBuilder(Builder):
     def keep_head(self, heads: Floats, head: int, kept: Floats) -> None:
         size = self._shape.head_size
         self.program.scale(heads[:, head * size :][:, :size], np.ones(size, np.float32), kept)
-
-    def _rotate_heads(self, x: Floats) -> None:
-        """It keeps the heads' products, and is its own inverse."""
-        if self._shape.quantised:
-            block = head_block(self._shape.head_size)
-            self.program.hadamard(x, block)
-            self.program.scale(x, np.full(x.shape[1], block**-0.5, np.float32))

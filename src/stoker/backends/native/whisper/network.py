@@ -19,6 +19,7 @@ from stoker.backends.native.library import KernelRunner
 from stoker.backends.native.listing import KvLayer
 from stoker.backends.native.program import Program
 from stoker.backends.native.projections import Projection
+from stoker.backends.native.rotation import head_gain
 from stoker.backends.native.whisper.layers import LayerBuilder, one_sequence
 from stoker.core.speech import WINDOW_TICKS, Samples, SpeechLimits
 from stoker.formats.whisper_config import WhisperConfig
@@ -49,7 +50,7 @@ class NativeWhisper:
         scratch = one_sequence(replace(shape, layers=1), WINDOW_TICKS)
         ticks = [KvBatch(WINDOW_TICKS, WINDOW_TICKS, each, threads) for each in (scratch, heard)]
         for batch in ticks:
-            _fill(batch, range(WINDOW_TICKS), 0)
+            _fill(batch, range(WINDOW_TICKS), visible=WINDOW_TICKS)
         self._encoder = list(self._list_encoder(*ticks))
 
         self._tokens = KvBatch(context, model.vocab_size, one_sequence(shape, context), threads)
@@ -69,15 +70,16 @@ class NativeWhisper:
     def decode(self, tokens: Sequence[int], position: int) -> Floats:
         count = len(tokens)
         _fill(self._tokens, tokens, position)
-        # As the window's last rows, looking ahead, they see all of it.
-        _fill(self._queries, range(count), WINDOW_TICKS - count)
+        _fill(self._queries, range(count), visible=WINDOW_TICKS)
         self._last.fill([count - 1])
         self._positions[:count] = self._tensors[f"{DECODER}.positions"][position:][:count]
         self._decoder.run(self._runner)
         return self._logits
 
     def alignment(self, count: int) -> Floats:
-        queries = self._aligned_queries[:, :count] * np.float32(self._aligned_keys.shape[2] ** -0.5)
+        shape = self._queries.cache.shape
+        scale = shape.head_size**-0.5 / head_gain(shape)
+        queries = self._aligned_queries[:, :count] * np.float32(scale)
         scores: Floats = queries @ self._aligned_keys.transpose(0, 2, 1)
         return scores
 
@@ -85,7 +87,7 @@ class NativeWhisper:
         x, build = self._second.output, LayerBuilder(own, self._tensors, self._model.d_model)
         for layer in layers_of(self._model, ENCODER):
             build.program = Program(own)
-            build.self_attention(x, layer, KvLayer(0, ahead=WINDOW_TICKS))
+            build.self_attention(x, layer, KvLayer(0))
             build.feed_forward(x, layer)
             yield build.program
         for index, layer in enumerate(layers_of(self._model, DECODER)):
@@ -107,7 +109,7 @@ class NativeWhisper:
             program.batch, name = self._queries, f"{layer}.encoder_attn"
             [queries] = build.heads(build.layer_norm(x, f"{name}_layer_norm"), f"{name}.q_proj")
             self._keep_aligned(build, index, queries, self._aligned_queries)
-            build.attend(queries, name, KvLayer(index, ahead=WINDOW_TICKS), onto=x)
+            build.attend(queries, name, KvLayer(index), onto=x)
             build.feed_forward(x, layer)
         states = build.layer_norm(x, f"{DECODER}.layer_norm")
         program.batch, last = self._last, Builder(program, tensors, model.d_model, EPSILON)
@@ -143,5 +145,6 @@ class _Convolution:
         return self.output
 
 
-def _fill(batch: KvBatch, indices: Sequence[int], position: int) -> None:
-    batch.fill(indices, [Extent(position, len(indices), range(len(batch.cache.pages)))])
+def _fill(batch: KvBatch, indices: Sequence[int], position: int = 0, visible: int = 0) -> None:
+    pages = range(len(batch.cache.pages))
+    batch.fill(indices, [Extent(position, len(indices), pages, visible=visible)])
