@@ -62,6 +62,28 @@ def test_a_recording_that_was_written_as_it_was_made_needs_no_duration(kind, opt
     assert_is_the_tone(decoded(encoded(TONE, *kind, live=True, **options)))
 
 
+@pytest.mark.parametrize(
+    ("gains", "loudness"),
+    [
+        ((1, -1), 1),
+        ((1, -0.9), 1),
+        ((1, 1), 1),
+        ((0, 0, 0, 1, 0, 0), 1 / 6),
+        ((0,) * 11 + (1,), 1 / 12),
+    ],
+)
+def test_no_channel_is_lost_or_cancelled(gains, loudness):
+    data = wav(np.outer(TONE, gains), channels=len(gains))
+    np.testing.assert_allclose(decoded(data), TONE * loudness, atol=1)
+
+
+@pytest.mark.parametrize("peak", [3, 8000])
+def test_floats_beyond_full_scale_are_not_clipped(peak):
+    floats = (TONE / 8000 * peak).astype(np.float32)
+    data = encoded(TONE, "wav", "pcm_f32le", RATE)[: -floats.nbytes] + floats.tobytes()
+    np.testing.assert_allclose(decoded(data), TONE / 8000 * 2**15, atol=2)
+
+
 def test_recordings_that_were_joined_may_differ_in_rate():
     parts = (
         encoded(TONE, "mp3", "libmp3lame", 44_100, "stereo"),

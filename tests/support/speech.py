@@ -41,10 +41,10 @@ def silence(seconds):
     return np.zeros(int(seconds * RATE), np.int16)
 
 
-def wav(*parts, rate=RATE):
+def wav(*parts, rate=RATE, channels=1):
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, rate, 0, "NONE", ""))
+        writer.setparams((channels, 2, rate, 0, "NONE", ""))
         writer.writeframes(np.concatenate(parts).astype(np.int16).tobytes())
     return file.getvalue()
 

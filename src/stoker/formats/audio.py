@@ -10,13 +10,14 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain, groupby
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
 from av.audio.frame import AudioFrame
 from av.audio.stream import AudioStream
 from av.container import InputContainer
+from numpy.typing import NDArray
 
 from stoker.core.abandonment import stop_if_abandoned
 from stoker.core.errors import InvalidRequestError
@@ -111,12 +112,25 @@ def _open(file: IO[bytes]) -> InputContainer:
 
 
 def _resampled(frames: Iterator[AudioFrame]) -> Iterator[Samples]:
-    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+    resampler = av.AudioResampler("flt", None, SAMPLE_RATE, frame_size=SAMPLE_RATE)
     try:
         for frame in chain(frames, [None]):
-            yield from (np.asarray(each.to_ndarray()[0]) for each in resampler.resample(frame))
+            for second in resampler.resample(frame):
+                yield _mixed(second.to_ndarray().reshape(second.samples, -1).T)
     except av.FFmpegError:
         raise InvalidAudioError("has channels that cannot be mixed into one") from None
+
+
+def _mixed(channels: NDArray[Any]) -> Samples:
+    """FFmpeg's own mix would drop the fourth of six tracks, as a film's bass, and clip floats."""
+    channels = np.nan_to_num(channels.astype(np.float64, order="C"), posinf=0, neginf=0)
+    mix, powers = channels.mean(0), channels.var(1)
+    # A lead that is wired the wrong way round makes two channels cancel.
+    if mix.var() * len(channels) ** 2 < powers.max() / 4:
+        mix = channels[powers.argmax()]
+    scale = 2**15 / max(np.abs(mix).max(), 1)
+    samples: Samples = np.minimum(np.rint(mix * scale), 2**15 - 1).astype(np.int16)
+    return samples
 
 
 @cache
