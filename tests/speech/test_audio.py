@@ -167,3 +167,8 @@ def test_speech_is_not_taken_for_silence_however_faint_or_noisy(gain, noise):
     samples = (samples + np.random.default_rng(0).normal(0, noise, len(samples))).astype(np.int16)
     assert 4.5 * RATE <= leading_silence(samples) <= 5 * RATE
     assert leading_silence(samples[int(4.5 * RATE) :]) == 0
+
+
+def test_faint_speech_is_kept_from_its_start_if_any_of_it_is_audible():
+    samples = np.concatenate([speak() * 0.002, speak() * 0.006]).astype(np.int16)
+    assert leading_silence(samples) == 0

@@ -13,6 +13,8 @@ _SECOND = SAMPLE_RATE // _BEAT
 _LEAD_IN = 2
 """Beats that are kept before the first sound."""
 _QUIETEST = 2**15 * 10 ** (-65 / 20)
+_SPEECH_RANGE = 10 ** (20 / 20)
+"""In a faint recording, only the loudest syllables pass `_QUIETEST`."""
 _VOICE_BINS, _BANDS = slice(20, 420), 8
 """From 200 to 4,200 Hz."""
 _LEAST_RISE = 10 ** (7 / 10)
@@ -37,7 +39,10 @@ def sounds_after(samples: Samples, end: int) -> bool:
 
 def _sounding(samples: Samples) -> NDArray[np.bool_]:
     beats = samples[: len(samples) - len(samples) % _BEAT].reshape(-1, _BEAT).astype(np.float32)
-    audible: NDArray[np.bool_] = beats.std(1) > _QUIETEST
+    levels = beats.std(1)
+    if (loudest := levels.max(initial=0)) <= _QUIETEST:
+        return np.zeros(len(beats), np.bool_)
+    audible: NDArray[np.bool_] = levels > min(_QUIETEST, loudest / _SPEECH_RANGE)
     # Less than a second may be one steady syllable.
     return audible & _rises(beats) if len(beats) >= _SECOND else audible
 
