@@ -1,5 +1,7 @@
 """Whisper's rules, on models that say what a test tells them to."""
 
+import asyncio
+import io
 import itertools
 
 import numpy as np
@@ -20,6 +22,8 @@ from stoker.core.speech import (
 from stoker.dialects.audio import AudioBody, write_transcript
 from stoker.engine.speech.transcriber import Transcriber
 from stoker.engine.speech.words import token_starts, words_of
+from stoker.runtime.transcription import Transcription, open_recording
+from tests.support.speech import wav
 
 TOKENS = SpeechTokens(256, 257, 258, 259, 260, 261, 262, languages={}, suppressed=(7,))
 VOCABULARY = TOKENS.first_timestamp + 1501
@@ -116,6 +120,26 @@ def test_whatever_a_model_says_the_times_are_in_order_and_the_recording_moves_on
         assert not {7, *range(TOKENS.end, TOKENS.first_timestamp)} & set(each.tokens)
     times.append((SAMPLE_RATE + passage.consumed) / SAMPLE_RATE)
     assert times == sorted(times)
+
+
+def test_the_end_of_a_window_with_no_text_is_heard_again():
+    model, transcription = saying((0, " ", 5)), Transcription("", (), 0)
+    beeps = np.random.default_rng(0).normal(0, 999, (80, 8000)) * ([[1], [0]] * 40)
+
+    async def transcribe(wanted):
+        return hear(model, wanted)
+
+    async def run():
+        async with (
+            open_recording(io.BytesIO(wav(*beeps))) as recording,
+            transcription.running(recording, window(), transcribe),
+        ):
+            while not transcription.ended:
+                await transcription.receive()
+
+    asyncio.run(run())
+    assert model.heard == [30 * SAMPLE_RATE, 15 * SAMPLE_RATE]
+    assert transcription.transcript.seconds == 40
 
 
 def test_owners_take_turns_and_a_cancelled_window_stops_at_once():

@@ -137,6 +137,12 @@ def test_the_language_is_detected_chosen_or_translated(server):
     assert (reply.language, "name is" in reply.text) == ("english", True)
 
 
+def test_a_stray_word_does_not_settle_the_language(server):
+    audio = wav(speak("Okay."), silence(35), speak(SPANISH, "es"))
+    reply = transcribe(server, audio, response_format="verbose_json")
+    assert (reply.language, "mi familia" in reply.text) == ("spanish", True)
+
+
 def test_a_prompt_sets_the_spelling(server):
     audio = wav(speak("My name is Catherine, and I work at the theater."))
     assert "Kathryn" in transcribe(server, audio, prompt="Kathryn. Hello, Kathryn!").text

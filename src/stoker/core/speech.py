@@ -109,6 +109,10 @@ class Passage:
     encoder_seconds: float
     decoder_seconds: float
 
+    @property
+    def text_tokens(self) -> int:
+        return sum(len(segment.logprobs) for segment in self.segments)
+
 
 @dataclass(slots=True)
 class Transcript:

@@ -44,6 +44,10 @@ _MOST_HISTORY = 750
 """As many tokens as any model reads."""
 _HOTTEST_HISTORY = 0.5
 """Text that was sampled at a higher temperature would mislead the next window."""
+_TELLING_TOKENS = 20
+"""Less text may be a ring tone, or an "OK", which say nothing of the language."""
+_OVERLAP = 5 * SAMPLE_RATE
+"""After a long noise, the model misses speech that begins just before the window ends."""
 
 
 @asynccontextmanager
@@ -112,9 +116,9 @@ class Transcription:
     def _finish(self, last: Window) -> Finished:
         transcript, passages = self.transcript, self.transcript.passages
         transcript.seconds = last.offset / SAMPLE_RATE
-        transcript.language = next(iter(last.languages), "en")
+        transcript.language = _language(last, passages)
         self._emit(BlockClosed(0), ChoiceFinished(0, "stop"))
-        written = sum(len(segment.logprobs) for each in passages for segment in each.segments)
+        written = sum(each.text_tokens for each in passages)
         timings = Timings(
             prompt_seconds=sum(each.encoder_seconds for each in passages),
             generation_seconds=sum(each.decoder_seconds for each in passages),
@@ -135,17 +139,29 @@ def _open(file: IO[bytes]) -> "Recording":
 
 def _heard(window: Window, passage: Passage) -> int:
     """Whisper may stop at a pause, as if nothing more were said. Then the rest is heard again."""
-    end = round(passage.segments[-1].end * SAMPLE_RATE) - window.offset if passage.segments else 0
+    if not passage.segments:
+        is_last = len(window.samples) < WINDOW_SAMPLES
+        return passage.consumed if is_last else min(passage.consumed, WINDOW_SAMPLES - _OVERLAP)
+    end = round(passage.segments[-1].end * SAMPLE_RATE) - window.offset
     stopped_short = SAMPLE_RATE <= end < passage.consumed and sounds_after(window.samples, end)
     return end if stopped_short else passage.consumed
 
 
 def _following(window: Window, passage: Passage) -> Window:
-    """The first speech settles the language."""
+    """The first sentence or two settle the language."""
     history = (*window.history, *(token for each in passage.segments for token in each.tokens))
     return replace(
         window,
         offset=window.offset + _heard(window, passage),
         history=history[-_MOST_HISTORY:] if passage.temperature <= _HOTTEST_HISTORY else (),
-        languages=(passage.language,) if passage.segments else window.languages,
+        languages=(passage.language,)
+        if passage.text_tokens >= _TELLING_TOKENS
+        else window.languages,
     )
+
+
+def _language(last: Window, passages: list[Passage]) -> str:
+    spoken = [each for each in passages if each.segments]
+    if len(last.languages) == 1 or not spoken:
+        return next(iter(last.languages), "en")
+    return max(spoken, key=lambda each: each.text_tokens).language
