@@ -7,6 +7,7 @@ from stoker.backends.choice import first_willing
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.formats.adapters import read_adapter
+from stoker.formats.lora import unsupported
 
 
 @runtime_checkable
@@ -37,6 +38,8 @@ def check_adapter(
 
 
 def require_language_model(base: ModelSource) -> None:
+    if base.task == "transcription":
+        raise unsupported(f"Its base, {base.id}, is a speech-to-text model.")
     if base.adapter or base.task != "generation":
         kind = "an adapter itself" if base.adapter else "not a language model"
         raise UnsupportedModelError(f"Its base, {base.id}, is {kind}. --lora-base names another.")

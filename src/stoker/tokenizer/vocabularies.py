@@ -102,7 +102,17 @@ _RECIPES = {
     "MPNet": Recipe(_bert, _ROBERTA_TOKENS | {"unk": "[UNK]"}, _ROBERTA_FRAMES),
 }
 _KIN = {
-    "GPT2": ("CodeGen", "gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2"),
+    "GPT2": (
+        "CodeGen",
+        "gpt2",
+        "gpt_neo",
+        "gptj",
+        "opt",
+        "phi",
+        "starcoder2",
+        "Whisper",
+        "whisper",
+    ),
     "GPTNeoX": ("gpt_neox",),
     "Qwen2": ("qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
     "Roberta": ("roberta",),
