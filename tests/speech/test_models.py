@@ -12,6 +12,7 @@ from transformers import WhisperFeatureExtractor
 from typer.testing import CliRunner
 
 from stoker.backends import load_speech_model
+from stoker.backends.adapters import require_language_model
 from stoker.catalog import find_model
 from stoker.cli import app
 from stoker.core.errors import (
@@ -22,6 +23,7 @@ from stoker.core.errors import (
 )
 from stoker.core.models import LoadOptions
 from stoker.core.speech import TranscriptionRequest
+from stoker.dialects.audio import AudioBody
 from stoker.engine.speech.transcriber import Transcriber
 from stoker.runtime.speech_processor import SpeechProcessor
 from stoker.tokenizer.speech import load_speech_tokenizer
@@ -135,6 +137,49 @@ def test_a_config_that_does_not_fit_is_explained(english, tmp_path, changes, mes
     edit(shutil.copytree(english, tmp_path / "model") / "config.json", **changes)
     with pytest.raises(ModelError, match=message):
         load(tmp_path / "model", tmp_path)
+
+
+@pytest.fixture
+def fine_tune(tmp_path):
+    """As transformers 4 saves one, with no tokenizer.json."""
+    for path in find_model(WHISPER).path.iterdir():
+        if path.name != "tokenizer.json":
+            (tmp_path / path.name).symlink_to(path)
+    (tmp_path / "generation_config.json").unlink()
+    return tmp_path
+
+
+def test_a_bare_vocabulary_is_the_same_tokenizer(fine_tune):
+    (ours, tokens), (theirs, expected) = map(
+        load_speech_tokenizer, (fine_tune, find_model(WHISPER).path)
+    )
+    assert replace(tokens, suppressed=()) == replace(expected, suppressed=())
+    assert all(ours.token_bytes(each) == theirs.token_bytes(each) for each in range(tokens.end))
+    prompt = "It's  naïve: 你好, 1234 <|en|>"
+    assert (
+        window_for(fine_tune, prompt=prompt).history == window_for(WHISPER, prompt=prompt).history
+    )
+
+
+@pytest.mark.parametrize("spelling", ["Hindi", "<|hi|>"])
+def test_a_fine_tunes_language_is_the_default(fine_tune, spelling):
+    (fine_tune / "generation_config.json").write_text(json.dumps({"language": spelling}))
+    auto = AudioBody.from_form([("language", "auto")]).to_request(None, translate=False)
+    chosen = [
+        window_for(fine_tune, languages=each).languages for each in ((), ("de",), auto.languages)
+    ]
+    assert (chosen[0], chosen[1], len(chosen[2])) == (("hi",), ("de",), 99)
+
+
+def test_a_teachers_alignment_heads_time_no_words(fine_tune):
+    (fine_tune / "generation_config.json").write_text('{"alignment_heads": [[2, 2], [9, 1]]}')
+    with pytest.raises(InvalidRequestError, match="those of a deeper model"):
+        window_for(fine_tune, word_times=True)
+
+
+def test_an_adapter_must_be_merged(english):
+    with pytest.raises(ModelError, match="merge_and_unload"):
+        require_language_model(find_model(str(english)))
 
 
 def test_memory_is_claimed_or_found_lacking(english, tmp_path):

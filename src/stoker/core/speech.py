@@ -26,7 +26,7 @@ class TranscriptionRequest:
     translate: bool = False
     """Into English."""
     languages: tuple[str, ...] = ()
-    """The codes of those that may be spoken. Empty allows any."""
+    """The codes of those that may be spoken. Empty leaves it to the model."""
     prompt: str = ""
     temperature: float = 0.0
     """At 0, a window that comes out badly is tried again at higher ones."""

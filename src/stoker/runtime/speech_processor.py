@@ -28,10 +28,11 @@ class SpeechProcessor:
                 f"{self._id} knows only English, and cannot translate. Choose another model.",
                 param="model",
             )
-        if request.word_times and not self._model.alignment_heads:
+        if request.word_times and not self._model.times_words:
             raise InvalidRequestError(
                 f"{self._id} cannot time words, as its generation_config.json has no "
-                "`alignment_heads`. Copy them from the model that it was made from.",
+                "`alignment_heads`, or those of a deeper model. Copy them from the model that it "
+                "was fine-tuned from.",
                 param="timestamp_granularities",
             )
         prompt, room = self._encode(request.prompt), self._model.max_target_positions // 2 - 1
@@ -49,9 +50,8 @@ class SpeechProcessor:
         return window, request.ignored + (("prompt.start",) if len(prompt) > room else ())
 
     def _languages(self, request: TranscriptionRequest) -> tuple[str, ...]:
-        known = tuple(
-            code for code in request.languages if code in (self._tokens.languages or ["en"])
-        )
+        wanted = request.languages or filter(None, [self._model.language])
+        known = tuple(code for code in wanted if code in (self._tokens.languages or ["en"]))
         if request.languages and not known:
             name = LANGUAGE_NAMES[request.languages[0]].title()
             but = "" if self._tokens.languages else ", only English"

@@ -6,7 +6,7 @@ from typing import IO, Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from stoker.core.errors import InvalidRequestError
-from stoker.core.languages import language_code
+from stoker.core.languages import LANGUAGE_NAMES, language_code
 from stoker.core.requests import Json
 from stoker.core.speech import TranscriptionRequest
 from stoker.dialects.wire import Body
@@ -85,7 +85,7 @@ class AudioBody(Body):
             self.model,
             audio,
             translate,
-            () if _DETECT in languages else tuple(languages),
+            tuple(LANGUAGE_NAMES if _DETECT in languages else languages),
             self.prompt,
             self.temperature,
             self.seed,

@@ -27,7 +27,8 @@ def check_whisper(source: ModelSource, options: LoadOptions) -> None:
     if source.format not in ("safetensors", "ctranslate2"):
         raise UnsupportedModelError(
             f"Whisper runs from safetensors or CTranslate2's format, and not from {source.format}. "
-            "Name the original model, such as openai/whisper-small."
+            "Name the original model, such as openai/whisper-small, or load this one with "
+            "transformers, whose save_pretrained() writes safetensors."
         )
     if options.backend not in (None, "native") or not options.on_cpu:
         raise UnsupportedModelError(
