@@ -64,11 +64,14 @@ class Admission:
         held = len(self._queues.get(model, ()))
         return held - model.running if model.source.task in ("embedding", "rerank") else held
 
+    def would_refuse(self, model: Model, owner: str) -> bool:
+        return self._is_full(model) and not displaced_by(owner, self._queues.get(model, ()))
+
     @asynccontextmanager
     async def enqueue(self, model: Model, owner: str) -> AsyncIterator[Place]:
         """Raises a 429 if the queue is full, or cancels its body with one if the wait is ended."""
         queue = self._queues.setdefault(model, [])
-        if len(queue) >= self._max_queue + _admissible(model):
+        if self._is_full(model):
             _displace(queue, owner)
         place = Place(owner, asyncio.timeout(None))
         try:
@@ -89,6 +92,9 @@ class Admission:
         """Separate from `enqueue`, so that the time a model takes to load does not count."""
         if not place.displaced:
             place.timeout.reschedule(asyncio.get_running_loop().time() + self._queue_seconds)
+
+    def _is_full(self, model: Model) -> bool:
+        return len(self._queues.get(model, ())) >= self._max_queue + _admissible(model)
 
 
 def _admissible(model: Model) -> int:

@@ -12,7 +12,7 @@ from stoker.core.encoder import EmbeddingRequest, EncoderLimits, EncoderResult, 
 from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.core.speech import TranscriptionRequest
-from stoker.runtime.admission import Admission
+from stoker.runtime.admission import Admission, QueueFullError
 from stoker.runtime.generation import Generation
 from stoker.runtime.image_reader import ImageReader, without_unseen
 from stoker.runtime.loader import Loader
@@ -101,6 +101,16 @@ class Pipeline:
             return replace(prompt, ignored=chat.ignored + prompt.ignored)
 
         return await self._images.read(request, processor.sight.within(limits), size, render)
+
+    async def expect_recording(self, owner: str) -> None:
+        """Raises if no model would take it, so that an upload is not stored in vain."""
+        if not self._registry.models_for("transcription"):
+            await self._registry.refresh()
+        models = self._registry.models_for("transcription")
+        if not models:
+            raise self._registry.lacking("transcription")
+        if all(self._admission.would_refuse(model, owner) for model in models):
+            raise QueueFullError
 
     @asynccontextmanager
     async def transcribe(

@@ -132,6 +132,14 @@ class Registry:
             )
         return model or self._only_model(task)
 
+    def lacking(self, task: Task) -> InvalidRequestError:
+        broken = "".join(f" Cannot serve {name}: {why}" for name, why in self.broken.items())
+        return InvalidRequestError(
+            f"This route needs {_KINDS[task]}, and the server has none. Name one to "
+            f"`stoker serve`.{broken}",
+            param="model",
+        )
+
     def _survey(self) -> dict[str, Model | ModelError]:
         found = self._discover()
         current: dict[str, Model | ModelError] = {}
@@ -185,12 +193,7 @@ class Registry:
             raise InvalidRequestError(
                 f"Set `model`. The models are: {self._names(task)}.", param="model"
             )
-        broken = "".join(f" Cannot serve {name}: {why}" for name, why in self.broken.items())
-        raise InvalidRequestError(
-            f"This route needs {_KINDS[task]}, and the server has none. Name one to "
-            f"`stoker serve`.{broken}",
-            param="model",
-        )
+        raise self.lacking(task)
 
     def _names(self, task: Task | None = None) -> str:
         return ", ".join(model.source.id for model in self.models_for(task)) or "none"
