@@ -15,7 +15,7 @@ from openai.types.audio import TranscriptionVerbose
 
 from scripts.faster_whisper_peer import word_error_rate
 from tests.operating.rig import metric, refusal
-from tests.support.server import wait_until
+from tests.support.server import Server, wait_until
 from tests.support.speech import (
     RATE,
     SENTENCE,
@@ -56,6 +56,13 @@ def unread_upload(server, audio):
     with socket.create_connection(("127.0.0.1", request.url.port)) as client:
         client.sendall(f"POST {ROUTE} HTTP/1.1\r\n{head}\r\n".encode() + request.read())
         yield
+
+
+def status_before_any_body(server):
+    head = "authorization: Bearer unused\r\ncontent-type: multipart/form-data; boundary=x"
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), 60) as client:
+        client.sendall(f"POST {ROUTE} HTTP/1.1\r\n{head}\r\ncontent-length: 999\r\n\r\n".encode())
+        return int(client.recv(999).split()[1])
 
 
 @cache
@@ -229,6 +236,12 @@ def test_keys_and_limits_hold(server):
     wait_until(lambda: not uploads_held(server))
 
 
+def test_a_server_with_no_speech_model_stores_no_upload(tmp_path):
+    with Server(tmp_path, "--models-dir", tmp_path) as empty:
+        assert status_before_any_body(empty) == 400
+        assert "needs a speech-to-text model" in post(empty, bytes(2**23)).text
+
+
 def test_it_is_listed_as_what_it_is(server):
     shown = server.ask("/api/show", model=WHISPER)
     assert (shown["capabilities"], shown["details"]["family"]) == (["transcription"], "whisper")
@@ -256,6 +269,8 @@ def test_requests_take_turns_and_queue_and_a_hang_up_ends_the_work(server):
         wait_until(lambda: metric(server, "requests_waiting", model=WHISPER) == 1)
         assert metric(server, "requests_running", model=WHISPER) == 2
         assert refusal(post(server)) == (429, "queue_full")
+        assert refusal(post(server, audio)) == (429, "queue_full")
+        assert status_before_any_body(server) == 429
     wait_until(lambda: server.log.count("the client hung up") == 3)
     assert not metric(server, "requests_running") + metric(server, "requests_waiting")
     assert not uploads_held(server)

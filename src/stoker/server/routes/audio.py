@@ -35,7 +35,9 @@ async def translations(request: Request, pool: ThePool) -> Response:
 
 
 async def _respond(request: Request, pool: Pool, *, translate: bool) -> Response:
-    upload, record = await read_upload(request), record_of(request.scope)
+    record = record_of(request.scope)
+    await pool.pipeline.expect_recording(record.caller.owner)
+    upload = await read_upload(request)
     with ExitStack() as if_refused:
         if_refused.enter_context(upload.file)
         body = AudioBody.from_form(upload.fields)
