@@ -63,7 +63,8 @@ def saying(*attempts):
     def logits(attempt, written):
         parts = attempts[min(max(attempt, 0), len(attempts) - 1)]
         stamp = TOKENS.first_timestamp
-        lists = (each.encode() if isinstance(each, str) else [stamp + each * 50] for each in parts)
+        parts = (each.encode() if isinstance(each, str) else each for each in parts)
+        lists = ([stamp + each * 50] if isinstance(each, int) else each for each in parts)
         return 50 * (np.arange(VOCABULARY) == [*itertools.chain(*lists), TOKENS.end][written])
 
     return Model(logits)
@@ -100,6 +101,11 @@ def test_an_open_segment_is_left_to_the_next_window(said, segments, consumed):
     passage = hear(saying(said), window())
     assert [(each.text, each.start, each.end) for each in passage.segments] == segments
     assert passage.consumed == consumed * SAMPLE_RATE
+
+
+def test_a_character_that_a_timestamp_splits_stays_whole():
+    passage = hear(saying((0, b"a\xe4\xbd", 5, 5, b"\xa0b", 9, 9, b"c\xe4", 12)), window())
+    assert [each.text for each in passage.segments] == ["a", "你b", "c"]
 
 
 def test_text_that_repeats_itself_is_tried_again_hotter():

@@ -1,5 +1,6 @@
 """One window, from its samples to its segments."""
 
+import codecs
 import time
 import zlib
 from collections.abc import Generator, Iterator
@@ -144,16 +145,18 @@ class WindowDecoder:
         spans, resume = split(
             attempt.tokens, self._tokens.first_timestamp, self._ticks, ended=ended
         )
-        every = (self._segment(attempt, span) for span in spans)
+        # A timestamp, or the end of the model's room, may fall within a character.
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        every = (self._segment(attempt, span, utf8) for span in spans)
         segments = [each for each in every if each.text.strip() and each.start < each.end]
         if self._window.word_times and segments:
             return tuple(self._with_words(segments, language)), resume
         return tuple(segments), resume
 
-    def _segment(self, attempt: _Attempt, span: Span) -> Segment:
+    def _segment(self, attempt: _Attempt, span: Span, utf8: codecs.IncrementalDecoder) -> Segment:
         tokens = attempt.tokens[span.tokens]
         logprobs = tuple(map(TokenLogprob, self._pieces(tokens), attempt.logprobs[span.tokens][1:]))
-        text = b"".join(each.token for each in logprobs).decode(errors="replace")
+        text = utf8.decode(b"".join(each.token for each in logprobs))
         times = self._seconds(span.start), self._seconds(span.end)
         return Segment(text, *times, tuple(tokens), logprobs)
 
