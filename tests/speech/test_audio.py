@@ -172,3 +172,49 @@ def test_speech_is_not_taken_for_silence_however_faint_or_noisy(gain, noise):
 def test_faint_speech_is_kept_from_its_start_if_any_of_it_is_audible():
     samples = np.concatenate([speak() * 0.002, speak() * 0.006]).astype(np.int16)
     assert leading_silence(samples) == 0
+
+
+def video(container, starts, tracks=1):
+    """A picture at time 0, and a second of the tone at each of these times."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        picture = output.add_stream("mpeg4", 1, width=16, height=16)
+        sounds = [output.add_stream("aac", RATE, layout="mono") for _ in range(tracks)]
+        output.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+        for sound in sounds:
+            frame = av.AudioFrame.from_ndarray(np.tile(TONE, len(starts))[None], "s16", "mono")
+            frame.rate, frame.pts = RATE, 0
+            for packet in [*sound.encode(frame), *sound.encode(None)]:
+                second = min(max(packet.pts // RATE, 0), len(starts) - 1)
+                packet.pts = packet.dts = packet.pts + (starts[second] - second) * RATE
+                output.mux(packet)
+    return file.getvalue()
+
+
+def loud_seconds(samples):
+    seconds = samples[: len(samples) // RATE * RATE].reshape(-1, RATE)
+    return np.flatnonzero(seconds.std(1) > 4000).tolist()
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+@pytest.mark.parametrize("starts", [[0, 1], [10, 11], [0, 40]], ids=str)
+def test_sound_keeps_time_with_its_video(container, starts):
+    assert loud_seconds(decoded(video(container, starts))) == starts
+
+
+@pytest.mark.parametrize(
+    ("starts", "tracks", "left_out"),
+    [([0, 1], 1, set()), ([0, 5000], 1, {"gaps"}), ([0, 1], 2, {"other_tracks"})],
+)
+def test_what_is_left_out_is_named(starts, tracks, left_out):
+    recording = Recording(io.BytesIO(video("matroska", starts, tracks)))
+    assert loud_seconds(recording.window(0)) == [0, 1]
+    assert recording.left_out == left_out
+    recording.close()
+
+
+def test_an_empty_file_and_one_with_no_index_are_told_apart():
+    whole = encoded(TONE, "ipod", "aac", 48_000)
+    for data, words in ((b"", "is empty"), (whole[: len(whole) // 2], "no index.*cut short")):
+        with pytest.raises(InvalidAudioError, match=words):
+            decoded(data)

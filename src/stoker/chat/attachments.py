@@ -60,6 +60,8 @@ def _as_text(message: Message) -> Message:
 
 
 def _refusal(part: Attachment, readable: str, cure: str) -> InvalidRequestError:
+    if "audio" in part.kind:
+        cure += " Speech goes to POST /v1/audio/transcriptions."
     return InvalidRequestError(
         f"{part.param} is of type {part.kind[:40]!r}, and this model reads only {readable}. {cure}",
         param=part.param,

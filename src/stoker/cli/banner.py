@@ -17,17 +17,6 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://[{host}]:{port}/v1" if ":" in host else f"{scheme}://{host}:{port}/v1"
     key = ' -H "Authorization: Bearer $KEY"' if settings.api_key or settings.api_key_file else ""
-    body = {
-        "messages": [{"role": "user", "content": "Hello!"}],
-        "temperature": 0,
-        "max_tokens": 100,
-    }
-    chats = [model.source.id for model in pool.registry.models if model.source.task == "generation"]
-    chat = (
-        f"{url}/chat/completions -d {command_line([json.dumps({'model': chats[0], **body})])}"
-        if chats
-        else None
-    )
     folder = settings.cache_dir / PREFIXES_FOLDER
     prefix_cache = f"saved in {folder}" if settings.disk_cache else "in memory only"
     lines = [
@@ -37,9 +26,23 @@ def print_banner(settings: Settings, pool: Pool, port: int) -> None:
         *(line for model in pool.registry.models for line in _model_lines(model)),
         f"  Prefix cache  {prefix_cache}",
         "",
-        f"  curl {chat or f'{url}/models'}{key}",
+        f"  curl {_first_request(url, pool)}{key}",
     ]
     print("", *lines, "", sep="\n", flush=True)
+
+
+def _first_request(url: str, pool: Pool) -> str:
+    if chats := pool.registry.models_for("generation"):
+        body = {
+            "model": chats[0].source.id,
+            "messages": [{"role": "user", "content": "Hello!"}],
+            "temperature": 0,
+            "max_tokens": 100,
+        }
+        return f"{url}/chat/completions -d {command_line([json.dumps(body)])}"
+    if pool.registry.models_for("transcription"):
+        return f"{url}/audio/transcriptions -F file=@speech.mp3"
+    return f"{url}/models"
 
 
 def _model_lines(model: Model) -> Iterator[str]:

@@ -29,6 +29,8 @@ _LOWEST_RATE, _HIGHEST_RATE = 1000, 768_000
 """Beyond these, a few bytes could take gigabytes to resample."""
 _LARGEST_ALLOCATION = 128 * 2**20
 """Enough for the index of an M4A file of 30 hours."""
+_SHORTEST_GAP, _MOST_GAPS = 0.25, 3600
+"""In seconds. Timestamps jitter by less than the first. A false one could claim years."""
 
 
 class InvalidAudioError(InvalidRequestError):
@@ -46,8 +48,8 @@ class Recording:
 
     def __init__(self, file: IO[bytes]) -> None:
         """Raises unless some audio can be decoded."""
-        self.damaged = False
-        """Whether any part so far could not be decoded, and was left out."""
+        self.left_out: set[str] = set()
+        """So far, of `damaged_parts`, `other_tracks` and `gaps`."""
         self._lock = threading.Lock()
         self._pieces = self._decode(file)
         self._start = 0
@@ -75,15 +77,39 @@ class Recording:
             stream = container.streams.best("audio")
             if not isinstance(stream, AudioStream):
                 raise InvalidAudioError("has no audio track")
-            # Recordings that were joined end to end may differ in any of these.
-            for (rate, *_), frames in groupby(
-                self._frames(container, stream),
-                lambda frame: (frame.rate, frame.format.name, frame.layout.name),
+            if len(container.streams.audio) > 1:
+                self.left_out.add("other_tracks")
+            start = None if container.start_time is None else container.start_time / av.time_base
+            filled = 0
+            # Recordings that were joined end to end may differ in rate, format and layout.
+            for (gaps, *_), group in groupby(
+                self._after_gaps(self._frames(container, stream), start),
+                lambda each: (each[0], each[1].rate, each[1].format.name, each[1].layout.name),
             ):
-                if not _LOWEST_RATE <= rate <= _HIGHEST_RATE:
-                    bounds = f"{_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
-                    raise InvalidAudioError(f"has {rate:,} samples a second, not {bounds}")
-                yield from _resampled(frames)
+                for at in range(filled, gaps, SAMPLE_RATE):
+                    yield np.zeros(min(gaps - at, SAMPLE_RATE), np.int16)
+                filled = gaps
+                yield from _resampled(frame for _, frame in group)
+
+    def _after_gaps(
+        self, frames: Iterator[AudioFrame], due: float | None
+    ) -> Iterator[tuple[int, AudioFrame]]:
+        """Each with the samples of silence that all gaps before it take, so that subtitles keep
+        time with a video whose sound starts late or pauses. `due` is when the container starts."""
+        gaps = 0.0
+        for frame in frames:
+            if not _LOWEST_RATE <= frame.rate <= _HIGHEST_RATE:
+                bounds = f"{_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
+                raise InvalidAudioError(f"has {frame.rate:,} samples a second, not {bounds}")
+            due = (frame.time or 0) if due is None else due
+            if frame.time is not None and (gap := frame.time - due) > _SHORTEST_GAP:
+                due += gap
+                if gaps + gap <= _MOST_GAPS:
+                    gaps += gap
+                else:
+                    self.left_out.add("gaps")
+            due += frame.samples / frame.rate
+            yield round(gaps * SAMPLE_RATE), frame
 
     def _frames(self, container: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
         """As a player does, it skips a damaged packet, and ends where the container breaks off."""
@@ -93,9 +119,9 @@ class Recording:
                 try:
                     yield from packet.decode()
                 except av.FFmpegError:
-                    self.damaged = True
+                    self.left_out.add("damaged_parts")
         except (av.FFmpegError, IndexError, OSError):
-            self.damaged = True
+            self.left_out.add("damaged_parts")
 
 
 def _open(file: IO[bytes]) -> InputContainer:
@@ -108,7 +134,16 @@ def _open(file: IO[bytes]) -> InputContainer:
     try:
         return av.open(file, "r", container_options=allowed, metadata_errors="ignore")
     except (av.FFmpegError, OSError, ValueError):
-        raise InvalidAudioError("is not audio, or its start is damaged") from None
+        raise InvalidAudioError(_why_unreadable(file)) from None
+
+
+def _why_unreadable(file: IO[bytes]) -> str:
+    file.seek(0)
+    if not (start := file.read(8)):
+        return "is empty"
+    if start[4:] == b"ftyp":
+        return "has no index, which an MP4 or M4A file keeps at its end. It may be cut short"
+    return "is not audio in a format that Stoker reads, or its start is damaged"
 
 
 def _resampled(frames: Iterator[AudioFrame]) -> Iterator[Samples]:

@@ -30,6 +30,7 @@ _KINDS: dict[Task, str] = {
     "rerank": "a reranking model",
     "transcription": "a speech-to-text model",
 }
+_SPEECH_ROUTE = " Recordings go to POST /v1/audio/transcriptions."
 _OPENAI_SPEECH = re.compile(r"whisper-1|gpt-(4o-(mini-)?)?transcribe(-[\d-]+)?")
 """Most clients have one of these built in, so they mean a server's only speech model."""
 
@@ -118,16 +119,18 @@ class Registry:
             self._stand_in(task or "generation") if stand_in else None
         )
         if model is None and name and not self._means_the_only(name, task):
+            listed = task if task == "transcription" else None
             raise ModelNotFoundError(
-                f"The model {name[:200]!r} is not served here. The models are: {self._names()}. "
+                f"The model {name[:200]!r} is not served here. The models are: {self._names(listed)}. "
                 "`stoker pull` downloads others, and --all-models serves all that are here. For a "
                 "client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
                 param="model",
             )
         if model and task and model.source.task != task:
+            hint = _SPEECH_ROUTE if model.source.task == "transcription" else ""
             raise InvalidRequestError(
                 f"{model.source.id} is {_KINDS[model.source.task]}, and this route needs "
-                f"{_KINDS[task]}. Of those, the server has: {self._names(task)}.",
+                f"{_KINDS[task]}. Of those, the server has: {self._names(task)}.{hint}",
                 param="model",
             )
         return model or self._only_model(task)

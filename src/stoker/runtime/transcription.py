@@ -99,7 +99,7 @@ class Transcription:
                 else:
                     self._add(passage := await transcribe(window))
                     window = await _decode(partial(_following, window, passage))
-            self.ignored += ("file.damaged_parts",) if recording.damaged else ()
+            self.ignored += tuple(f"file.{each}" for each in sorted(recording.left_out))
             final = self._finish(window)
         except StokerError as error:
             final = Failed(error)

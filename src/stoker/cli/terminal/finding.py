@@ -48,8 +48,17 @@ def connect(
         if not (client and (url or client.serves(model))):
             client, model = _provide(stack, client, model, key, pulls=pulls)
         if not (chosen := model or next(iter(client.language_models()), None)):
-            raise StokerError("The server has no language model. Name one: stoker chat MODEL.")
+            raise StokerError(_no_language_model(client))
         yield client, chosen
+
+
+def _no_language_model(client: Client) -> str:
+    if any(model["task"] == "transcription" for model in client.models()):
+        return (
+            "A speech-to-text model cannot chat. Serve it with `stoker serve`, and send recordings "
+            "to POST /v1/audio/transcriptions."
+        )
+    return "The server has no language model. Name one: stoker chat MODEL."
 
 
 def local_urls(settings: Settings) -> list[str]:

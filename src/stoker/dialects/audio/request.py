@@ -20,7 +20,7 @@ def _as_code(text: str) -> str:
         return _DETECT
     if not (code := language_code(text)):
         raise ValueError(
-            f"{text[:40]!r} is no language of Whisper's. Give a code such as en, or none"
+            f"{text[:40]!r} is no language of Whisper's. Give a code such as en, or leave it out"
         )
     return code
 
