@@ -175,12 +175,15 @@ def test_faint_speech_is_kept_from_its_start_if_any_of_it_is_audible():
 
 
 def video(container, starts, tracks=1):
-    """A picture at time 0, and a second of the tone at each of these times."""
+    """Twenty seconds of pictures, and a second of the tone at each of these times."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         picture = output.add_stream("mpeg4", 1, width=16, height=16)
         sounds = [output.add_stream("aac", RATE, layout="mono") for _ in range(tracks)]
-        output.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+        for second in range(20):
+            still = av.VideoFrame.from_ndarray(np.zeros((24, 16), np.uint8), "yuv420p")
+            still.pts = second
+            output.mux(picture.encode(still))
         for sound in sounds:
             frame = av.AudioFrame.from_ndarray(np.tile(TONE, len(starts))[None], "s16", "mono")
             frame.rate, frame.pts = RATE, 0

@@ -51,6 +51,8 @@ class Recording:
         self.left_out: set[str] = set()
         """So far, of `damaged_parts`, `other_tracks` and `gaps`."""
         self._lock = threading.Lock()
+        self._origin: float | None = None
+        """The time of the first packet of any track, in seconds."""
         self._pieces = self._decode(file)
         self._start = 0
         if (first := next(self._pieces, None)) is None:
@@ -79,11 +81,10 @@ class Recording:
                 raise InvalidAudioError("has no audio track")
             if len(container.streams.audio) > 1:
                 self.left_out.add("other_tracks")
-            start = None if container.start_time is None else container.start_time / av.time_base
             filled = 0
             # Recordings that were joined end to end may differ in rate, format and layout.
             for (gaps, *_), group in groupby(
-                self._after_gaps(self._frames(container, stream), start),
+                self._after_gaps(self._frames(container, stream)),
                 lambda each: (each[0], each[1].rate, each[1].format.name, each[1].layout.name),
             ):
                 for at in range(filled, gaps, SAMPLE_RATE):
@@ -91,33 +92,33 @@ class Recording:
                 filled = gaps
                 yield from _resampled(frame for _, frame in group)
 
-    def _after_gaps(
-        self, frames: Iterator[AudioFrame], due: float | None
-    ) -> Iterator[tuple[int, AudioFrame]]:
+    def _after_gaps(self, frames: Iterator[AudioFrame]) -> Iterator[tuple[int, AudioFrame]]:
         """Each with the samples of silence that all gaps before it take, so that subtitles keep
-        time with a video whose sound starts late or pauses. `due` is when the container starts."""
-        gaps = 0.0
+        time with a video whose sound starts late or pauses."""
+        gaps = played = 0.0
         for frame in frames:
             if not _LOWEST_RATE <= frame.rate <= _HIGHEST_RATE:
                 bounds = f"{_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
                 raise InvalidAudioError(f"has {frame.rate:,} samples a second, not {bounds}")
-            due = (frame.time or 0) if due is None else due
+            due = (self._origin or 0) + played
             if frame.time is not None and (gap := frame.time - due) > _SHORTEST_GAP:
-                due += gap
+                played += gap
                 if gaps + gap <= _MOST_GAPS:
                     gaps += gap
                 else:
                     self.left_out.add("gaps")
-            due += frame.samples / frame.rate
+            played += frame.samples / frame.rate
             yield round(gaps * SAMPLE_RATE), frame
 
     def _frames(self, container: InputContainer, stream: AudioStream) -> Iterator[AudioFrame]:
         """As a player does, it skips a damaged packet, and ends where the container breaks off."""
         try:
-            for packet in container.demux(stream):
+            for packet in container.demux():
                 stop_if_abandoned()
+                if self._origin is None and packet.pts is not None and packet.time_base:
+                    self._origin = float(packet.pts * packet.time_base)
                 try:
-                    yield from packet.decode()
+                    yield from stream.decode(packet) if packet.stream is stream else ()
                 except av.FFmpegError:
                     self.left_out.add("damaged_parts")
         except (av.FFmpegError, IndexError, OSError):

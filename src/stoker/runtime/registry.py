@@ -119,9 +119,9 @@ class Registry:
             self._stand_in(task or "generation") if stand_in else None
         )
         if model is None and name and not self._means_the_only(name, task):
-            listed = task if task == "transcription" else None
+            names = self._names(task if task == "transcription" else None)
             raise ModelNotFoundError(
-                f"The model {name[:200]!r} is not served here. The models are: {self._names(listed)}. "
+                f"The model {name[:200]!r} is not served here. The models are: {names}. "
                 "`stoker pull` downloads others, and --all-models serves all that are here. For a "
                 "client whose model name is fixed, start Stoker with --alias NAME=MODEL.",
                 param="model",
