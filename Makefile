@@ -11,7 +11,9 @@ INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 run: .venv/installed
 	$(BIN)/stoker serve $(ARGS)
 
+# The tests start hundreds of processes, which would each compile the source where Python saves no bytecode.
 test: check
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 check: setup

@@ -76,7 +76,7 @@ def run_any_description(pick):
     with suppress(ModelError):
         model = describe(config | {"model_type": model_type}, None)
         if len(model.layers) < 9 and (tensors := _Made(model)).parameters < 2**22:
-            run(lambda _, options: _load(model, tensors, options), None, pick)
+            run(lambda _, options: _load(model, tensors, options, None), None, pick)
             return True
     return False
 
