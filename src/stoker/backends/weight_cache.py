@@ -10,15 +10,17 @@ import shutil
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from stoker.core.files import PARTIAL_SUFFIX, atomic_write, remove_abandoned
+from stoker.core.memory import lock_in_memory
 from stoker.core.models import WEIGHTS_FOLDER, LoadOptions
 from stoker.formats.tensor_file import DamagedFileError, TensorFile, write_tensors
 
@@ -68,6 +70,24 @@ def cached_weights(
     if options.weight_cache_bytes is not None:
         _trim(cache, options.weight_cache_bytes)
     return file
+
+
+def resident_weights(
+    options: LoadOptions,
+    model_path: Path,
+    fingerprint: str,
+    kind: str | None,
+    convert: Callable[[], NamedTensors],
+) -> Mapping[str, NDArray[Any]]:
+    """For kernels that read them in place. With no `kind` they are not cached."""
+    with np.errstate(all="ignore"):  # A weight that is not finite is reported if a reply meets it.
+        cached = kind and cached_weights(
+            options, model_path, fingerprint, kind, convert, resident=True
+        )
+        tensors = cached.tensors if cached else dict(convert())
+    if options.mlock:
+        lock_in_memory(tensors.values())
+    return tensors
 
 
 def copies_of(cache_dir: Path, real_path: Path) -> list[Path]:

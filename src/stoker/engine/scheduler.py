@@ -132,8 +132,12 @@ class Scheduler:
         decodes = self._decodes([each for each in running if _is_decoding(each)])
         self._speculator.add_drafts(decodes)
         prompts = [each for each in running if not _is_decoding(each)]
-        ready = [each for each in prompts if not self._media.is_waiting(each)]
-        encoding = None if ready and self._encoded_last else self._encoding(prompts, decodes)
+        waiting = [each for each in prompts if self._media.is_waiting(each)]
+        ready = [each for each in prompts if each not in waiting]
+        is_owed = bool(decodes) and self._decode_deficit >= 1
+        encoding = None
+        if waiting and not is_owed and not (ready and self._encoded_last):
+            encoding = self._media.choose(self._in_turn(waiting, self._media.begun), prompts)
         prefills = [] if encoding else self._prefills(ready, decodes)
         self._preempt_until_fit(decodes, prefills)
         if encoding and encoding.status is Status.RUNNING:
@@ -167,14 +171,6 @@ class Scheduler:
             decodes.append(Scheduled(sequence, min(sequence.uncomputed, 1 + spare)))
             spare -= decodes[-1].count - 1
         return decodes
-
-    def _encoding(self, prompts: list[Sequence], decodes: list[Scheduled]) -> Sequence | None:
-        if decodes and self._decode_deficit >= 1:
-            return None
-        waiting = [each for each in prompts if self._media.is_waiting(each)]
-        if not waiting:
-            return None
-        return self._media.choose(self._in_turn(waiting, self._media.begun), prompts)
 
     def _prefills(self, oldest_first: list[Sequence], decodes: list[Scheduled]) -> list[Scheduled]:
         if not oldest_first:

@@ -1,13 +1,12 @@
 """From a folder of safetensors, or a GGUF file, to a running back end."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -22,9 +21,8 @@ from stoker.backends.native.vision.encoder import TileEncoder, media_tokens
 from stoker.backends.native.vision.weights import TowerConverter
 from stoker.backends.native.weights import Converter
 from stoker.backends.sizing import DEFAULT_BATCH_TOKENS
-from stoker.backends.weight_cache import FORMAT_VERSION, NamedTensors, cached_weights
+from stoker.backends.weight_cache import FORMAT_VERSION, resident_weights
 from stoker.core.backend import Limits
-from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions
 from stoker.models.gguf_tensors import load_gguf_decoder
 from stoker.models.layers import Architecture
@@ -96,7 +94,8 @@ def _load_tower(
     (vision, tensors), quantised = stored, options.precision != "full"
     kind = f"{_hash(tensors.fingerprint, vision.tower)}.tower" if quantised else None
     convert = TowerConverter(tensors, runner, quantised=quantised).convert
-    return TileEncoder(vision, _converted(decoder, kind, convert, options), runner, options)
+    weights = resident_weights(options, decoder.origin, decoder.fingerprint, kind, convert)
+    return TileEncoder(vision, weights, runner, options)
 
 
 def load_weights(
@@ -113,24 +112,7 @@ def load_weights(
     # The context changes nothing that is stored, unless through the rotary angles.
     identity = _hash(source.fingerprint, replace(converter.model, context=0))
     kind = converter.kind and f"{identity}.{converter.kind}"
-    return _converted(source, kind, convert, options), identity
-
-
-def _converted(
-    source: DecoderTensors,
-    kind: str | None,
-    convert: Callable[[], NamedTensors],
-    options: LoadOptions,
-) -> Mapping[str, NDArray[Any]]:
-    """With no `kind` they are not cached."""
-    with np.errstate(all="ignore"):  # A weight that is not finite is reported if a reply meets it.
-        cached = kind and cached_weights(
-            options, source.origin, source.fingerprint, kind, convert, resident=True
-        )
-        tensors = cached.tensors if cached else dict(convert())
-    if options.mlock:
-        lock_in_memory(tensors.values())
-    return tensors
+    return resident_weights(options, source.origin, source.fingerprint, kind, convert), identity
 
 
 def _hash(*parts: object) -> str:

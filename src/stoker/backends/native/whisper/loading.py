@@ -9,10 +9,9 @@ from stoker.backends.native.ops import ALIGNMENT, HEAD_ALIGNMENT
 from stoker.backends.native.whisper.network import NativeWhisper
 from stoker.backends.native.whisper.weights import WhisperConverter
 from stoker.backends.sizing import WORKER_BYTES, require_memory
-from stoker.backends.weight_cache import cached_weights
+from stoker.backends.weight_cache import resident_weights
 from stoker.core.errors import ModelError, UnsupportedModelError
 from stoker.core.extras import require_pyav
-from stoker.core.memory import lock_in_memory
 from stoker.core.models import LoadOptions, ModelSource
 from stoker.core.speech import WINDOW_TICKS, SpeechLimits
 from stoker.formats.ctranslate2 import WEIGHTS
@@ -54,13 +53,8 @@ def load_whisper(source: ModelSource, options: LoadOptions) -> NativeWhisper:
     convert = WhisperConverter(
         model, stored, runner, options.report_progress, quantised=shape.quantised
     ).convert
-    kind = f"whisper-{model.encoder_layers}-{model.decoder_layers}"
-    cached = shape.quantised and cached_weights(
-        options, source.path, stored.fingerprint, kind, convert, resident=True
-    )
-    tensors = cached.tensors if cached else dict(convert())
-    if options.mlock:
-        lock_in_memory(tensors.values())
+    kind = f"whisper-{model.encoder_layers}-{model.decoder_layers}" if shape.quantised else None
+    tensors = resident_weights(options, source.path, stored.fingerprint, kind, convert)
     return NativeWhisper(model, tensors, shape, limits, runner, options.threads)
 
 
