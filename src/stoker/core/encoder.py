@@ -67,6 +67,8 @@ class EmbeddingRequest:
     input_type: Literal["query", "document"] | None = None
     """A hint: it chooses a prompt, if the model has one for the purpose."""
     prompt_name: str | None = None
+    low_priority: bool = False
+    """As in `Options`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,6 +85,14 @@ class CrashedInRequestError(WorkerLostError):
     """The worker held this request when it was lost, so the request may be the cause."""
 
 
+class GaveWayError(StokerError):
+    """A request of low priority was dropped or not begun, for the sake of another's."""
+
+    status = 503
+    code = "gave_way"
+    retry_after = 2
+
+
 class NonFiniteLogitsError(StokerError):
     code = "non_finite_logits"
 

@@ -135,6 +135,8 @@ class Options:
     cache_salt: str = ""
     owner: str = ""
     """Stands for the API key. The server sets it, never the client."""
+    low_priority: bool = False
+    """For a job's line: it waits outside the queue, and runs only when nobody else is there."""
 
 
 @dataclass(frozen=True, slots=True)
