@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.hub import Hub  # noqa: E402
 from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402
+from tests.support.postgres import new_database, running_postgres  # noqa: E402
 from tests.support.registry import Registry  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
@@ -50,6 +52,13 @@ def tiny(tmp_path_factory, tiny_folder):
     """Serves `tiny_folder`. Far quicker than `smol`, so use it wherever sense is not needed."""
     with Server(tmp_path_factory.mktemp("tiny"), tiny_folder) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Gives the URL of a new, empty database at each call."""
+    with running_postgres() as server:
+        yield partial(new_database, server)
 
 
 @pytest.fixture

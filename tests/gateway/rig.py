@@ -1,19 +1,14 @@
-"""A real gateway, real replicas and a real PostgreSQL, all on the loopback interface."""
+"""A real gateway and real replicas, on the loopback interface."""
 
-import os
 import re
-import shutil
 import signal
 import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import anthropic
 import httpx2
 import openai
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stoker.bench.target import free_port
@@ -22,40 +17,12 @@ from tests.support.server import PATIENCE_SECONDS, STOKER, Server, clean_environ
 
 KEY, OTHER_KEY = "first-secret", "second:secret"
 QUEUE = 4
-PASSWORD = "coal-and-steam"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
-
-
-@contextmanager
-def running_postgres():
-    """Yields the URL of a new server, less a database's name."""
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
-    if not found[0]:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("PostgreSQL is not installed: apt-get install postgresql")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # It refuses to be root.
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(program, *arguments):
-            command = [Path(found[0]).with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
-        if user:
-            shutil.chown(folder, user)
-        Path(folder, "password").write_text(PASSWORD)
-        run(
-            "initdb", "-U", "stoker", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "-N"
-        )
-        run("pg_ctl", "-l", "log", "-o", f"-F -h 127.0.0.1 -p {port} -k ''", "start")
-        try:
-            yield f"postgresql://stoker:{PASSWORD}@127.0.0.1:{port}"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
 
 
 class Fleet:

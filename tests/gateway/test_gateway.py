@@ -9,9 +9,10 @@ import openai
 import psutil
 import pytest
 
-from tests.gateway.rig import EMBEDDER, KEY, OTHER_KEY, PASSWORD, QUEUE, RERANKER, bearer
+from tests.gateway.rig import EMBEDDER, KEY, OTHER_KEY, QUEUE, RERANKER, bearer
 from tests.operating.rig import unread_request
 from tests.support.models import SMOL
+from tests.support.postgres import PASSWORD
 from tests.support.server import wait_until
 
 CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"

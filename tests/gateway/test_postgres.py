@@ -15,7 +15,7 @@ from stoker.core.errors import SettingsError
 from stoker.server.store import ResponseStore, Stored, StoreError
 from stoker.server.store.database import Database
 from stoker.server.store.postgres import postgres_engine, read_url
-from tests.gateway.rig import PASSWORD
+from tests.support.postgres import PASSWORD
 
 DAY = 86400
 TEXTS = st.lists(st.sampled_from(["a", "'; %s é\0"]), max_size=3)
@@ -48,8 +48,8 @@ def run(folder, url, work):
 
 
 @pytest.fixture
-def url(new_database):
-    return new_database()
+def url(postgres):
+    return postgres()
 
 
 @settings(max_examples=10)
