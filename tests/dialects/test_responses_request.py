@@ -95,7 +95,6 @@ def test_tool_choice(wanted, choice):
 @pytest.mark.parametrize(
     ("body", "param", "words"),
     [
-        ({"background": True}, "background", "Background mode"),
         ({"conversation": "conv_1"}, "conversation", "previous_response_id"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt", "stored prompt"),
         ({"input": []}, "input", "no message"),

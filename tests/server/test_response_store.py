@@ -13,10 +13,10 @@ import sqlalchemy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoker.server.store import ResponseStore, Stored, StoreError
-from stoker.server.store.database import Database, sqlite_engine
+from stoker.server.store import Store, Stored, StoreError
+from stoker.server.store.database import sqlite_engine
+from tests.support.store import DAY, delete, load, opened, save, sweep
 
-DAY = 86400
 FILE = "responses.sqlite3"
 
 
@@ -26,15 +26,9 @@ def stored(response_id, asked, answered, instructions=None):
     return Stored(response, [{"text": text} for text in asked])
 
 
-def opened(engine):
-    database = Database(engine, DAY)
-    database.prepare()
-    return closing(database)
-
-
 def run(folder, work, days=1):
     async def running():
-        store = ResponseStore(folder, days)
+        store = Store(folder, days)
         async with store.running():
             return await work(store)
 
@@ -57,13 +51,13 @@ def test_responses_that_share_items_are_kept_and_deleted_independently(turns, da
     with opened(engine) as database:
         kept = {(owner, str(at)): stored(str(at), *turn) for at, (owner, *turn) in enumerate(turns)}
         for (owner, _), each in kept.items():
-            database.save(owner, each)
+            save(database, owner, each)
         for doomed in data.draw(st.permutations(list(kept))):
             for key, each in kept.items():
-                assert database.load(*key, with_input=True) == each
-                assert database.load(*key, with_input=False) == Stored(each.response, [])
-            assert database.delete(*doomed)
-            assert database.load(*doomed, with_input=False) is None
+                assert load(database, *key, with_input=True) == each
+                assert load(database, *key, with_input=False) == Stored(each.response, [])
+            assert delete(database, *doomed)
+            assert load(database, *doomed, with_input=False) is None
             del kept[doomed]
         with engine.connect() as connection:
             assert connection.exec_driver_sql("SELECT count(*) FROM items").scalar() == 0
@@ -72,46 +66,46 @@ def test_responses_that_share_items_are_kept_and_deleted_independently(turns, da
 def test_storage_grows_with_the_conversation_and_not_with_its_square(database, tmp_path):
     texts = [f"{at:04}" * 2500 for at in range(60)]
     for end in range(1, len(texts), 2):
-        database.save("", stored(str(end), texts[:end], [texts[end]], instructions="x" * 50_000))
+        save(database, "", stored(str(end), texts[:end], [texts[end]], instructions="x" * 50_000))
     assert (tmp_path / FILE).stat().st_size < 1.5 * sum(map(len, texts))
 
 
 def test_one_owner_can_neither_read_nor_delete_anothers(database):
-    database.save("ours", stored("one", ["Hi"], ["Hello"]))
-    assert database.load("theirs", "one", with_input=True) is None
-    assert not database.delete("theirs", "one")
-    assert database.load("ours", "one", with_input=True)
+    save(database, "ours", stored("one", ["Hi"], ["Hello"]))
+    assert load(database, "theirs", "one", with_input=True) is None
+    assert not delete(database, "theirs", "one")
+    assert load(database, "ours", "one", with_input=True)
 
 
 def test_deleted_text_is_gone_from_the_disk(database, tmp_path):
     def on_disk():
         return b"".join(path.read_bytes() for path in tmp_path.iterdir()).count(b"secret")
 
-    database.save("", stored("one", ["secret"], ["secret"], "secret"))
+    save(database, "", stored("one", ["secret"], ["secret"], "secret"))
     assert on_disk() == 3
-    database.delete("", "one")
+    delete(database, "", "one")
     assert on_disk() == 0
 
 
 def test_a_response_expires_but_a_later_one_keeps_its_history(database, tmp_path, monkeypatch):
     now = time.time()
-    database.save("", stored("old", ["Hi"], ["Hello"], instructions="secret"))
+    save(database, "", stored("old", ["Hi"], ["Hello"], instructions="secret"))
     monkeypatch.setattr(time, "time", lambda: now + DAY / 2)
     later = stored("later", ["Hi", "Hello", "Again"], ["Yes"])
-    database.save("", later)
+    save(database, "", later)
     monkeypatch.setattr(time, "time", lambda: now + DAY * 1.25)
-    assert database.load("", "old", with_input=False) is None
-    database.sweep()
+    assert load(database, "", "old", with_input=False) is None
+    sweep(database)
     assert b"secret" not in (tmp_path / FILE).read_bytes()
-    assert database.load("", "later", with_input=True) == later
+    assert load(database, "", "later", with_input=True) == later
 
 
 def test_an_idle_store_erases_what_expires(tmp_path):
     async def work(store):
-        await store.save("", stored("one", ["secret"], []))
+        await store.write(lambda store: store.responses.save("", stored("one", ["secret"], [])))
         while b"secret" in (tmp_path / FILE).read_bytes():  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        return await store.load("", "one", with_input=False)
+        return await store.read(lambda store: store.responses.load("", "one", with_input=False))
 
     assert run(tmp_path, work, days=1e-9) is None
 
@@ -120,9 +114,9 @@ def test_several_servers_can_start_on_one_file_and_write_at_once(tmp_path):
     def serve(name):
         with opened(sqlite_engine(tmp_path / FILE)) as database:
             for _ in range(3):
-                database.save("", stored(name, ["Hi"], ["Hello"]))
-                assert database.load("", name, with_input=True) == stored(name, ["Hi"], ["Hello"])
-                assert database.delete("", name)
+                save(database, "", stored(name, ["Hi"], ["Hello"]))
+                assert load(database, "", name, with_input=True) == stored(name, ["Hi"], ["Hello"])
+                assert delete(database, "", name)
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(serve, "abcd"))
@@ -130,7 +124,10 @@ def test_several_servers_can_start_on_one_file_and_write_at_once(tmp_path):
 
 def test_the_folder_and_the_file_are_private(tmp_path):
     folder = tmp_path / "a?b #é"
-    run(folder, lambda store: store.save("", stored("one", [], [])))
+    run(
+        folder,
+        lambda store: store.write(lambda store: store.responses.save("", stored("one", [], []))),
+    )
     assert [path.name for path in folder.iterdir()] == [FILE]
     assert (folder.stat().st_mode | (folder / FILE).stat().st_mode) & 0o077 == 0
 
@@ -138,20 +135,20 @@ def test_the_folder_and_the_file_are_private(tmp_path):
 def test_until_something_is_stored_there_is_no_file_and_no_sqlalchemy(tmp_path):
     script = (
         "import asyncio, pathlib, sys, stoker.server.app as app;"
-        "store = app.ResponseStore(pathlib.Path('data'), 1);"
-        "print(asyncio.run(store.load('', 'one', with_input=True)), 'sqlalchemy' in sys.modules)"
+        "store = app.Store(pathlib.Path('data'), 1);"
+        "print(asyncio.run(store.read(print)), 'sqlalchemy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"None False\n"
     assert not list(tmp_path.iterdir())
 
 
 def test_a_newer_schema_is_refused_and_left_alone(tmp_path):
-    run(tmp_path, ResponseStore.check)
+    run(tmp_path, Store.check)
     with closing(sqlite3.connect(tmp_path / FILE, isolation_level=None)) as connection:
-        connection.execute("UPDATE schema_version SET version = 2")
+        connection.execute("UPDATE schema_version SET version = 3")
     before = (tmp_path / FILE).read_bytes()
-    with pytest.raises(StoreError, match="schema version 2"):
-        run(tmp_path, ResponseStore.check)
+    with pytest.raises(StoreError, match="schema version 3"):
+        run(tmp_path, Store.check)
     assert (tmp_path / FILE).read_bytes() == before
 
 

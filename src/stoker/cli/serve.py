@@ -20,10 +20,12 @@ GROUPS = {
     "Caching and scheduling": (
         "cache_dir disk_cache disk_cache_size weight_cache_size drafting draft step_seconds"
     ),
-    "Stored data": "data_dir store_url response_retention_days",
+    "Stored data": (
+        "data_dir store_url response_retention_days file_retention_days storage_per_key"
+    ),
     "Limits, faults and logs": (
-        "max_queue queue_timeout max_body_size max_audio_size stall_seconds grace_seconds "
-        "log_level log_format log_content"
+        "max_queue queue_timeout max_body_size max_audio_size max_file_size stall_seconds "
+        "grace_seconds log_level log_format log_content"
     ),
 }
 _FLAG_COLUMNS = 26

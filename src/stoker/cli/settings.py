@@ -221,9 +221,15 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
         None, description="Settings for each model. Default: ./stoker.toml, if it exists."
     )
     store_url: str | None = Field(
-        None, repr=False, description="A PostgreSQL URL, for replicas to share stored responses."
+        None, repr=False, description="A PostgreSQL URL, for replicas to share responses and jobs."
     )
     response_retention_days: float = Field(30, gt=0, description="How long responses are stored.")
+    file_retention_days: float = Field(
+        30, gt=0, le=36_500, description="How long files and ended batches are stored."
+    )
+    storage_per_key: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
+        "10GB", description="The cap on each API key's files and jobs."
+    )  # type: ignore[assignment]
     drafting: bool = Field(
         True, description="No speculative decoding, which verifies several tokens in a step."
     )
@@ -254,6 +260,9 @@ class Settings(CacheSettings, DataSettings, FolderSettings):
     )  # type: ignore[assignment]
     max_audio_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
         "1GB", description="The largest recording to transcribe."
+    )  # type: ignore[assignment]
+    max_file_size: Annotated[ByteSize, AfterValidator(_holds_a_request)] = Field(
+        "200MB", description="The largest file of requests for a batch."
     )  # type: ignore[assignment]
     stall_seconds: float = Field(
         120, ge=1, description="Restart a worker that neither answers nor computes for this long."

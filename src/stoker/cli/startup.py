@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 
 from stoker.cli.access import read_certificate, read_hosts, read_keys, read_origins
 from stoker.cli.api_keys import admin_keys
@@ -29,6 +30,8 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
     return ServerOptions(
         data_dir=settings.data_dir,
         response_retention_days=settings.response_retention_days,
+        file_retention_seconds=timedelta(days=settings.file_retention_days).total_seconds(),
+        storage_per_key_bytes=settings.storage_per_key,
         store_url=settings.store_url,
         keys=read_keys(settings, loopback=loopback, admins=admins),
         admin_keys=Keys(admins),
@@ -39,6 +42,7 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
         root_path=settings.root_path,
         max_body_bytes=settings.max_body_size,
         max_audio_bytes=settings.max_audio_size,
+        max_file_bytes=settings.max_file_size,
         grace_seconds=settings.grace_seconds,
         log_content=settings.log_content,
     )

@@ -160,12 +160,6 @@ _UNSUPPORTED = (
         moot=lambda value, body: body.get("input"),
         apis=("responses",),
     ),
-    _Unsupported(
-        ("background",),
-        "Background mode is not offered, so stream the response instead.",
-        neutral=(False,),
-        apis=("responses",),
-    ),
     _Unsupported(("conversation",), "Use previous_response_id instead.", apis=("responses",)),
     _Unsupported(
         ("prompt",),

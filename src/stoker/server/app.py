@@ -11,6 +11,7 @@ from stoker.runtime.pool import Pool
 from stoker.server.access import guarded
 from stoker.server.errors import handle_errors
 from stoker.server.gateway import with_model_addresses
+from stoker.server.jobs.runner import Runner
 from stoker.server.lifecycle import Lifecycle
 from stoker.server.observing import Observer
 from stoker.server.observing.metrics import Metrics
@@ -20,7 +21,9 @@ from stoker.server.paths import with_plain_paths
 from stoker.server.record import Record
 from stoker.server.routes import (
     audio,
+    batches,
     embeddings,
+    files,
     generate,
     health,
     messages,
@@ -31,22 +34,25 @@ from stoker.server.routes import (
     status,
     tokens,
 )
-from stoker.server.store import ResponseStore
+from stoker.server.store import Store
 
 _PREFIXES = ("/v1", "/api/v1", "")
 
 
 def create_app(
     pool: Pool,
-    store: ResponseStore,
+    store: Store,
+    runner: Runner,
+    metrics: Metrics,
     lifecycle: Lifecycle,
     options: ServerOptions,
     reporters: Sequence[Callable[[Scope, Record], None]],
 ) -> ASGIApp:
     """The layers go around FastAPI's own, so that even its last-resort 500 passes through them."""
-    app, metrics = _routes(), Metrics(pool)
+    app = _routes()
     app.state.pool = pool
     app.state.store = store
+    app.state.runner = runner
     app.state.lifecycle = lifecycle
     app.state.options = options
     app.state.metrics = metrics
@@ -69,7 +75,7 @@ def _routes() -> FastAPI:
     app.include_router(health.router)
     app.include_router(status.router)
     for prefix in _PREFIXES:
-        for routes in (generate, responses, messages, embeddings, audio, models):
+        for routes in (generate, responses, messages, embeddings, audio, files, batches, models):
             app.include_router(routes.router, prefix=prefix, include_in_schema=prefix == "/v1")
         app.include_router(tokens.router, prefix=prefix, include_in_schema=not prefix)
     app.include_router(ollama.router)

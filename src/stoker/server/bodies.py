@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import AsyncGenerator, Callable
 from itertools import accumulate, islice
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from fastapi import Request
 
@@ -24,13 +24,14 @@ _BRACKET = re.compile(r"[][{}]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FROM_A_FILE = "Save the body in a file, and send it with: curl -d @body.json"
+_WRONG_QUOTES = {r"\{\s*['\u2018\u201c\u201d]": 'JSON takes only straight double quotes (").'}
 _CAUSES = {
     r"$": "It is empty.",
     r"'?\{\s*\w+\s*:": (
         f"Its quotes are missing. The shell may have removed them, as Windows' do. {_FROM_A_FILE}"
     ),
     r"'\s*\{|'?\{\s*\\": f"The shell has left its own quoting in it. {_FROM_A_FILE}",
-    r"\{\s*['\u2018\u201c\u201d]": 'JSON takes only straight double quotes (").',
+    **_WRONG_QUOTES,
     r"--|\w+=": "It is a form. Send JSON instead.",
 }
 """By how a body that is not JSON begins."""
@@ -75,52 +76,57 @@ def _check_bytes(size: int, most: int, flag: str) -> None:
         )
 
 
-def _check_shape(text: str) -> None:
+def _check_shape(text: str, what: str) -> None:
     """Before parsing, since three bytes of JSON can become hundreds in memory."""
+
+    def check_count(count: int, most: int, things: str) -> None:
+        if count > most:
+            raise BodyTooLargeError(
+                f"The {what} holds more than {most:,} {things}. Send less at a time."
+            )
+
     unescaped = text.replace("\\\\", "").replace('\\"', "")
-    _check_count(unescaped.count('"') // 4, _MOST_VALUES, "values")  # A key and a string take 4.
+    check_count(unescaped.count('"') // 4, _MOST_VALUES, "values")  # A key and a string take 4.
     skeleton = "".join(unescaped.split('"')[::2])
     containers = skeleton.count("[") + skeleton.count("{")
-    _check_count(skeleton.count(","), _MOST_VALUES, "values")
-    _check_count(containers, _MOST_CONTAINERS, "objects and arrays")
+    check_count(skeleton.count(","), _MOST_VALUES, "values")
+    check_count(containers, _MOST_CONTAINERS, "objects and arrays")
     depths = accumulate(1 if each[0] in "[{" else -1 for each in _BRACKET.finditer(skeleton))
     if containers > _MOST_DEPTH and max(islice(depths, 2 * containers)) > _MOST_DEPTH:
-        raise InvalidRequestError(f"The body is nested more than {_MOST_DEPTH} levels deep.")
+        raise InvalidRequestError(f"The {what} is nested more than {_MOST_DEPTH} levels deep.")
 
 
-def _check_count(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise BodyTooLargeError(f"The body holds more than {most:,} {what}. Send less at a time.")
-
-
-def decode_json(raw: bytes) -> Json:
+def decode_json(raw: bytes, what: Literal["body", "line"] = "body") -> Json:
     try:
         text = raw.decode(json.detect_encoding(raw))
-        _check_shape(text)
+        _check_shape(text, what)
         # Not strict: a raw newline inside a string has only one possible meaning.
         value = json.loads(text, strict=False)
         if _SURROGATE_ESCAPE.search(text):
             value = _without_half_pairs(value)
     except UnicodeDecodeError as error:
         raise InvalidRequestError(
-            f"The body is not UTF-8 text, at byte {error.start}. Send it as UTF-8."
-            f"{_likely_cause(raw[:1000].decode(errors='replace'))}"
+            f"The {what} is not UTF-8 text, at byte {error.start}. Send it as UTF-8."
+            f"{_likely_cause(raw[:1000].decode(errors='replace'), what)}"
         ) from None
     except json.JSONDecodeError as error:
+        place = f"column {error.colno}"
+        if what == "body":
+            place = f"line {error.lineno}, {place} (position {error.pos})"
         raise InvalidRequestError(
-            f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno} "
-            f"(position {error.pos}).{_likely_cause(error.doc)}"
+            f"The {what} is not valid JSON: {error.msg.removesuffix(' at')} at {place}."
+            f"{_likely_cause(error.doc, what)}"
         ) from None
     except ValueError:
-        raise InvalidRequestError("The body holds a number that is too long.") from None
+        raise InvalidRequestError(f"The {what} holds a number that is too long.") from None
     if not isinstance(value, dict):
-        raise InvalidRequestError("The body should be a JSON object.")
+        raise InvalidRequestError(f"The {what} should be a JSON object.")
     return value
 
 
-def _likely_cause(text: str) -> str:
-    start = text[:1000].strip()
-    return next((f" {cause}" for sign, cause in _CAUSES.items() if re.match(sign, start)), "")
+def _likely_cause(text: str, what: str) -> str:
+    start, causes = text[:1000].strip(), _CAUSES if what == "body" else _WRONG_QUOTES
+    return next((f" {cause}" for sign, cause in causes.items() if re.match(sign, start)), "")
 
 
 def _without_half_pairs(value: Any) -> Any:

@@ -17,6 +17,8 @@ class Certificate:
 class ServerOptions:
     data_dir: Path
     response_retention_days: float
+    file_retention_seconds: float
+    storage_per_key_bytes: int
     keys: Keys
     origins: tuple[str, ...]
     """The other sites whose pages may call the server."""
@@ -27,6 +29,7 @@ class ServerOptions:
     """The prefix under which a proxy passes requests on, such as `/llm`, or else empty."""
     max_body_bytes: int
     max_audio_bytes: int
+    max_file_bytes: int
     grace_seconds: float
     log_content: bool
     admin_keys: Keys = field(default_factory=lambda: Keys([]))

@@ -15,10 +15,13 @@ from stoker.core.errors import SettingsError
 from stoker.runtime.pool import Pool
 from stoker.server.app import create_app
 from stoker.server.connections import Connection
+from stoker.server.jobs.answering import Answerer
+from stoker.server.jobs.runner import Runner
 from stoker.server.lifecycle import Lifecycle
+from stoker.server.observing.metrics import Metrics
 from stoker.server.observing.tracing import tracing
 from stoker.server.options import ServerOptions
-from stoker.server.store import ResponseStore
+from stoker.server.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -73,10 +76,13 @@ async def serve(
     pool: Pool, options: ServerOptions, listener: socket.socket, on_ready: Callable[[], None]
 ) -> None:
     """`/health` answers from before the first model loads until the last worker has gone."""
-    lifecycle = Lifecycle()
-    store = ResponseStore(options.data_dir, options.response_retention_days, options.store_url)
+    lifecycle, metrics = Lifecycle(), Metrics(pool)
+    store = Store(options.data_dir, options.response_retention_days, options.store_url)
+    runner = Runner(store, pool.registry, Answerer(pool.pipeline, store, metrics.count_line))
+    metrics.lines_in_flight.set_function(lambda: runner.in_flight)
     with tracing() as reporters:
-        server = _Server(_config(create_app(pool, store, lifecycle, options, reporters), options))
+        app = create_app(pool, store, runner, metrics, lifecycle, options, reporters)
+        server = _Server(_config(app, options))
         async with store.running():
             listening = asyncio.create_task(server.serve([listener]))
             listening.add_done_callback(lambda _: server.signalled.set())
@@ -84,7 +90,9 @@ async def serve(
                 if await _start(pool, server.signalled):
                     lifecycle.open()
                     on_ready()
-                    await server.signalled.wait()
+                    async with runner.running():
+                        await server.signalled.wait()
+                        lifecycle.drain()
                 await _drain(lifecycle, options.grace_seconds)
             finally:
                 lifecycle.drain()

@@ -79,6 +79,7 @@ class ResponsesBody(OptionsBody):
     truncation: Literal["auto", "disabled"] = "disabled"
     metadata: dict[str, str] = {}
     store: bool = True
+    background: bool = False
 
     @field_validator("input", mode="before")
     @classmethod
@@ -93,6 +94,19 @@ class ResponsesBody(OptionsBody):
         ids = [item.id for item in self._items() if item.kind == "item_reference"]
         _check_count(len(ids), _MOST_REFERENCES, "item references", "input")
         return ids
+
+    def check_background(self) -> None:
+        if self.background and not self.store:
+            raise InvalidRequestError(
+                "A background response must be stored, to be fetched. Leave out `store: false`.",
+                param="background",
+            )
+        if self.background and self.stream:
+            raise InvalidRequestError(
+                "A background response cannot be streamed. Leave out `stream` and poll for it, or "
+                "leave out `background`.",
+                param="background",
+            )
 
     def to_turn(self, history: Sequence[Json], referenced: Mapping[str, Json]) -> Turn:
         # A few bytes of reference can stand for a long item, many times over.
@@ -156,7 +170,7 @@ class ResponsesBody(OptionsBody):
             "truncation": "disabled",
             "metadata": self.metadata,
             "store": self.store,
-            "background": False,
+            "background": self.background,
             "service_tier": "default",
             # Hints, which have no effect.
             "max_tool_calls": None,

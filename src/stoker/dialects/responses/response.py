@@ -18,6 +18,7 @@ from stoker.core.events import (
     Usage,
 )
 from stoker.core.requests import Json
+from stoker.core.sampling import Sampling
 from stoker.dialects.responses.errors import failure
 from stoker.dialects.responses.output import RESPONSE_PREFIX, Notice, OutputItem, output_item
 from stoker.dialects.responses.request import Turn
@@ -27,15 +28,21 @@ _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
 class ResponsesResponder:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, response_id: str = "", created_at: int = 0) -> None:
+        """The id and the time are given for a response that was queued earlier."""
         self._turn = turn
-        self._id = new_id(RESPONSE_PREFIX)
-        self._created_at = int(time.time())
+        self._id = response_id or new_id(RESPONSE_PREFIX)
+        self._created_at = created_at or int(time.time())
         self._started = Started("", 0)
         self._numbers = itertools.count()
         self._done: list[Json] = []
         self._open: OutputItem | None = None
         self._reason: FinishReason = "stop"
+
+    def queued(self, model: str) -> Json:
+        """The model's own sampling defaults are not known yet."""
+        started = Started(model, 0, Sampling(**self._turn.request.options.sampling))
+        return self._response(started, "queued", [], Usage(0, 0))
 
     def whole(self, reply: Reply) -> Json:
         """Equal at each call, and to what a stream ends with, so it is fit to be stored."""

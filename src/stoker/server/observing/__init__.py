@@ -49,16 +49,17 @@ class Observer:
         try:
             await self._app(scope, receive, stamped)
         except Exception as error:
-            self._log_bug(record, error)
+            log_bug(f"Request {record.id}", error, content=self._content)
         finally:
             for report in self._reporters:
                 report(scope, record)
 
-    def _log_bug(self, record: Record, error: Exception) -> None:
-        """An exception's own words may quote the prompt."""
-        what = repr(error) if self._content else type(error).__name__
-        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-        log.error("Request %s failed with %s:\n%s", record.id, what, frames)
+
+def log_bug(what: str, error: Exception, *, content: bool = False) -> None:
+    """An exception's own words may quote the prompt, so they are logged only with `content`."""
+    name = repr(error) if content else type(error).__name__
+    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    log.error("%s failed with %s:\n%s", what, name, frames)
 
 
 def _request_id(scope: Scope) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import psutil
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import Scope
 
+from stoker.core.events import Finished
 from stoker.runtime.model import Model
 from stoker.runtime.pool import Pool
 from stoker.server.record import Record
@@ -67,6 +68,10 @@ class Metrics:
         self._first = self._histogram("time_to_first_token", "From arrival to first text.", _WAITS)
         self._between = self._histogram("time_between_tokens", "Pauses in a reply.", _PAUSES)
         self._total = self._histogram("request_duration", "From arrival to the end.", _WAITS)
+        self._lines = self._counter("job_lines", "Lines of jobs that were computed.", "model")
+        self.lines_in_flight = Gauge(
+            "stoker_job_lines_in_flight", "Lines of jobs under way.", registry=self.registry
+        )
 
     def note_pause(self, model: str, seconds: float) -> None:
         self._between.labels(model).observe(seconds)
@@ -78,14 +83,22 @@ class Metrics:
             self._errors.labels(route, record.error.code).inc()
         if record.first_piece_at:
             self._first.labels(record.model).observe(record.first_piece_at - record.began)
-        if record.finished:
-            usage, timings = record.finished.usage, record.finished.timings
+        if record.finished and record.model:
             self._total.labels(record.model).observe(time.perf_counter() - record.began)
-            self._prompt.labels(record.model).inc(usage.prompt_tokens)
-            self._cached.labels(record.model).inc(usage.cached_tokens)
-            self._generated.labels(record.model).inc(usage.completion_tokens)
-            self._drafted.labels(record.model).inc(timings.drafted_tokens)
-            self._accepted.labels(record.model).inc(timings.accepted_tokens)
+            self._count_tokens(record.model, record.finished)
+
+    def count_line(self, model: str, finished: Finished) -> None:
+        """A job's line counts among the tokens, but not among the requests and their waits."""
+        self._lines.labels(model).inc()
+        self._count_tokens(model, finished)
+
+    def _count_tokens(self, model: str, finished: Finished) -> None:
+        usage, timings = finished.usage, finished.timings
+        self._prompt.labels(model).inc(usage.prompt_tokens)
+        self._cached.labels(model).inc(usage.cached_tokens)
+        self._generated.labels(model).inc(usage.completion_tokens)
+        self._drafted.labels(model).inc(timings.drafted_tokens)
+        self._accepted.labels(model).inc(timings.accepted_tokens)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"stoker_{name}", meaning, labels, registry=self.registry)

@@ -11,8 +11,10 @@ from stoker.core.events import Finished, Started, Timings, Usage
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.runtime.generation import Generation
 from stoker.runtime.pool import Pool
+from stoker.server.jobs.runner import Runner
+from stoker.server.jobs.submission import Submitter
 from stoker.server.record import record_of
-from stoker.server.store import ResponseStore
+from stoker.server.store import Store
 from stoker.server.waiting import until_disconnect
 
 
@@ -21,13 +23,23 @@ async def _pool(request: Request) -> Pool:
     return pool
 
 
-async def _store(request: Request) -> ResponseStore:
-    store: ResponseStore = request.app.state.store
+async def _store(request: Request) -> Store:
+    store: Store = request.app.state.store
     return store
 
 
+async def _runner(request: Request) -> Runner:
+    runner: Runner = request.app.state.runner
+    return runner
+
+
+async def _submitter(request: Request) -> Submitter:
+    state = request.app.state
+    return Submitter(state.store, state.pool.registry, state.options)
+
+
 async def _owner(request: Request) -> str:
-    """Whose stored responses a request may see. With no API keys, all clients are one owner."""
+    """Whose stored data a request may see. With no API keys, all clients are one owner."""
     return record_of(request.scope).caller.owner
 
 
@@ -59,5 +71,7 @@ async def encode(
 
 
 ThePool = Annotated[Pool, Depends(_pool)]
-TheStore = Annotated[ResponseStore, Depends(_store)]
+TheStore = Annotated[Store, Depends(_store)]
+TheRunner = Annotated[Runner, Depends(_runner)]
+TheSubmitter = Annotated[Submitter, Depends(_submitter)]
 Owner = Annotated[str, Depends(_owner)]

@@ -21,6 +21,8 @@ from stoker.server.waiting import until_disconnect
 
 router = APIRouter(tags=["Speech"])
 
+_HOW = "Send a form with the recording as its `file`, as in: curl -F file=@speech.mp3"
+
 
 @router.post("/audio/transcriptions", openapi_extra=takes_form(AudioBody))
 async def transcriptions(request: Request, pool: ThePool) -> Response:
@@ -37,7 +39,8 @@ async def translations(request: Request, pool: ThePool) -> Response:
 async def _respond(request: Request, pool: Pool, *, translate: bool) -> Response:
     record = record_of(request.scope)
     await pool.pipeline.expect_recording(record.caller.owner)
-    upload = await read_upload(request)
+    most_bytes = request.app.state.options.max_audio_bytes
+    upload = await read_upload(request, most_bytes, "--max-audio-size", _HOW)
     with ExitStack() as if_refused:
         if_refused.enter_context(upload.file)
         body = AudioBody.from_form(upload.fields)

@@ -1,11 +1,11 @@
 """OpenAI's Responses API."""
 
 import asyncio
-from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 
-from stoker.core.errors import InvalidRequestError, StokerError
+from stoker.core.errors import InvalidRequestError
 from stoker.core.events import Reply
 from stoker.core.requests import Json
 from stoker.dialects.responses import (
@@ -14,56 +14,50 @@ from stoker.dialects.responses import (
     ResponsesBody,
     ResponsesResponder,
     item_page,
-    response_id_of,
 )
-from stoker.server.bodies import read_body
+from stoker.server.bodies import read_json
+from stoker.server.conversations import ResponseNotFoundError, earlier_items
 from stoker.server.openapi import takes, takes_query
 from stoker.server.record import record_of
 from stoker.server.replies import GenerationResponse, json_response, report_ignored
-from stoker.server.routes import Owner, ThePool, TheStore, admit
-from stoker.server.store import ResponseStore, Stored
+from stoker.server.routes import Owner, ThePool, TheRunner, TheStore, TheSubmitter, admit
+from stoker.server.store import Store, Stored
 from stoker.server.waiting import translate
+
+if TYPE_CHECKING:
+    from stoker.server.store.database import Transaction
 
 router = APIRouter(tags=["Responses"])
 
 _USUAL_ITEM_BYTES = 1000
-_WHY_MISSING = "It was not stored, was deleted, or has expired."
-
-
-class ResponseNotFoundError(StokerError):
-    status = 404
-    code = "response_not_found"
-
-    def __init__(self, response_id: str) -> None:
-        super().__init__(f"Response with id {response_id[:100]!r} not found. {_WHY_MISSING}")
-
-
-class PreviousResponseNotFoundError(InvalidRequestError):
-    code = "previous_response_not_found"
-
-    def __init__(self, response_id: str) -> None:
-        super().__init__(
-            f"Previous response with id {response_id[:100]!r} not found. {_WHY_MISSING} "
-            "Send the whole conversation as input instead.",
-            param="previous_response_id",
-        )
 
 
 @router.post("/responses", openapi_extra=takes(ResponsesBody, {"input": "Hello!"}))
 async def create_response(
-    request: Request, pool: ThePool, store: TheStore, owner: Owner
+    request: Request,
+    pool: ThePool,
+    store: TheStore,
+    submitter: TheSubmitter,
+    runner: TheRunner,
+    owner: Owner,
 ) -> Response:
     """Continues a conversation, and stores the result unless `store` is false."""
-    body = await read_body(request, ResponsesBody)
-    history = await _history(store, owner, body.previous_response_id)
-    referenced = await _referenced(store, owner, body.references)
+    data = await read_json(request)
+    body = await translate(request, lambda: ResponsesBody.parse(data))
+    body.check_background()
+    history, referenced = await earlier_items(store, owner, body)
     record_of(request.scope).size += _USUAL_ITEM_BYTES * (len(history) + len(referenced))
     turn = await translate(request, lambda: body.to_turn(history, referenced))
+    if body.background:
+        queued = await submitter.response(owner, data, turn)
+        runner.wake()
+        headers = report_ignored(request.scope, turn.request.ignored, FIELD_NAMES)
+        return json_response(queued, headers=headers)
     responder = ResponsesResponder(turn)
 
     async def save(reply: Reply) -> None:
         response = await asyncio.to_thread(responder.whole, reply)
-        await store.save(owner, Stored(response, turn.items))
+        await store.write(lambda store: store.responses.save(owner, Stored(response, turn.items)))
 
     if body.store:
         await store.check()
@@ -82,19 +76,44 @@ async def get_response(
 ) -> Response:
     if request.query_params.get("stream", "").lower() == "true":
         raise InvalidRequestError(
-            "A stored response cannot be streamed again, as background mode is not supported.",
+            "A stored response cannot be streamed. Ask again without `stream` until it has ended.",
             param="stream",
         )
-    if not (stored := await store.load(owner, response_id, with_input=False)):
-        raise ResponseNotFoundError(response_id)
+    stored = await _load(store, owner, response_id, with_input=False)
     ignored = (name for name in request.query_params if name != "stream")
     return json_response(stored.response, headers=report_ignored(request.scope, ignored))
 
 
+@router.post("/responses/{response_id}/cancel")
+async def cancel_response(
+    response_id: str, store: TheStore, runner: TheRunner, owner: Owner
+) -> Response:
+    """Stops a background response. One that has ended stays as it is."""
+
+    def cancel(store: "Transaction") -> None:
+        if store.jobs.discard(owner, response_id):
+            store.responses.amend(response_id, {"status": "cancelled"})
+
+    if not (await _load(store, owner, response_id, with_input=False)).response["background"]:
+        raise InvalidRequestError(
+            "Only a response made with `background: true` can be cancelled. To stop any other, "
+            "close its connection."
+        )
+    await store.write(cancel)
+    runner.wake()
+    return json_response((await _load(store, owner, response_id, with_input=False)).response)
+
+
 @router.delete("/responses/{response_id}")
 async def delete_response(response_id: str, store: TheStore, owner: Owner) -> Json:
-    """Later responses keep the turns that they were given."""
-    if not await store.delete(owner, response_id):
+    """Later responses keep the turns that they were given. One in the background is stopped."""
+
+    def delete(store: "Transaction") -> bool:
+        if found := store.responses.delete(owner, response_id):
+            store.jobs.discard(owner, response_id)
+        return found
+
+    if not await store.change(delete):
         raise ResponseNotFoundError(response_id)
     return {"id": response_id, "object": "response", "deleted": True}
 
@@ -105,23 +124,15 @@ async def list_input_items(
 ) -> Response:
     """All that the model was given but the instructions, earlier responses included."""
     query = PageQuery.parse(dict(request.query_params))
-    if not (stored := await store.load(owner, response_id, with_input=True)):
-        raise ResponseNotFoundError(response_id)
+    stored = await _load(store, owner, response_id, with_input=True)
     headers = report_ignored(request.scope, query.unknown_keys())
     return json_response(await asyncio.to_thread(item_page, stored.input, query), headers=headers)
 
 
-async def _history(store: ResponseStore, owner: str, response_id: str | None) -> list[Json]:
-    if not response_id:
-        return []
-    if not (stored := await store.load(owner, response_id, with_input=True)):
-        raise PreviousResponseNotFoundError(response_id)
-    return [*stored.input, *stored.response["output"]]
-
-
-async def _referenced(store: ResponseStore, owner: str, item_ids: Iterable[str]) -> dict[str, Json]:
-    found: dict[str, Json] = {}
-    for response_id in set(filter(None, map(response_id_of, item_ids))):
-        if stored := await store.load(owner, response_id, with_input=False):
-            found |= {item["id"]: item for item in stored.response["output"]}
-    return found
+async def _load(store: Store, owner: str, response_id: str, *, with_input: bool) -> Stored:
+    stored = await store.read(
+        lambda store: store.responses.load(owner, response_id, with_input=with_input)
+    )
+    if stored is None:
+        raise ResponseNotFoundError(response_id)
+    return stored

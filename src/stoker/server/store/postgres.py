@@ -1,4 +1,4 @@
-"""PostgreSQL, where the replicas of a fleet share their stored responses."""
+"""PostgreSQL, where the replicas of a fleet share one store."""
 
 import importlib.util
 import re

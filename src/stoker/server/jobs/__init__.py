@@ -1,0 +1,1 @@
+"""Batches and background responses: work that is stored first, and run when there is time."""
