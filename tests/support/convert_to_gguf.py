@@ -8,9 +8,12 @@ import json
 import runpy
 import sys
 
+from stoker.core.garbage import lasting_imports
+
 sources = sys.path[0] = sys.argv[1]  # This folder's gguf.py would hide the package.
 
-import convert_hf_to_gguf as converter  # noqa: E402
+with lasting_imports():
+    import convert_hf_to_gguf as converter
 
 find_class = converter.get_model_class
 

@@ -6,6 +6,7 @@ from typer.core import TyperCommand
 
 from stoker.cli.options import with_settings
 from stoker.cli.settings import Settings
+from stoker.core.garbage import lasting_imports
 
 GROUPS = {
     "Models": (
@@ -57,6 +58,7 @@ def serve(settings: Settings) -> None:
     stoker serve owner/repo ./model.gguf         these models
     stoker serve --all-models --port 11434       in Ollama's place
     """
-    from stoker.cli.startup import run_server
+    with lasting_imports():
+        from stoker.cli.startup import run_server
 
     run_server(settings)

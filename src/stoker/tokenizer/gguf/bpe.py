@@ -1,15 +1,14 @@
 """Plain text to ids, by byte-pair encoding in the tokenizers library."""
 
-import gc
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 
+from stoker.core.garbage import without_garbage_collection
 from stoker.core.memory import release_free_memory
 from stoker.tokenizer.gguf.schemes import Scheme
 from stoker.tokenizer.gguf.vocabulary import Vocabulary
@@ -27,7 +26,7 @@ class Bpe:
     """The library is never told of the control tokens, so no text can merge into one."""
 
     def __init__(self, vocabulary: Vocabulary, scheme: Scheme, controls: Collection[int]) -> None:
-        with _without_garbage_collection():
+        with without_garbage_collection():  # Half a million pairs would keep setting it off.
             self._library, self._stand_ins = _build(vocabulary, scheme, controls)
         release_free_memory()
 
@@ -68,18 +67,6 @@ def _build(
 
 def _byte_tokens(character: str, ids: Mapping[str, int]) -> list[int]:
     return [ids[name] for byte in character.encode() if (name := f"<0x{byte:02X}>") in ids]
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Half a million pairs would set it off again and again, with nothing to free."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _assemble(ids: dict[str, int], merges: list[tuple[str, str]], scheme: Scheme) -> Tokenizer:
