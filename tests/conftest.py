@@ -4,23 +4,30 @@ import sys
 from functools import partial
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # It is no URL, so a test that has no registry of its own reaches none.
 os.environ["OLLAMA_REGISTRY_ENDPOINT"] = "none"
 os.environ["USE_HUB_KERNELS"] = "NO"
+# The threads of PyTorch, llama.cpp and BLAS wait by spinning. Beside another test process, that
+# makes a tiny model 30 times slower.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 # Stoker stops OpenVINO's usage reports itself, but a test may import OpenVINO first.
 sys.modules["openvino_telemetry"] = None
 # A shell ignores Ctrl-C for a background job, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.support")
 
+from stoker.core.garbage import lasting_imports  # noqa: E402
 from tests.support.hub import Hub  # noqa: E402
 from tests.support.models import SMOL, write_tiny_chat_model  # noqa: E402
 from tests.support.postgres import new_database, running_postgres  # noqa: E402
 from tests.support.registry import Registry  # noqa: E402
 from tests.support.server import Server  # noqa: E402
+
+pytest_plugins = ["tests.support.isolation"]
 
 settings.register_profile(
     "seeded",
@@ -30,6 +37,27 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_imports():
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory, worker_id):
+    """`made_once(name, make)` gives a file that `make(path)` has written, in whichever process."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def made_once(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (path := shared / name).exists():
+                make(path)
+        return path
+
+    return made_once
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 from tests.support.exported import write_tiny_exported
@@ -13,14 +16,23 @@ WRITERS = {
 }
 
 
-@pytest.fixture(scope="session", params=["safetensors", *WRITERS])
-def each_backend(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def server_of(tmp_path_factory):
+    """Keeps each server, where a fixture with parameters would start it anew for every file."""
+    with ExitStack() as running:
+
+        @cache
+        def start(name):
+            folder = tmp_path_factory.mktemp("backend")
+            WRITERS[name](folder / name)
+            backend = ["--backend", "llamacpp"] if name == "llamacpp.gguf" else []
+            server = Server(folder, folder / name, "--precision", "full", *backend)
+            return running.enter_context(server)
+
+        yield start
+
+
+@pytest.fixture(params=["safetensors", *WRITERS])
+def each_backend(request, tiny, server_of):
     """A server for each kind of model. They are tiny, and talk nonsense."""
-    if request.param == "safetensors":
-        yield request.getfixturevalue("tiny")
-        return
-    folder = tmp_path_factory.mktemp("backend")
-    WRITERS[request.param](folder / request.param)
-    backend = ["--backend", "llamacpp"] if request.param == "llamacpp.gguf" else []
-    with Server(folder, folder / request.param, "--precision", "full", *backend) as server:
-        yield server
+    return tiny if request.param == "safetensors" else server_of(request.param)

@@ -145,7 +145,8 @@ def test_a_sloppy_tool_is_called_and_its_flaw_named(tiny):
     properties = {"meta": "object", "on": {"type": "BOOLEAN", "nullable": True}}
     parameters = {"type": "object", "properties": properties, "required": ["on"]}
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
-    response = tiny.post(CHAT, messages=ADA, tools=tools, tool_choice="required", max_tokens=30)
+    body = {"messages": ADA, "tools": tools, "tool_choice": "required", "seed": 0}
+    response = tiny.post(CHAT, **body, max_tokens=30)
     assert response.headers["stoker-ignored"] == "tools.f.properties.meta"
     assert response.json()["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "f"
 

@@ -35,7 +35,7 @@ def test_a_query_and_a_chat_are_answered_during_an_upload_which_is_dropped_at_ha
         assert cosines(embed(real, TEXTS[1], model=MINILM), before)[0] > 0.999
         assert real.ask("/v1/chat/completions", **chat)["usage"]["completion_tokens"] == undisturbed
         assert running(real) == 1
-    assert "POST /v1/embeddings 499" in real.log
+    wait_until(lambda: "POST /v1/embeddings 499" in real.log)
     assert cosines(embed(real, TEXTS[1], model=MINILM), before)[0] > 0.999
 
 

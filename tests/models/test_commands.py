@@ -22,9 +22,8 @@ pytestmark = pytest.mark.usefixtures("machine")
 
 
 @pytest.fixture(autouse=True)
-def weights(registry, gguf_file, monkeypatch):
+def weights(registry, gguf_file):
     """Two models share them."""
-    monkeypatch.setattr("stoker.cli.pull.configure_logging", lambda _: None)
     data = gguf_file.read_bytes().ljust(3_000_000, b"\0")
     for name in "ab":
         registry.publish(f"{name}:latest", model=data, system=name.encode())

@@ -24,13 +24,14 @@ def curl(*arguments, body):
 @pytest.mark.parametrize("padding", [0, 2_000_000])
 def test_an_offer_of_http2_is_declined_and_the_body_kept(tiny, framing, padding):
     url, body = tiny.url + COMPLETE, BODY | {"user": " " * padding}
+    earlier = tiny.log
     printed = curl("--http2", *framing, "-w", "\n%{num_connects}\n", url, url, body=body).split(
         "\n"
     )
     expected = tiny.ask(COMPLETE, **BODY)["choices"]
     assert [json.loads(printed[at])["choices"] for at in (0, 2)] == [expected] * 2
     assert [printed[at] for at in (1, 3)] == ["1", "0"]
-    assert "upgrade" not in tiny.log.lower()
+    assert "upgrade" not in tiny.log.removeprefix(earlier).lower()
 
 
 def test_a_request_for_a_websocket_gets_an_ordinary_answer(tiny):

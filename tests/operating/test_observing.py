@@ -119,7 +119,8 @@ def test_promtool_accepts_the_metrics_and_the_dashboards_queries(team, promtool,
 def test_a_request_is_a_span_of_its_callers_trace_with_its_phases(
     team, collector, path, body, name
 ):
-    response, span, values, phases = traced(team, collector, path, **body)
+    greedy = {"temperature": 0} if "max_tokens" in body else {}  # Or it might end early.
+    response, span, values, phases = traced(team, collector, path, **body, **greedy)
     assert (
         span.name == f"{values['gen_ai.operation.name']} {values['gen_ai.response.model']}" == name
     )

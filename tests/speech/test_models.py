@@ -221,9 +221,7 @@ def test_faster_whispers_folder_is_the_same_model(english, converted, tmp_path):
 
 
 @pytest.mark.usefixtures("machine")
-def test_both_formats_are_pulled_listed_and_shown(english, converted, hub, monkeypatch):
-    for module in ("cli.pull", "core.logs"):
-        monkeypatch.setattr(f"stoker.{module}.configure_logging", lambda _: None)
+def test_both_formats_are_pulled_listed_and_shown(english, converted, hub):
     hub.repositories |= {"acme/plain": english, "acme/faster": converted}
     for name, kind in (("acme/plain", "safetensors"), ("acme/faster", "ctranslate2")):
         pulled, listed, shown = (

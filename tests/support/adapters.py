@@ -46,8 +46,6 @@ def train_adapter(folder, model, *, seed=0, **config):
 
     torch.manual_seed(seed)
     config = peft.LoraConfig(**{"task_type": "CAUSAL_LM", "lora_alpha": 16} | config)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # On busy cores, more would take many times as long.
     with warnings.catch_warnings(action="ignore"):  # Of tied weights, and of what is saved.
         adapted = peft.get_peft_model(copy.deepcopy(model), config)
         trained = [each for each in adapted.parameters() if each.requires_grad]
@@ -57,5 +55,4 @@ def train_adapter(folder, model, *, seed=0, **config):
             adapted(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
             optimiser.step()
         adapted.save_pretrained(folder)
-    torch.set_num_threads(threads)
     return adapted.eval()

@@ -72,7 +72,6 @@ def encoded(
 @cache
 def transformers_segments(text):
     """The text and the times of each segment that transformers hears when this is spoken."""
-    import torch
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     from stoker.catalog import find_model
@@ -82,8 +81,6 @@ def transformers_segments(text):
     inputs = processor(
         speak(text) / 2**15, sampling_rate=RATE, truncation=False, return_tensors="pt"
     )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # On busy cores, more would take many times as long.
     [segments] = WhisperForConditionalGeneration.from_pretrained(folder).generate(
         inputs.input_features,
         task="transcribe",
@@ -91,7 +88,6 @@ def transformers_segments(text):
         return_segments=True,
         condition_on_prev_tokens=True,
     )["segments"]
-    torch.set_num_threads(threads)
     return [
         (processor.decode(each["tokens"]), *(round(float(each[at]), 2) for at in ("start", "end")))
         for each in segments
