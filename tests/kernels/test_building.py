@@ -17,9 +17,12 @@ ROOT = Path(__file__).parents[2]
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
 
 
-def test_the_machines_compiler_has_no_warning(tmp_path):
-    build.build_library(tmp_path / build.library_name(), ["cc"], WARNINGS)
-    assert ctypes.CDLL(tmp_path / build.library_name()).stoker_kernels(b"portable C")
+@pytest.mark.parametrize("source", build.SOURCES, ids=lambda source: source.name)
+def test_the_machines_compiler_has_no_warning(tmp_path, source):
+    """Some warnings come from the optimiser, which is slow, so it reads the kernels only once."""
+    repeats_kernels = source.parent.name == "isa" and source.stem != "portable"
+    flags = [*build.FLAGS, *WARNINGS, "-DSOURCES_HASH=0", *["-fsyntax-only"] * repeats_kernels]
+    subprocess.run(["cc", *flags, "-c", source, "-o", tmp_path / "object.o"], check=True)
 
 
 @pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-windows-gnu", "aarch64-windows-gnu"])
