@@ -6,13 +6,17 @@ C_FILES := $(wildcard $(KERNELS)/*.[ch] $(KERNELS)/isa/*.[ch])
 RECIPE := pyproject.toml constraints.txt hatch_build.py $(KERNELS)/build.py $(C_FILES)
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: run test check setup
+.PHONY: run test pytest check setup
 
 run: .venv/installed
 	$(BIN)/stoker serve $(ARGS)
 
+# The linters use one core, so they run while the tests are starting.
+test: setup
+	@$(MAKE) --no-print-directory --jobs 2 check pytest
+
 # The tests start hundreds of processes, which would each compile the source where Python saves no bytecode.
-test: check
+pytest: setup
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
