@@ -15,12 +15,14 @@ from stoker.backends.native.kernels import build
 
 ROOT = Path(__file__).parents[2]
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
+OPTIMISED = ("avx2", "arm_dotprod")
+"""Each is empty on the other's processor."""
 
 
 @pytest.mark.parametrize("source", build.SOURCES, ids=lambda source: source.name)
 def test_the_machines_compiler_has_no_warning(tmp_path, source):
     """Some warnings come from the optimiser, which is slow, so it reads the kernels only once."""
-    repeats_kernels = source.parent.name == "isa" and source.stem != "portable"
+    repeats_kernels = source.parent.name == "isa" and source.stem not in OPTIMISED
     flags = [*build.FLAGS, *WARNINGS, "-DSOURCES_HASH=0", *["-fsyntax-only"] * repeats_kernels]
     subprocess.run(["cc", *flags, "-c", source, "-o", tmp_path / "object.o"], check=True)
 

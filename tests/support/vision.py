@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -87,20 +87,12 @@ def write_tiny_vision_model(folder, family):
 
 def reference_inputs(folder, messages, pictures, detail="auto"):
     """The model's inputs by transformers' own processor. An image is a part of type `image`."""
-    import transformers
-
     family = json.loads((folder / "config.json").read_text())["model_type"]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    options = {}
-    if family.startswith("qwen"):
-        images = transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
-        processor = _qwen_processor(images, tokenizer)
-    else:
-        processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
-        if (family, detail) == ("gemma3", "high"):
-            options = {"do_pan_and_scan": True}
-        elif family != "gemma3" and detail == "low":
-            options = {"do_image_splitting": False}
+    processor, options = _processor(folder, family), {}
+    if (family, detail) == ("gemma3", "high"):
+        options = {"do_pan_and_scan": True}
+    elif (family, detail) == ("idefics3", "low"):
+        options = {"do_image_splitting": False}
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
     decoded = [Image.open(io.BytesIO(each)).convert("RGB") for each in pictures]
     return processor(
@@ -264,12 +256,18 @@ def _tokenizer(special_tokens, template):
     return tokenizer
 
 
-def _qwen_processor(images, tokenizer):
-    """Its video processor would need torchvision."""
+@lru_cache(maxsize=len(FAMILIES))
+def _processor(folder, family):
+    """Its tokenizer is slow to load."""
     import transformers
 
-    class Processor(transformers.Qwen3VLProcessor):
+    if not family.startswith("qwen"):
+        return transformers.AutoProcessor.from_pretrained(folder, backend="pil")
+
+    class WithoutVideo(transformers.Qwen3VLProcessor):  # That would need torchvision.
         def check_argument_for_proper_class(self, name, argument):
             pass
 
-    return Processor(images, tokenizer, None, tokenizer.chat_template)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    images = transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+    return WithoutVideo(images, tokenizer, None, tokenizer.chat_template)
