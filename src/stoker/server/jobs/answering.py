@@ -73,8 +73,8 @@ class Answerer:
     async def _choices(
         self, line: Line, body: ChatBody | CompletionBody, responder: Responder
     ) -> _Answer:
-        request = await _compute(line, body.to_request)
-        reply, ignored = await self._generate(line, request)
+        translate: Callable[[], ChatRequest | CompletionRequest] = body.to_request
+        reply, ignored = await self._generate(line, await _compute(line, translate))
         written = await _write(reply, lambda: json_line(responder.whole(reply)))
         return _Answer(written, reply.usage, ignored + ["stream"] * body.stream)
 

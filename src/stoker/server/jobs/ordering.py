@@ -27,7 +27,7 @@ def rank(body: Json) -> bytes:
     about a tenth of a shared prefix, at most, goes unnoticed.
     """
     text = encode_json([body.get(name) for name in _PROMPT_FIELDS])
-    hashes, start = [], 0
+    hashes, start = list[bytes](), 0
     while start < len(text) and len(hashes) < _MOST_BLOCKS:
         end = start + int(_FIRST_BLOCK * _GROWTH ** len(hashes))
         hashes.append(xxhash.xxh3_64_digest(text[start:end])[:2])

@@ -119,6 +119,6 @@ class Leases:
             self._responses.amend(job.id, {"status": "in_progress"})
 
 
-def _line(job: "sql.Row[Any]", row: "sql.Row[Any]", request: bytes) -> Line:
+def _line(job: "sql.Row[Any]", row: "sql.Row[*tuple[Any, ...]]", request: bytes) -> Line:
     key, custom_id = LineKey(job.id, row.number), json.loads(row.custom_id)
     return Line(key, job.owner, job.kind, job.endpoint, custom_id, row.model, request)
