@@ -29,6 +29,18 @@ def completed(batcher):
     return [rows.request_id for rows in batcher.step() if rows.last]
 
 
+@pytest.mark.parametrize("padded", [False, True])
+def test_low_priority_texts_wait_for_all_others_and_then_share_batches(padded):
+    encoder = Summing(batch_texts=2, padded=padded)
+    batcher = Batcher(encoder)
+    for request in range(4):
+        batcher.submit(request, texts_of([10]), low_priority=True)
+    assert (completed(batcher), batcher.stats.running) == ([0, 1], 0)
+    batcher.submit(4, texts_of([11] * 3))
+    assert [completed(batcher) for _ in range(3)] == [[], [4], [2, 3]]
+    assert encoder.batches[1:3] == [[11, 11], [11]]
+
+
 arrivals = st.lists(st.integers(1, 300), min_size=1, max_size=30)
 actions = st.lists(st.one_of(arrivals, st.just("step"), st.integers(0, 20)), max_size=25)
 

@@ -1,6 +1,7 @@
 """Whatever else goes on, each request's output is what it would be alone, with no cache.
 
-Nor does any wait while there is room for it, and little is computed twice.
+Nor does any wait while there is room for it, and little is computed twice. A low-priority
+request gets nothing while an ordinary one is there, and is the first to give up its room.
 """
 
 import tempfile
@@ -73,6 +74,7 @@ def requests(draw):
         "media": media,
         "cache_salt": draw(st.sampled_from(["", "", "other"])),
         "owner": draw(st.sampled_from(["a", "a", "b", "c"])),
+        "low_priority": draw(st.sampled_from([False, False, True])),
     }
     return "submit", request, draw(st.booleans())
 
@@ -143,35 +145,49 @@ class Scenario:
         self.checking_preemptions(lambda: self.engine.resize(growth))
 
     def checked_step(self):
-        sequences = list(self.engine._sequences.values())
+        everyone = list(self.engine._sequences.values())
+        sequences = [each for each in everyone if not each.low_priority] or everyone
+        paused = {each: (each.computed, len(each.tokens)) for each in {*everyone} - {*sequences}}
         had_room = self.has_room_for_one_more(sequences)
+        preemptions = self.engine.stats.preemptions
         queued = [each for each in sequences if each.status in QUEUED]
         before = self.progress()
         drafted = sum(each.stats.drafted_tokens for each in sequences)
         self.rig.step()
         assert not had_room or any(each.status not in QUEUED for each in queued)
         assert not sequences or before != self.progress()
+        for each, (computed, length) in paused.items():
+            is_out = each.status in QUEUED
+            assert (each.computed, len(each.tokens)) == (0 if is_out else computed, length)
+            assert is_out or preemptions == self.engine.stats.preemptions
         if (drafted := sum(each.stats.drafted_tokens for each in sequences) - drafted) > 0:
             # A hybrid also takes back the sampled and forced tokens before them in the chunk.
             self.rejected += drafted * (4 if self.backend.needs_checkpoints else 1)
 
     def progress(self):
-        return self.backend.clock.now, self.engine.stats.preemptions, len(self.backend.encoded)
+        return self.backend.clock.now, self.preemptions(), len(self.backend.encoded)
+
+    def preemptions(self):
+        return self.engine.stats.preemptions + self.engine._scheduler.lanes.low_priority.preemptions
 
     def has_room_for_one_more(self, sequences):
         """Even the longest, and even if none shared a token."""
         queued = [len(each.tokens) for each in sequences if each.status in QUEUED]
         admitted = [len(each.tokens) for each in sequences if each.status not in QUEUED]
         needed = sum(length + 32 + 2 * PAGE for length in [*admitted, max(queued, default=0)])
+        if any(each.low_priority for each in sequences):
+            # Beside people's cached prefixes, and the checkpoint that it may start from.
+            needed += self.backend.capacity // 2 * bool(self.engine._kv._cache)
+            needed += LONGEST * self.backend.needs_checkpoints
         fits = needed <= self.backend.capacity or not admitted
         return queued and fits and len(admitted) < self.backend.limits.max_sequences
 
     def checking_preemptions(self, action):
         """A preempted sequence may have to compute again what it held, and no more."""
-        before = self.engine.stats.preemptions
+        before = self.preemptions()
         held = sorted(each.computed for each in self.engine._sequences.values())
         action()
-        count = self.engine.stats.preemptions - before
+        count = self.preemptions() - before
         self.lost += sum(held[::-1][:count])
 
     def cancel(self, request):
@@ -192,7 +208,7 @@ class Scenario:
         for request, constrained in self.requests:
             self.check(request, alone(request, constrained))
         self.check_recomputation()
-        self.check_memory(self.backend, self.engine._kv._cache)
+        self.check_memory(self.backend, self.engine._kv._tiers)
         if self.draft:
             self.check_memory(self.draft, self.engine._speculator._model._cache)
 
@@ -201,7 +217,10 @@ class Scenario:
         requests = [request for request, _ in self.requests]
         tokens = sum(len(request.prompt) + request.max_tokens for request in requests)
         assert self.backend.computed <= tokens + self.rejected + self.lost
-        assert self.engine.stats.preemptions <= 2 * len(requests)
+        ordinary = sum(not request.low_priority for request in requests)
+        assert self.engine.stats.preemptions <= 2 * ordinary
+        # Each ordinary request may also displace each low-priority one.
+        assert self.preemptions() <= 2 * len(requests) + ordinary * (len(requests) - ordinary)
 
     def check_memory(self, backend, cache):
         assert len(backend.live) == len(cache)

@@ -58,6 +58,8 @@ class EngineRequest:
     owner: str = ""
     """Stands for its API key, or with no keys for its HTTP request. Owners get equal shares."""
     line_limits: LineLimits | None = None
+    low_priority: bool = False
+    """It gets no tokens while any ordinary request is waiting or running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +98,7 @@ class EngineOutput:
 @dataclass(frozen=True, slots=True)
 class EngineStats:
     running: int = 0
+    """This, `waiting`, `prompt_tokens_left` and `preemptions` leave out low-priority requests."""
     waiting: int = 0
     kv_tokens_used: int = 0
     kv_tokens_total: int = 0

@@ -5,6 +5,7 @@ Invariants:
   the last anchor, so a query waits for one batch of a bulk upload, not for the upload.
 - A batch holds the anchor's longest text. If the encoder pads, others join only if they are nearly
   as long. If not, any that fit do.
+- Low-priority texts wait while there is any other, and never share a batch with one.
 """
 
 from bisect import bisect_left, bisect_right
@@ -19,8 +20,9 @@ _FREE_PADDING = 16
 
 
 class _Request:
-    def __init__(self, texts: Sequence[Text]) -> None:
+    def __init__(self, texts: Sequence[Text], *, low_priority: bool) -> None:
         self.texts = texts
+        self.low_priority = low_priority
         self.waiting = sorted(range(len(texts)), key=self.length)
 
     def length(self, index: int) -> int:
@@ -46,10 +48,10 @@ class Batcher:
 
     @property
     def stats(self) -> EngineStats:
-        return EngineStats(running=len(self._requests))
+        return EngineStats(running=len(self._ordinary()))
 
-    def submit(self, request_id: int, texts: Sequence[Text]) -> None:
-        self._requests[request_id] = _Request(texts)
+    def submit(self, request_id: int, texts: Sequence[Text], *, low_priority: bool = False) -> None:
+        self._requests[request_id] = _Request(texts, low_priority=low_priority)
 
     def cancel(self, request_id: int) -> None:
         self._requests.pop(request_id, None)
@@ -77,26 +79,31 @@ class Batcher:
         """Which texts of which requests."""
         if self._anchor in self._requests:
             self._requests[self._anchor] = self._requests.pop(self._anchor)
-        self._anchor, anchor = next(iter(self._requests.items()))
+        requests = self._ordinary() or self._requests
+        self._anchor, anchor = next(iter(requests.items()))
         longest = anchor.length(anchor.waiting[-1])
-        return self._padded(longest) if self._encoder.limits.padded else self._packed(longest)
+        plan = self._padded if self._encoder.limits.padded else self._packed
+        return plan(requests, longest)
 
-    def _packed(self, longest: int) -> dict[int, list[int]]:
+    def _ordinary(self) -> dict[int, _Request]:
+        return {key: each for key, each in self._requests.items() if not each.low_priority}
+
+    def _packed(self, requests: dict[int, _Request], longest: int) -> dict[int, list[int]]:
         limits = self._encoder.limits
         tokens, texts = max(limits.batch_tokens, longest), limits.batch_texts
         batch: dict[int, list[int]] = {}
-        for request_id, request in self._requests.items():
+        for request_id, request in requests.items():
             while texts and (taken := request.take(0, tokens, 1)):
                 batch.setdefault(request_id, []).extend(taken)
                 tokens, texts = tokens - request.length(*taken), texts - 1
         return batch
 
-    def _padded(self, longest: int) -> dict[int, list[int]]:
+    def _padded(self, requests: dict[int, _Request], longest: int) -> dict[int, list[int]]:
         shortest = longest - max(longest * _MOST_PADDING, _FREE_PADDING)
         limits = self._encoder.limits
         max_texts = max(min(limits.batch_tokens // longest, limits.batch_texts), 1)
         batch = {}
-        for request_id, request in self._requests.items():
+        for request_id, request in requests.items():
             if max_texts and (indices := request.take(shortest, longest, max_texts)):
                 batch[request_id] = indices
                 max_texts -= len(indices)

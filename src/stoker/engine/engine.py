@@ -67,27 +67,32 @@ class Engine:
         return not (self._sequences or (self._disk and self._disk.backlogged))
 
     @property
+    def has_only_low_priority(self) -> bool:
+        return bool(self._scheduler.lanes.low_priority) and not self._scheduler.lanes.ordinary
+
+    @property
     def stats(self) -> EngineStats:
-        admitted = self._scheduler.admitted
+        lane = self._scheduler.lanes.ordinary
         return EngineStats(
-            running=len(admitted),
-            waiting=len(self._scheduler.waiting),
+            running=len(lane.admitted),
+            waiting=len(lane.waiting),
             kv_tokens_used=self._kv.used,
             kv_tokens_total=self._kv.capacity,
             prompt_tokens_left=sum(
-                each.uncomputed for each in admitted if not each.output.generated
+                each.uncomputed for each in lane.admitted if not each.output.generated
             ),
             prompt_tokens_computed=self._computed,
             prompt_tokens_reused=self._reused,
             tokens_generated=self._generated,
-            preemptions=self._scheduler.preemptions,
+            preemptions=lane.preemptions,
         )
 
     @property
     def growth_wanted(self) -> int:
         """For `resize`. It asks before the cache is full, so that nothing is evicted meanwhile."""
         limits = self._backend.limits
-        admitted, waiting = self._scheduler.admitted, self._scheduler.waiting
+        lane = self._scheduler.lanes.active
+        admitted, waiting = lane.admitted, lane.waiting
         upcoming = [*admitted, waiting.peek(admitted)] if waiting else admitted
         needed = self._kv.used + sum(each.uncomputed for each in upcoming)
         needed += limits.state_tokens * sum(not each.output.generated for each in upcoming)

@@ -43,6 +43,10 @@ class GrammarQueue:
         self._kept: dict[str, CompiledGrammar] = {}
         """An agent sends the same tools in every turn."""
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._task_of)
+
     def submit(self, request: EngineRequest) -> None:
         assert request.grammar_spec is not None
         grammar = request.grammar_spec.grammar

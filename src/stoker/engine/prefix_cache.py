@@ -11,9 +11,10 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
-from stoker.core.backend import Backend, Handle, floor_to_block
+from stoker.core.backend import Backend, Handle, Reservation, floor_to_block
 from stoker.engine.cache_key import CacheKey
 from stoker.engine.logprobs import PromptLogprobs
 
@@ -32,14 +33,28 @@ class Entry:
 
 
 class PrefixCache:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, max_entries: int | None = None) -> None:
         self._backend = backend
+        self._max_entries = max_entries
         self._entries: list[Entry] = []
         self._last_used: OrderedDict[Entry, int] = OrderedDict()  # Least recently used first.
         self._uses = 0
+        self._tokens: int | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __contains__(self, entry: Entry) -> bool:
+        return entry in self._last_used
+
+    @property
+    def tokens(self) -> int:
+        """The capacity that its entries take. It is worked out again only once they change."""
+        if self._tokens is None:
+            self._tokens = self._backend.tokens_required(
+                Reservation(each.handle, len(each.key), len(each.key)) for each in self._entries
+            )
+        return self._tokens
 
     def matches(self, key: CacheKey) -> Iterator[tuple[Entry, int]]:
         """Entries and how many tokens each shares with the key, most first."""
@@ -60,6 +75,12 @@ class PrefixCache:
         logprobs = (logprobs or PromptLogprobs()).prefix(len(key))
         self.touch(self._place(Entry(key, handle, logprobs, len(key))))
         self._bound_metadata()
+        if self._max_entries and len(self) > self._max_entries:
+            self.evict_entry()
+
+    def remove(self, entry: Entry) -> None:
+        del self._entries[self._index(entry.key)]
+        self._free(entry)
 
     def touch(self, entry: Entry) -> None:
         self._uses += 1
@@ -68,13 +89,7 @@ class PrefixCache:
 
     def make_room(self, appends: list[tuple[Handle, int]]) -> bool:
         """Evicts until so many tokens can be appended to each handle. False if they cannot."""
-        backend = self._backend
-        # Evicting can make a shared page private, so the need is worked out again each time.
-        return self.evict_until(
-            lambda: (
-                sum(backend.tokens_to_append(*each) for each in appends) <= backend.free_tokens()
-            )
-        )
+        return self.evict_until(partial(has_room, self._backend, appends))
 
     def evict_until(self, is_done: Callable[[], bool]) -> bool:
         """Cuts a block off the stalest entry, again and again. False if none is left."""
@@ -93,7 +108,7 @@ class PrefixCache:
         """Frees the handle of the least recently used entry. False if there is none."""
         entry = next((each for each in self._last_used if each.handle != sparing), None)
         if entry:
-            self._remove(entry)
+            self.remove(entry)
         return entry is not None
 
     def _ranked(self, entry: Entry) -> tuple[float, int, Entry]:
@@ -109,7 +124,7 @@ class PrefixCache:
         """It goes back to the resume point at or before the start of its last block."""
         last_block = floor_to_block(len(entry.key) - 1)
         if not (length := self._backend.resume_point(entry.handle, last_block)):
-            self._remove(entry)
+            self.remove(entry)
             return
         del self._entries[self._index(entry.key)]
         self._backend.truncate(entry.handle, length)
@@ -126,12 +141,13 @@ class PrefixCache:
             key_tokens -= len(entry.key)
             logprob_bytes -= entry.prompt_logprobs.nbytes
             if key_tokens < 0:
-                self._remove(entry)
+                self.remove(entry)
             elif logprob_bytes < 0:
                 entry.prompt_logprobs = PromptLogprobs()
 
     def _place(self, entry: Entry) -> Entry:
         """Returns the entry that now serves its key."""
+        self._tokens = None
         at = self._index(entry.key)
         if at < len(self) and self._absorb(self._entries[at], entry):
             return self._entries[at]
@@ -149,13 +165,15 @@ class PrefixCache:
         self._free(shorter)
         return True
 
-    def _remove(self, entry: Entry) -> None:
-        del self._entries[self._index(entry.key)]
-        self._free(entry)
-
     def _free(self, entry: Entry) -> None:
+        self._tokens = None
         self._last_used.pop(entry, None)
         self._backend.free(entry.handle)
 
     def _index(self, key: CacheKey) -> int:
         return bisect.bisect_left(self._entries, key, key=_by_key)
+
+
+def has_room(backend: Backend, appends: list[tuple[Handle, int]]) -> bool:
+    """Evicting can make a shared page private, so this is asked again after each block."""
+    return sum(backend.tokens_to_append(*each) for each in appends) <= backend.free_tokens()

@@ -9,17 +9,22 @@
 3. Preemption. If the batch does not fit even after eviction, or the KV cache shrinks, sequences go
    back to the queue.
 
+Each priority has a lane, with its own queue and admitted sequences, and all this applies to one
+lane at a time. The low-priority lane is paused while the ordinary one has any sequence.
+
 Invariants:
 - Admission is decided afresh in each step, from those admitted and the head of the queue.
-- No owner waits while another has two more sequences admitted.
-- The oldest admitted sequence is never preempted, so one always makes progress.
+- Within a lane, no owner waits while another has two more sequences admitted.
+- No ordinary sequence waits for room, or is preempted, while a low-priority one is admitted.
+- The active lane's oldest admitted sequence is never preempted, so one always makes progress.
 """
 
 from dataclasses import dataclass
 
 from stoker.core.backend import Limits
-from stoker.core.fairness import RequestQueue, choose_victim, displaced_by
+from stoker.core.fairness import displaced_by
 from stoker.engine.kv_cache_manager import KVCacheManager
+from stoker.engine.lanes import Lanes
 from stoker.engine.media_cache import MediaCache
 from stoker.engine.sequence import Scheduled, Sequence, Status
 from stoker.engine.speculation import Speculator
@@ -38,6 +43,10 @@ _LARGEST_BURST = 8
 _BURST_LENGTH_RATIO = 2
 _SCORING_WEIGHT = 4
 """A prompt token whose logprob is wanted needs logits, and so counts as this many tokens."""
+_EFFICIENT_PASSES = 8
+"""A step as long as so many passes over the weights loses little throughput to its own pass."""
+_SMALLEST_BULK_SHARE = 0.25
+"""Of `batch_tokens`. The kernels are slower on fewer, and a pass may not have been measured."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,22 +82,19 @@ class Scheduler:
         self._decode_deficit = 0.0
         self._prefill_steps = 0
         self._encoded_last = False
-        self.waiting: RequestQueue[Sequence] = RequestQueue()
-        self.admitted: list[Sequence] = []
-        """Oldest first."""
-        self.preemptions = 0
+        self.lanes = Lanes()
 
     @property
     def running(self) -> list[Sequence]:
         return self._with_status(Status.RUNNING)
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting.append(sequence)
+        self.lanes.of(sequence).waiting.append(sequence)
 
     def finish(self, sequence: Sequence) -> None:
         """Ends a sequence, complete or not."""
         if sequence.status in (Status.WAITING, Status.PREEMPTED):
-            self.waiting.remove(sequence)
+            self.lanes.of(sequence).waiting.remove(sequence)
         else:
             self._release(sequence)
         sequence.status = Status.FINISHED
@@ -99,15 +105,17 @@ class Scheduler:
         """Returns those that it takes out of the queue."""
         for follower in self._with_status(Status.WAITING_FOR_PREFIX):
             follower.status = self._kv.poll_leader(follower)
-        new = []
-        while self.waiting:
-            sequence = self.waiting.peek(self.admitted)
+        lane, new = self.lanes.active, []
+        while lane.waiting:
+            sequence = lane.waiting.peek(lane.admitted)
             if self._can_admit(sequence):
-                self.waiting.remove(sequence)
-                self.admitted.append(sequence)
+                lane.waiting.remove(sequence)
+                lane.admitted.append(sequence)
                 sequence.status = self._kv.attach(sequence)
                 new.append(sequence)
-            elif victim := displaced_by(sequence.owner, self.admitted):
+            elif self.lanes.paused:
+                self._preempt(self.lanes.victim())
+            elif victim := displaced_by(sequence.owner, lane.admitted):
                 self._preempt(victim)
             else:
                 break  # Nobody overtakes it, or a long prompt could wait for ever.
@@ -116,14 +124,16 @@ class Scheduler:
     def restore_segment(self) -> bool:
         """Reads a little of the oldest sequence that is restoring. False if there is none."""
         for sequence in self._with_status(Status.RESTORING):
+            while self.lanes.paused and not self._kv.make_room_to_restore(sequence):
+                self._preempt(self.lanes.victim())
             sequence.status = self._kv.restore_segment(sequence)
             return True
         return False
 
     def _can_admit(self, sequence: Sequence) -> bool:
-        if len(self.admitted) >= self._limits.max_sequences:
+        if self.lanes.admitted >= self._limits.max_sequences:
             return False
-        return not self.admitted or self._kv.fits(sequence, _HEADROOM_TOKENS)
+        return not self.lanes.admitted or self._kv.fits(sequence, _HEADROOM_TOKENS)
 
     # 2. The batch
 
@@ -134,7 +144,7 @@ class Scheduler:
         prompts = [each for each in running if not _is_decoding(each)]
         waiting = [each for each in prompts if self._media.is_waiting(each)]
         ready = [each for each in prompts if each not in waiting]
-        is_owed = bool(decodes) and self._decode_deficit >= 1
+        is_owed = bool(self.lanes.ordinary and decodes) and self._decode_deficit >= 1
         encoding = None
         if waiting and not is_owed and not (ready and self._encoded_last):
             encoding = self._media.choose(self._in_turn(waiting, self._media.begun), prompts)
@@ -155,7 +165,7 @@ class Scheduler:
         if has_prompts := bool(batch.prefills or batch.encoding):
             self._encoded_last = batch.encoding is not None
         deficit = self._decode_deficit
-        if not batch.decodes:
+        if not (batch.decodes and self.lanes.ordinary):
             deficit = 0
         elif not has_prompts:
             deficit += _DECODE_SHARE - 1
@@ -175,16 +185,21 @@ class Scheduler:
     def _prefills(self, oldest_first: list[Sequence], decodes: list[Scheduled]) -> list[Scheduled]:
         if not oldest_first:
             return []
-        budget = self._prefill_budget(decodes)
-        is_burst = not decodes and self._is_burst(oldest_first, budget)
+        if self.lanes.ordinary:
+            budget = self._prefill_budget(decodes)
+            order = self._in_turn(oldest_first, self._prefill_steps)
+            is_burst = not decodes and self._is_burst(oldest_first, budget)
+            # In a step with no time limit, a partial chunk would delay the others' first tokens.
+            is_unpaced = not decodes and not is_burst
+        else:  # Nobody waits for these first tokens, so all that counts is a full step.
+            budget, order = self._bulk_budget(decodes), oldest_first
+            is_burst = is_unpaced = False
         prefills: list[Scheduled] = []
-        for sequence in self._in_turn(oldest_first, self._prefill_steps):
+        for sequence in order:
             end = len(sequence.tokens) - 1 if is_burst else len(sequence.tokens)
             end = min(end, self._kv.next_stop(sequence), self._media.encoded_until(sequence))
             remaining = end - sequence.computed
             weight = _weight(sequence)
-            # In a step with no time limit, a partial chunk would delay the others' first tokens.
-            is_unpaced = not decodes and not is_burst
             if budget <= 0 or (is_unpaced and prefills and remaining * weight > budget):
                 break
             if remaining:
@@ -217,6 +232,14 @@ class Scheduler:
             return 0
         return min(budget, self._cost.prefill_tokens(self._spare_seconds(decodes), beside=decoded))
 
+    def _bulk_budget(self, decodes: list[Scheduled]) -> int:
+        """For low priority. A person may arrive, so a step is no longer than efficiency needs."""
+        decoded = sum(each.size for each in decodes)
+        most = self._limits.batch_tokens
+        seconds = max(self._step_seconds, _EFFICIENT_PASSES * self._cost.pass_seconds(most))
+        tokens = self._cost.prefill_tokens(seconds - self._decode_seconds(decodes), beside=decoded)
+        return min(max(tokens, int(_SMALLEST_BULK_SHARE * most)), most - decoded)
+
     def _spare_seconds(self, decodes: list[Scheduled]) -> float:
         """However slow the model, prompts get as much of a step as decodes do."""
         decoding = self._decode_seconds(decodes) if decodes else 0
@@ -237,7 +260,7 @@ class Scheduler:
         """
         if len(prefills) > _LARGEST_BURST or any(each.output.generated for each in prefills):
             return False
-        lengths = [_uncached(each) for each in prefills]
+        lengths = [len(each.tokens) - each.cached_tokens for each in prefills]
         if max(lengths) > _BURST_LENGTH_RATIO * min(lengths):
             return False
         remaining = sum(each.uncomputed for each in prefills)
@@ -252,32 +275,35 @@ class Scheduler:
 
     def resize(self, growth: int) -> None:
         while not self._kv.resize(growth):
-            self._preempt(choose_victim(self.admitted))
+            self._preempt(self.lanes.victim())
 
     def _preempt_until_fit(self, decodes: list[Scheduled], prefills: list[Scheduled]) -> None:
         while not self._kv.make_room(decodes + prefills):
-            if any(each.draft for each in decodes):  # Nobody is preempted for a draft.
+            # Nobody who is running is preempted for a draft.
+            if any(each.draft for each in decodes) and not self.lanes.paused:
                 decodes[:] = [Scheduled(each.sequence, each.count) for each in decodes]
                 continue
-            victim = choose_victim(self.admitted)
+            victim = self.lanes.victim()
             self._preempt(victim)
             for part in (decodes, prefills):
                 part[:] = [each for each in part if each.sequence is not victim]
 
     def _preempt(self, sequence: Sequence) -> None:
-        assert len(self.admitted) > 1, "the back end promised room for any one sequence"
-        self._release(sequence)
+        lane = self.lanes.of(sequence)
+        is_alone = self.lanes.active.admitted == [sequence]
+        assert not is_alone, "the back end promised room for any one sequence"
         sequence.status = Status.PREEMPTED
-        self.waiting.prepend(sequence)
-        self.preemptions += 1
+        self._release(sequence)
+        lane.waiting.prepend(sequence)
+        lane.preemptions += 1
 
     def _release(self, sequence: Sequence) -> None:
-        self.admitted.remove(sequence)
+        self.lanes.of(sequence).admitted.remove(sequence)
         self._kv.release(sequence)
         self._speculator.release(sequence)
 
     def _with_status(self, status: Status) -> list[Sequence]:
-        return [each for each in self.admitted if each.status is status]
+        return [each for each in self.lanes.active.admitted if each.status is status]
 
 
 def _is_decoding(sequence: Sequence) -> bool:
@@ -288,10 +314,3 @@ def _is_decoding(sequence: Sequence) -> bool:
 
 def _weight(sequence: Sequence) -> int:
     return _SCORING_WEIGHT if sequence.output.is_scoring else 1
-
-
-def _uncached(sequence: Sequence) -> int:
-    """How many of its tokens no cache supplied."""
-    if sequence.stats.first_scheduled is None:
-        return sequence.uncomputed
-    return len(sequence.tokens) - sequence.stats.cached_tokens

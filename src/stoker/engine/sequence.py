@@ -55,7 +55,14 @@ class Sequence:
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
-        return (*self.request.checkpoints, *filter(None, [self.branch]))
+        turns = self.request.checkpoints
+        if self.low_priority:  # No next turn is expected, so only the system prompt's is of use.
+            turns = turns[:-1][:1]
+        return (*turns, *filter(None, [self.branch]))
+
+    @property
+    def low_priority(self) -> bool:
+        return self.request.low_priority
 
     @property
     def owner(self) -> str:
@@ -68,6 +75,11 @@ class Sequence:
     @property
     def uncomputed(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def cached_tokens(self) -> int:
+        """How many of its tokens a cache supplied."""
+        return self.computed if self.stats.first_scheduled is None else self.stats.cached_tokens
 
     @property
     def spans_left(self) -> list[MediaSpan]:

@@ -91,7 +91,9 @@ class Speculator:
         }
         prefer_model = []
         for decode, draft in lookups.items():
-            if self._model and (not draft or draft[0][1] < self._model_chance(decode)):
+            # The draft model's KV cache is small and has no preemption, so people have it all.
+            has_model = self._model and not decode.sequence.low_priority
+            if has_model and (not draft or draft[0][1] < self._model_chance(decode)):
                 prefer_model.append(decode)
             else:
                 self._add(decode, draft, forecast)

@@ -40,6 +40,10 @@ class StepCostModel:
         token = min(max(self._decode.slope, weights_pass / 100), weights_pass * 0.75)
         return weights_pass * self._passes(decode_tokens) + token * max(decode_tokens - 1, 0)
 
+    def pass_seconds(self, tokens: int) -> float:
+        """For reading the weights alone, in a step of so many."""
+        return self._decode.intercept * self._passes(tokens)
+
     def decode_token_seconds(self, beside: int) -> float:
         """What one more adds to a step of so many."""
         beside = max(beside, 1)
