@@ -81,7 +81,7 @@ class FakeWorker:
 
     def __init__(self, load, limits, pid):
         self.load, self.limits, self.pid = load, limits, pid
-        self.alive = True
+        self.alive, self.paused = True, False
         self.router = Router(self._receive)
         self.on_lost = lambda _: None
         self.kv_growth = 0
@@ -98,11 +98,15 @@ class FakeWorker:
     def busy(self):
         return self.router.busy
 
+    @property
+    def has_ordinary_work(self):
+        return self.router.has_ordinary_work
+
     async def pause(self):
-        pass
+        self.paused = True
 
     def resume(self):
-        pass
+        self.paused = False
 
     def grow(self, tokens):
         self.kv_growth += tokens
@@ -155,9 +159,10 @@ class FakeWorker:
             asyncio.get_running_loop().call_soon(self._step)
 
     def _step(self, *outputs):
-        running = list(self.requests)[: self.limits.max_sequences]
-        stats = EngineStats(running=len(running), waiting=len(self.requests) - len(running))
-        self.router.route(Stepped(list(outputs), stats, running))
+        ordinary = [key for key, request in self.requests.items() if not request.low_priority]
+        most = self.limits.max_sequences
+        stats = EngineStats(running=len(ordinary[:most]), waiting=len(ordinary[most:]))
+        self.router.route(Stepped(list(outputs), stats, [*(ordinary or self.requests)][:most]))
 
 
 class Rig:

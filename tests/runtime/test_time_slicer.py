@@ -1,6 +1,7 @@
 """Turns on the cores, with fake workers on a simulated clock."""
 
 import asyncio
+import math
 
 import pytest
 
@@ -9,12 +10,17 @@ from tests.runtime.fakes import SkippingLoop
 
 
 class Fake:
-    def __init__(self, time_slicer, step_seconds, *, threads=2, weight=1):
+    def __init__(self, time_slicer, step_seconds, *, threads=2, weight=1, ordinary_from=0):
+        self._ordinary_from = ordinary_from
         self.alive, self.busy, self.steps = True, False, []
         self._time_slicer, self._step_seconds = time_slicer, step_seconds
         self._allowed, self._resting = asyncio.Event(), asyncio.Event()
         self._allowed.set()
         time_slicer.join(self, threads=threads, weight=weight)
+
+    @property
+    def has_ordinary_work(self):
+        return self.busy and asyncio.get_running_loop().time() >= self._ordinary_from
 
     async def pause(self):
         self._allowed.clear()
@@ -81,6 +87,23 @@ def test_a_latecomer_starts_at_once_but_gets_no_more_than_its_share():
     *_, late = simulate(2, (plan, (0, 40)), (plan, (0, 40)), (plan, (30, 40)))
     assert late.steps[0][0] == pytest.approx(30)
     assert late.share(30, 40) == pytest.approx(1 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize("cores", [2, 4])
+def test_low_priority_work_has_the_cores_only_while_there_is_no_other(cores):
+    chat, job = simulate(
+        cores,
+        ({"step_seconds": 0.02}, (10, 20)),
+        ({"step_seconds": 0.25, "ordinary_from": math.inf}, (0, 30)),
+    )
+    assert (chat.share(10, 20), job.share(10.25, 20)) == pytest.approx((1, 0))
+    assert (job.share(0, 10), job.share(20.1, 30)) == pytest.approx((1, 1))
+
+
+def test_a_worker_earns_no_credit_while_it_is_paused_for_its_low_priority():
+    plan = {"step_seconds": 0.03}
+    chat, _ = simulate(2, (plan, (0, 30)), (plan | {"ordinary_from": 20}, (0, 30)))
+    assert chat.share(20, 30) == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_worker_that_is_stuck_in_a_step_holds_up_nobody_for_long():

@@ -7,6 +7,7 @@ Invariants:
   encoder runs all its requests together, so they hold their places until they finish.
 - A queue has `max_queue` places, and one more for each request that could be admitted at once.
 - An arrival at a full queue is refused, unless it displaces a request by the rule of fairness.
+- Low-priority requests have no part in this. They wait in the worker, for as long as it takes.
 """
 
 import asyncio
@@ -104,7 +105,7 @@ def _admissible(model: Model) -> int:
     worker = model.worker
     if worker is None or not isinstance(worker.limits, Limits):
         return MAX_SEQUENCES
-    if not worker.busy:
+    if not worker.has_ordinary_work:
         return worker.limits.max_sequences
     return 0 if model.stats.waiting else worker.limits.max_sequences - model.stats.running
 

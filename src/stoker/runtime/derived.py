@@ -28,8 +28,8 @@ class Derived(Model):
         return "restarting" if self.host.state == "restarting" else super().state
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        with self.base.in_use(), super().in_use():
+    def in_use(self, *, low_priority: bool = False) -> Iterator[None]:
+        with self.base.in_use(low_priority=low_priority), super().in_use(low_priority=low_priority):
             yield
 
     async def has_changed(self) -> bool:

@@ -213,6 +213,7 @@ class InputProcessor:
             grammar_spec=spec,
             # With no API keys, each request is its own owner, as it may be another person's.
             owner=options.owner or f"request {next(_request_ids)}",
+            low_priority=options.low_priority,
         )
 
     def _with_prompt(

@@ -5,7 +5,8 @@ Invariants:
 - A worker claims memory when it loads, and its KV cache may be lent more. Claims and loans
   together are within the budget.
 - Lent memory counts as free for a load, which takes it back. Nothing is lent during a load.
-- A model with users is never unloaded. Of the others, the least recently used goes first.
+- A model with ordinary users is never unloaded. The low-priority requests of any other give way.
+- A low-priority load that lacks memory which others hold gives way too.
 - A worker that is lost is replaced, after a back-off that grows with each consecutive failure.
 - A worker has the revision of its model, and ends once that model is retired and not in use.
 - An adapter loads into its base's worker, and adds to that worker's claim. Idle adapters are
@@ -17,12 +18,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from stoker.core.errors import (
+    GaveWayError,
     OutOfMemoryError,
     ShuttingDownError,
     StokerError,
@@ -31,6 +34,7 @@ from stoker.core.errors import (
 )
 from stoker.runtime.adapter import Adapter
 from stoker.runtime.derived import Preset
+from stoker.runtime.eviction import evictable
 from stoker.runtime.kv_growth import lend, reclaim, reserved_bytes
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
@@ -44,7 +48,6 @@ StartWorker: TypeAlias = Callable[[Load, MakeRoom], Awaitable[Worker]]
 """Returns once the model is loaded. The worker calls `MakeRoom` before it takes its memory."""
 
 _Result = TypeVar("_Result")
-_Model = TypeVar("_Model", bound=Model)
 _LONGEST_HELD_SECONDS = 5
 """A request waits for a restart that is due within this time, and is refused otherwise."""
 _GENERATION_WEIGHT = 1.5
@@ -72,32 +75,38 @@ class Loader:
         self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def load(self, model: Model, *, alone: bool) -> Worker:
+    async def load(self, model: Model, *, alone: bool, low_priority: bool = False) -> Worker:
         """`alone` says that there is no other language model to leave memory for."""
         if worker := model.worker:
             return worker
         if self._closed:
             raise ShuttingDownError
+        if low_priority and model.retired:  # Its unloading has not waited for this request.
+            raise unloaded(model)
         if isinstance(model, Preset):
-            model.worker = worker = await self.load(model.base, alone=alone)
+            worker = await self.load(model.base, alone=alone, low_priority=low_priority)
+            model.worker = worker
             model.adapter_key = model.base.adapter_key
             return worker
         if model.history.wait > _LONGEST_HELD_SECONDS:
             raise _backing_off(model)
         if model.loading is None or model.loading.done():
             model.loading = self._begin(
-                self._load_adapter(model, alone=alone)
-                if isinstance(model, Adapter)
-                else self._load_when_due(model, alone=alone)
+                self._attempt(model, alone=alone, low_priority=low_priority)
             )
         loading = model.loading
-        await asyncio.wait([loading])
+        with nullcontext() if low_priority else self._time_slicer.ordinary_work():
+            await asyncio.wait([loading])
         if loading.cancelled():
             raise ShuttingDownError
-        return loading.result()
+        # The load that it has waited for may have had the other priority.
+        if not low_priority and isinstance(loading.exception(), GaveWayError):
+            return await self.load(model, alone=alone)
+        with self._giving_way(model, low_priority=low_priority):
+            return loading.result()
 
     async def unload(self, model: Model) -> None:
-        """Ends the worker that runs it: at once if that is idle, or else when its requests end."""
+        """Ends the worker that runs it: at once, or else when its ordinary requests end."""
         if loading := (host := model.host).loading:
             await asyncio.wait([loading])
         if host.worker:
@@ -105,10 +114,10 @@ class Loader:
             await self.unload_expired()
 
     async def unload_expired(self) -> None:
-        if not any(map(self._has_expired, (*self._idle_adapters(), *self._idle()))):
+        if not any(map(self._has_expired, self._evictable())):
             return
         async with self._changing:
-            for model in (*self._idle_adapters(), *self._idle()):
+            for model in self._evictable():
                 if self._has_expired(model):
                     await self._unload(model)
 
@@ -117,10 +126,11 @@ class Loader:
         keep_alive = model.host.keep_alive
         allowed = self._idle_seconds if keep_alive is None else keep_alive
         used = model if isinstance(model, Adapter) else model.host
-        return max(allowed - (0 if used.users else time.monotonic() - used.last_used), 0)
+        is_in_use = used.users or used.low_priority_users
+        return max(allowed - (0 if is_in_use else time.monotonic() - used.last_used), 0)
 
     def retire(self, model: Model) -> None:
-        """For a model that was removed or replaced. Its requests finish first."""
+        """For a model that was removed or replaced. Its ordinary requests finish first."""
 
         async def unload() -> None:
             await model.until_unused()
@@ -145,10 +155,28 @@ class Loader:
     def pids(self) -> list[int]:
         return [worker.pid for worker in self._loaded.values() if worker.alive]
 
-    async def _load_when_due(self, model: Model, *, alone: bool) -> Worker:
+    async def _attempt(self, model: Model, *, alone: bool, low_priority: bool) -> Worker:
+        with self._giving_way(model, low_priority=low_priority):
+            if isinstance(model, Adapter):
+                return await self._load_adapter(model, alone=alone, low_priority=low_priority)
+            return await self._load_when_due(model, alone=alone, low_priority=low_priority)
+
+    @contextmanager
+    def _giving_way(self, model: Model, *, low_priority: bool) -> Iterator[None]:
+        """To a low-priority request, memory that others hold is only a reason to wait."""
+        holders = self._holders(model) if low_priority else []
+        try:
+            yield
+        except OutOfMemoryError:
+            if not (low_priority and (holders := self._holders(model) or holders)):
+                raise
+            names = ", ".join(each.source.id for each in holders)
+            raise GaveWayError(f"{model.source.id} waits for memory held by {names}.") from None
+
+    async def _load_when_due(self, model: Model, *, alone: bool, low_priority: bool) -> Worker:
         await asyncio.sleep(model.history.wait)
         try:
-            return await self._load(model, alone=alone)
+            return await self._load(model, alone=alone, low_priority=low_priority)
         except (OutOfMemoryError, ModelChangedError):
             model.history.down = None  # Restarting would not help, so it waits for a request.
             raise
@@ -174,13 +202,21 @@ class Loader:
         wait = model.history.wait
         log.warning("%s failed, and restarts in %.0f s. %s", model.source.id, wait, reason)
 
-    async def _load(self, model: Model, *, alone: bool) -> Worker:
+    async def _load(self, model: Model, *, alone: bool, low_priority: bool) -> Worker:
+        async def claim(needed: int) -> None:
+            model.last_claim = needed
+            await self._make_room(needed, low_priority=low_priority)
+
         await _refuse_changed(model)
         end_tokens = await model.read_descriptions()
         await self._wait_for_predecessor(model, alone=alone)
         async with self._changing:
+            if low_priority and self._holders(model):
+                # A job asks again and again, and starting a worker in vain would slow people down.
+                self._require(model.last_claim, low_priority=True)
             began = time.monotonic()
-            available = self._unclaimed() + self._reclaimable()
+            available = self._available()
+            model.last_claim = 0
             for_adapters = min(model.adapters_memory, available // _ADAPTERS_PART)
             options = replace(
                 model.config.options,
@@ -190,8 +226,10 @@ class Loader:
             log.info("Loading %s", model.source.id)
             load = Load(model.source, options, model.config.engine, end_tokens, model.config.draft)
             try:
-                worker = await self._start_worker(load, self._make_room)
+                worker = await self._start_worker(load, claim)
             except OutOfMemoryError as error:
+                # A worker that is offered too little makes no claim.
+                model.last_claim = model.last_claim or available + 1
                 raise self._with_holders(error) from None
             self._loaded[model] = worker
             try:
@@ -208,14 +246,17 @@ class Loader:
             log.info("Loaded %s in %.1f s", model.source.id, ready - began)
             return worker
 
-    async def _load_adapter(self, adapter: Adapter, *, alone: bool) -> Worker:
-        with adapter.in_use():  # Or its base might be unloaded to make room for it.
+    async def _load_adapter(self, adapter: Adapter, *, alone: bool, low_priority: bool) -> Worker:
+        # Or its base might be unloaded to make room for it.
+        with adapter.in_use(low_priority=low_priority):
             await _refuse_changed(adapter)
             await adapter.read_descriptions()
-            worker = await self.load(adapter.host, alone=alone)
+            worker = await self.load(adapter.host, alone=alone, low_priority=low_priority)
             async with self._changing:
+                if low_priority and not worker.alive:
+                    raise unloaded(adapter.host)
                 try:
-                    await self._make_room(adapter.memory)
+                    await self._make_room(adapter.memory, low_priority=low_priority)
                 except OutOfMemoryError as error:
                     reason = f"Cannot load {adapter.source.id}. {error} Raise --memory."
                     raise self._with_holders(OutOfMemoryError(reason)) from None
@@ -246,13 +287,16 @@ class Loader:
             self._time_slicer.join(worker, threads=options.threads, weight=weight)
             worker.router.on_activity = self._time_slicer.reconsider
 
-    async def _make_room(self, needed: int) -> None:
-        while (unclaimed := self._unclaimed()) < needed:
-            if (available := unclaimed + self._reclaimable()) < needed:
-                raise OutOfMemoryError(
-                    f"It needs {gibibytes(needed)}, and {gibibytes(available)} is available."
-                )
-            await self._unload((self._idle_adapters() or self._idle())[0])
+    def _require(self, needed: int, *, low_priority: bool) -> None:
+        if (available := self._available(low_priority=low_priority)) < needed:
+            raise OutOfMemoryError(
+                f"It needs {gibibytes(needed)}, and {gibibytes(available)} is available."
+            )
+
+    async def _make_room(self, needed: int, *, low_priority: bool) -> None:
+        while self._unclaimed() < needed:
+            self._require(needed, low_priority=low_priority)
+            await self._unload(self._evictable(low_priority=low_priority)[0])
         least_used_first = sorted(self._loaded, key=lambda model: (model.users, model.last_used))
         await reclaim([self._loaded[model] for model in least_used_first], needed - self._free())
 
@@ -264,11 +308,14 @@ class Loader:
         log.info("Unloading %s", model.source.id)
         if not isinstance(model, Adapter):
             model.keep_alive = None
-            await self._loaded.pop(model).stop()
+            stopping = self._loaded.pop(model)
+            stopping.router.give_way(partial(unloaded, model))
+            await stopping.stop()
             return
         self._adapters.discard(model)
         if worker := model.worker:
             model.worker = None
+            worker.router.give_way(partial(unloaded, model), model.adapter_key)
             worker.unload_adapter(model.adapter_key)
             _add_to_claim(worker, -model.memory)
 
@@ -283,17 +330,25 @@ class Loader:
         workers = (worker for worker in self._loaded.values() if worker.alive)
         return self._budget - sum(map(reserved_bytes, workers))
 
-    def _reclaimable(self) -> int:
-        """What unloading all that is idle would free. A base's claim covers its adapters."""
-        adapters = sum(each.memory for each in self._idle_adapters() if each.host.users)
-        return adapters + sum(self._loaded[idle].limits.memory for idle in self._idle())
+    def _available(self, *, low_priority: bool = False) -> int:
+        """If all that may be evicted were. A base's claim covers its adapters."""
+        unclaimed, models = self._unclaimed(), self._evictable(low_priority=low_priority)
+        adapters = (each for each in models if isinstance(each, Adapter))
+        return (
+            unclaimed
+            + sum(each.memory for each in adapters if each.host not in models)
+            + sum(self._loaded[each].limits.memory for each in models if each in self._loaded)
+        )
 
-    def _idle(self) -> list[Model]:
-        return _idle_of(self._loaded)
-
-    def _idle_adapters(self) -> list[Adapter]:
+    def _evictable(self, *, low_priority: bool = False) -> list[Model]:
         self._adapters = {adapter for adapter in self._adapters if adapter.worker}
-        return _idle_of(self._adapters)
+        return evictable([*self._adapters, *self._loaded], low_priority=low_priority)
+
+    def _holders(self, model: Model) -> list[Model]:
+        """The others whose memory a low-priority load of this model may not take."""
+        free = self._evictable(low_priority=True)
+        loaded = (*self._loaded, *self._adapters)
+        return [each for each in loaded if each not in (*free, model, model.host)]
 
     def _with_holders(self, error: OutOfMemoryError) -> OutOfMemoryError:
         busy = ", ".join(
@@ -319,8 +374,8 @@ class Loader:
             task.exception()  # Marks it as retrieved, since all who waited for it may have hung up.
 
 
-def _idle_of(models: Iterable[_Model]) -> list[_Model]:
-    return sorted((model for model in models if not model.users), key=lambda model: model.last_used)
+def unloaded(model: Model) -> GaveWayError:
+    return GaveWayError(f"{model.source.id} was unloaded while only low-priority requests used it.")
 
 
 def _add_to_claim(worker: Worker, memory: int) -> None:

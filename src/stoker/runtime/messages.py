@@ -33,6 +33,7 @@ class Submit:
 class Encode:
     request_id: int
     texts: list[Text]
+    low_priority: bool = False
 
 
 @dataclass(frozen=True, slots=True)

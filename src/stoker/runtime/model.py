@@ -1,6 +1,7 @@
 """One revision of a model in the registry, loaded or not."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +40,12 @@ class Model:
         """Whether it has left the registry, because its files were removed or replaced."""
         self.history = History()
         self.users = 0
+        """Ordinary ones. Only they keep it from being unloaded."""
+        self.low_priority_users = 0
         self.last_used = time.monotonic()
+        self.last_ordinary_use = -math.inf
+        self.last_claim = 0
+        """The memory that it needed when it was last loaded or refused."""
         self.keep_alive: float | None = None
         """How long its worker may idle, if a request has said. Forgotten when that is unloaded."""
         self.loading: asyncio.Task[Worker] | None = None
@@ -97,13 +103,17 @@ class Model:
         return self.worker.router.running if self.worker else 0
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        self.users += 1
+    def in_use(self, *, low_priority: bool = False) -> Iterator[None]:
+        self.users += not low_priority
+        self.low_priority_users += low_priority
         try:
             yield
         finally:
-            self.users -= 1
+            self.users -= not low_priority
+            self.low_priority_users -= low_priority
             self.last_used = time.monotonic()
+            if not low_priority:
+                self.last_ordinary_use = self.last_used
             if not self.users:
                 self._unused.set()
 

@@ -12,12 +12,12 @@ from stoker.core.encoder import EmbeddingRequest, EncoderLimits, EncoderResult, 
 from stoker.core.models import Task
 from stoker.core.requests import ChatRequest, CompletionRequest
 from stoker.core.speech import TranscriptionRequest
-from stoker.runtime.admission import Admission, QueueFullError
+from stoker.runtime.admission import Admission, Place, QueueFullError
 from stoker.runtime.generation import Generation
 from stoker.runtime.image_reader import ImageReader, without_unseen
-from stoker.runtime.loader import Loader
+from stoker.runtime.loader import Loader, unloaded
 from stoker.runtime.model import Model
-from stoker.runtime.offload import offload
+from stoker.runtime.offload import offload, offloading_at_low_priority
 from stoker.runtime.registry import Registry
 from stoker.runtime.transcription import Transcription, open_recording
 from stoker.runtime.worker import Worker
@@ -49,22 +49,26 @@ class Pipeline:
         model = await self._registry.find(request.model, "generation")
         request = replace(request, options=replace(request.options, owner=owner))
         is_chat = isinstance(request, ChatRequest)
-        with model.in_use(), ExitStack() as leaving:
-            async with self._admission.enqueue(model.host, owner) as place:
+        low_priority = request.options.low_priority
+        with model.in_use(low_priority=low_priority), ExitStack() as leaving:
+            async with self._enqueue(model.host, owner, low_priority=low_priority) as place:
                 began = time.perf_counter()
                 processor = await (model.chat_processor() if is_chat else model.processor())
                 request = await without_unseen(request, processor.sight, size)
-                worker = await self.load(model, keep_alive)
+                worker = await self.load(model, keep_alive, low_priority=low_priority)
                 load_seconds = time.perf_counter() - began
                 assert isinstance(worker.limits, Limits)
                 process = partial(processor.process, limits=worker.limits)
                 sight = processor.sight.within(worker.limits)
                 processed = await self._images.read(request, sight, size, process)
+                if low_priority and model.worker is not worker:
+                    raise unloaded(model)
                 inbox = worker.router.submit(
                     [replace(each, adapter=model.adapter_key) for each in processed.engine_requests]
                 )
                 leaving.callback(worker.router.cancel, inbox)
-                self._admission.start_timeout(place)
+                if place:
+                    self._admission.start_timeout(place)
                 await inbox.until_admitted()
             yield Generation(model.source.id, processed, inbox, load_seconds)
 
@@ -78,15 +82,20 @@ class Pipeline:
         """Cancelling it drops whatever is left of the request."""
         task: Task = "rerank" if isinstance(request, RerankRequest) else "embedding"
         model = await self._registry.find(request.model, task)
-        with model.in_use():
-            async with self._admission.enqueue(model, owner):
+        low_priority = isinstance(request, EmbeddingRequest) and request.low_priority
+        with model.in_use(low_priority=low_priority):
+            async with self._enqueue(model, owner, low_priority=low_priority):
                 began = time.perf_counter()
                 processor = await model.text_processor()
-                worker = await self.load(model, keep_alive)
+                worker = await self.load(model, keep_alive, low_priority=low_priority)
                 load_seconds = time.perf_counter() - began
                 assert isinstance(worker.limits, EncoderLimits)
                 processed = await offload(size, partial(processor.process, request, worker.limits))
-                vectors = await worker.router.encode(processed.texts, worker.limits.width)
+                if low_priority and model.worker is not worker:
+                    raise unloaded(model)
+                vectors = await worker.router.encode(
+                    processed.texts, worker.limits.width, low_priority=low_priority
+                )
                 result = processor.finish(request, processed, vectors)
                 return replace(result, load_seconds=load_seconds)
 
@@ -133,10 +142,24 @@ class Pipeline:
             async with transcription.running(recording, first, worker.router.transcribe):
                 yield transcription
 
-    async def load(self, model: Model, keep_alive: float | None = None) -> Worker:
+    async def load(
+        self, model: Model, keep_alive: float | None = None, *, low_priority: bool = False
+    ) -> Worker:
         alone = len({each.host for each in self._registry.models_for("generation")}) == 1
-        with model.in_use():
-            worker = await self._loader.load(model, alone=alone)
+        with model.in_use(low_priority=low_priority):
+            worker = await self._loader.load(model, alone=alone, low_priority=low_priority)
             if keep_alive is not None:
                 model.host.keep_alive = keep_alive
             return worker
+
+    @asynccontextmanager
+    async def _enqueue(
+        self, model: Model, owner: str, *, low_priority: bool
+    ) -> AsyncIterator[Place | None]:
+        """A low-priority request takes no place, and no thread that an ordinary one needs."""
+        if low_priority:
+            with offloading_at_low_priority():
+                yield None
+        else:
+            async with self._admission.enqueue(model, owner) as place:
+                yield place

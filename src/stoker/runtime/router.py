@@ -7,7 +7,7 @@ Invariants:
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,25 +36,33 @@ class Router:
         """`send` raises if the worker can take no new request."""
         self._send = send
         self._inboxes: dict[int, Inbox[Any]] = {}
+        self._low_priority: dict[int, str] = {}
+        """The adapter of each open request that has low priority."""
         self._own_ids = itertools.count()
         self.stats = EngineStats()
         """As of the worker's last step."""
         self.on_activity: Callable[[], None] = lambda: None
-        """Called when it becomes busy, and when it becomes idle."""
+        """Called when `busy` or `has_ordinary_work` changes."""
 
     @property
     def busy(self) -> bool:
         return bool(self._inboxes)
 
     @property
+    def has_ordinary_work(self) -> bool:
+        return len(self._inboxes) > len(self._low_priority)
+
+    @property
     def running(self) -> int:
-        """Admitted API requests, however many engine requests each has."""
-        return sum(inbox.admitted.is_set() for inbox in set(self._inboxes.values()))
+        """Admitted ordinary API requests, however many engine requests each has."""
+        inboxes = {inbox for each, inbox in self._inboxes.items() if each not in self._low_priority}
+        return sum(inbox.admitted.is_set() for inbox in inboxes)
 
     def submit(self, requests: Sequence[EngineRequest]) -> Inbox[EngineOutput]:
         """They are the choices of one API request, and share an inbox."""
         self._send(Submit(tuple(requests)))
-        return self._open(request.id for request in requests)
+        ids, first = [request.id for request in requests], requests[0]
+        return self._open(ids, low_priority=first.low_priority, adapter=first.adapter)
 
     def cancel(self, inbox: Inbox[Any]) -> None:
         if unfinished := tuple(each for each, held in self._inboxes.items() if held is inbox):
@@ -62,12 +70,19 @@ class Router:
             for request_id in unfinished:
                 self._close(request_id)
 
-    async def encode(self, texts: list[Text], width: int) -> Vectors:
+    def give_way(self, error: Callable[[], StokerError], adapter: str | None = None) -> None:
+        """Ends the low-priority requests: all, or those that use this adapter."""
+        ids = (each for each, own in self._low_priority.items() if adapter in (None, own))
+        for inbox in dict.fromkeys(self._inboxes[each] for each in ids):
+            inbox.deliver(error())
+            self.cancel(inbox)
+
+    async def encode(self, texts: list[Text], width: int, *, low_priority: bool = False) -> Vectors:
         """Cancelling it drops the texts that have not been computed."""
         vectors = np.empty((len(texts), width), np.float32)
         request_id = next(self._own_ids)
-        self._send(Encode(request_id, texts))
-        inbox: Inbox[EncoderOutput] = self._open([request_id])
+        self._send(Encode(request_id, texts, low_priority))
+        inbox: Inbox[EncoderOutput] = self._open([request_id], low_priority=low_priority)
         try:
             while isinstance(output := await inbox.get(), EncoderOutput):
                 vectors[output.indices] = output.vectors
@@ -111,19 +126,25 @@ class Router:
         for inbox in set(self._inboxes.values()):
             inbox.deliver(error())
         self._inboxes.clear()
+        self._low_priority.clear()
         self.on_activity()
 
-    def _open(self, request_ids: Iterable[int]) -> Inbox[Any]:
+    def _open(
+        self, request_ids: list[int], *, low_priority: bool = False, adapter: str = ""
+    ) -> Inbox[Any]:
         inbox: Inbox[Any] = Inbox()
-        if not self.busy:
+        if not (self.busy if low_priority else self.has_ordinary_work):
             inbox.admitted.set()  # Nothing is ahead of it.
             self.on_activity()
         self._inboxes.update(dict.fromkeys(request_ids, inbox))
+        if low_priority:
+            self._low_priority.update(dict.fromkeys(request_ids, adapter))
         return inbox
 
     def _close(self, request_id: int) -> None:
         del self._inboxes[request_id]
-        if not self.busy:
+        low_priority = self._low_priority.pop(request_id, None) is not None
+        if not (self.busy if low_priority else self.has_ordinary_work):
             self.on_activity()
 
     def _deliver(

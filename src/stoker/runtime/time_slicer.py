@@ -4,13 +4,16 @@ A kernel's threads spin while they wait for each other, so two workers on the sa
 less than half of their speed each. Time slicing gives each its share, at full efficiency.
 
 Invariants:
-- While the busy workers' threads fit the cores, nobody is paused. Nor is an idle worker, so a new
-  request starts at once.
+- A worker with only low-priority work is paused while there is ordinary work. That holds even if
+  the cores would suffice, since they share the memory's bandwidth.
+- While the other busy workers' threads fit the cores, none of them is paused. Nor is an idle
+  worker, so a new request starts at once.
 - Otherwise those who have had the least time run, and the others pause after their current step.
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +28,9 @@ class Pausable(Protocol):
 
     @property
     def busy(self) -> bool: ...
+
+    @property
+    def has_ordinary_work(self) -> bool: ...
 
     async def pause(self) -> None:
         """Returns once it has stopped computing."""
@@ -46,14 +52,26 @@ class CpuTimeSlicer:
         self._changed = asyncio.Event()
         self._running: list[Pausable] = []
         self._since = 0.0
+        self._other_work = 0
 
     def join(self, worker: Pausable, *, threads: int, weight: float) -> None:
         least = min((account.used for account in self._accounts.values()), default=0.0)
         self._accounts[worker] = _Account(threads, weight, least)
 
     def reconsider(self) -> None:
-        """To be called whenever a worker becomes busy or idle."""
+        """To be called whenever a worker becomes busy or idle, or its priority changes."""
         self._changed.set()
+
+    @contextmanager
+    def ordinary_work(self) -> Iterator[None]:
+        """For work that no worker here reports, such as loading one."""
+        self._other_work += 1
+        self.reconsider()
+        try:
+            yield
+        finally:
+            self._other_work -= 1
+            self.reconsider()
 
     async def run(self) -> None:
         while True:
@@ -74,21 +92,23 @@ class CpuTimeSlicer:
 
     def _choose(self) -> tuple[list[Pausable], list[Pausable]]:
         busy = [worker for worker in self._accounts if worker.busy]
+        ordinary = [worker for worker in busy if worker.has_ordinary_work]
+        contenders = ordinary if ordinary or self._other_work else busy
         chosen: list[Pausable] = []
         free = self._cores
-        for worker in sorted(busy, key=lambda each: self._accounts[each].used):
+        for worker in sorted(contenders, key=lambda each: self._accounts[each].used):
             if self._accounts[worker].threads > free and chosen:
                 break
             chosen.append(worker)
             free -= self._accounts[worker].threads
-        self._limit_credit(busy)
+        self._limit_credit(contenders)
         return chosen, [worker for worker in busy if worker not in chosen]
 
-    def _limit_credit(self, busy: list[Pausable]) -> None:
-        """An idle worker builds up credit for one time slice at the most."""
-        least = min((self._accounts[worker].used for worker in busy), default=0.0)
+    def _limit_credit(self, contenders: list[Pausable]) -> None:
+        """Any other worker builds up credit for one time slice at the most."""
+        least = min((self._accounts[worker].used for worker in contenders), default=0.0)
         for worker, account in self._accounts.items():
-            if worker not in busy:
+            if worker not in contenders:
                 account.used = max(account.used, least - _SLICE_SECONDS)
 
     def _charge(self) -> None:

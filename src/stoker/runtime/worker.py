@@ -141,6 +141,10 @@ class Worker:
         return self.router.busy
 
     @property
+    def has_ordinary_work(self) -> bool:
+        return self.router.has_ordinary_work
+
+    @property
     def stuck(self) -> bool:
         return self._watchdog.suspicious
 

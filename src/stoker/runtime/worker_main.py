@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from itertools import chain
 
 from stoker.backends import describe_backend, load_encoder, load_speech_model
 from stoker.backends.adapters import AdapterHost, runs_elsewhere
@@ -78,8 +79,8 @@ def _run_encoder(pipe: Pipe, load: Load) -> None:
     while True:
         for command in pipe.commands(wait=batcher.idle):
             match command:
-                case Encode(request_id, texts):
-                    batcher.submit(request_id, texts)
+                case Encode(request_id, texts, low_priority):
+                    batcher.submit(request_id, texts, low_priority=low_priority)
                 case Cancel(ids):
                     for request_id in ids:
                         batcher.cancel(request_id)
@@ -124,20 +125,29 @@ class _Generator:
         self._engine = Engine(
             backend, tokenizer, load.engine, disk=disk, draft_backend=backends.draft
         )
-        self._grammars = GrammarQueue(GrammarCompiler(tokenizer, load.end_tokens), pipe.wake)
+        compiler = GrammarCompiler(tokenizer, load.end_tokens)
+        self._grammars = GrammarQueue(compiler, pipe.wake)
+        self._low_priority_grammars = GrammarQueue(compiler, pipe.wake)
+        """Apart, so that a job's grammars neither delay people's nor push them out."""
         limits = replace(backend.limits, memory=backends.memory)
         pipe.send(Ready(limits, describe_backend(load.source, load.options)))
 
     def run(self) -> None:
         self._step()  # It reports the size of the KV cache.
         while True:
-            for command in self._pipe.commands(wait=self._engine.idle):
+            for command in self._pipe.commands(wait=self._engine.idle or self._expects_ordinary):
                 if isinstance(command, Stop):
                     self._engine.close()
                     return
                 self._obey(command)
             self._submit_compiled()
-            self._step()
+            if not self._expects_ordinary:
+                self._step()
+
+    @property
+    def _expects_ordinary(self) -> bool:
+        """A person's grammar is being compiled, and a low-priority step would be in the way."""
+        return self._grammars.busy and self._engine.has_only_low_priority
 
     def _obey(self, command: Command) -> None:
         match command:
@@ -179,11 +189,15 @@ class _Generator:
     def _submit(self, request: EngineRequest) -> None:
         if request.grammar_spec is None:
             self._engine.submit(request)
+        elif request.low_priority:
+            self._low_priority_grammars.submit(request)
         else:
             self._grammars.submit(request)
 
     def _submit_compiled(self) -> None:
-        for request, result in self._grammars.finished():
+        for request, result in chain(
+            self._grammars.finished(), self._low_priority_grammars.finished()
+        ):
             if isinstance(result, StokerError):
                 self._pipe.send(Refused(request.id, result))
             else:
@@ -192,6 +206,7 @@ class _Generator:
     def _cancel(self, request_id: int) -> None:
         self._engine.cancel(request_id)
         self._grammars.cancel(request_id)
+        self._low_priority_grammars.cancel(request_id)
 
 
 if __name__ == "__main__":
