@@ -43,6 +43,10 @@ class CacheKey:
     def extended(self, tokens: Tokens) -> "CacheKey":
         return CacheKey(self.namespace, self.positions + np.array(tokens, _POSITION).tobytes())
 
+    def starts_with(self, other: "CacheKey") -> bool:
+        """Far quicker than `shared_length`."""
+        return self.namespace == other.namespace and self.positions.startswith(other.positions)
+
     def shared_length(self, other: "CacheKey") -> int:
         if self.namespace != other.namespace:
             return 0

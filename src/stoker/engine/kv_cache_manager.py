@@ -248,7 +248,14 @@ class KVCacheManager:
     # Finding a prefix
 
     def _longest_hit(self, sequence: Sequence) -> _Hit:
-        return max([self._cached_hit(sequence), *self._hits_in_flight(sequence)], key=_hit_score)
+        best = self._cached_hit(sequence)
+        to_beat = sequence.cache_key.prefix(best.length + 1)
+        for other in self._handles:
+            # Most share no more than the best does, as do a job's lines behind one instruction.
+            if other.cache_key.starts_with(to_beat):
+                best = max([best, *self._hits_in_flight(sequence, other)], key=_hit_score)
+                to_beat = sequence.cache_key.prefix(_hit_score(best) + 1)
+        return best
 
     def _cached_hit(self, sequence: Sequence) -> _Hit:
         best = _Hit()
@@ -262,17 +269,14 @@ class KVCacheManager:
                 best = _Hit(length, entry.handle, logprobs, entry=entry)
         return best
 
-    def _hits_in_flight(self, sequence: Sequence) -> Iterator[_Hit]:
-        for other, handle in self._handles.items():
-            if not (shared := sequence.cache_key.shared_length(other.cache_key)):
-                continue
-            # What it has computed can be forked now.
-            logprobs = other.output.prompt_logprobs.prefix(shared, sequence.request.logprobs)
-            usable = min(sequence.max_reusable(shared, len(logprobs)), other.computed)
-            yield _Hit(self._backend.resume_point(handle, usable), handle, logprobs)
-            if other.low_priority != sequence.low_priority:
-                continue
-            # What it will compute can be waited for.
+    def _hits_in_flight(self, sequence: Sequence, other: Sequence) -> Iterator[_Hit]:
+        handle, shared = self._handles[other], sequence.cache_key.shared_length(other.cache_key)
+        # What it has computed can be forked now.
+        logprobs = other.output.prompt_logprobs.prefix(shared, sequence.request.logprobs)
+        usable = min(sequence.max_reusable(shared, len(logprobs)), other.computed)
+        yield _Hit(self._backend.resume_point(handle, usable), handle, logprobs)
+        # What it will compute can be waited for, unless it is paused.
+        if other.low_priority == sequence.low_priority:
             scored = len(other.request.prompt) if other.output.scores_for(sequence.request) else 0
             if (future_length := sequence.max_reusable(shared, scored)) > other.computed:
                 yield _Hit(future_length, handle, leader=other)
