@@ -77,6 +77,16 @@ def test_a_chat_is_as_quick_as_alone_and_the_lines_it_displaces_compute_nothing_
     assert rig.backend.computed == alone.backend.computed
 
 
+def test_a_crowd_can_displace_more_lines_than_are_kept_when_they_finish():
+    rig = Rig(Paged(max_handles=128, batch_tokens=12), drafting=False)
+    lines = [line(number, 100, prefix=()) for number in range(12)]
+    start(rig, lines)
+    rig.run(*(chat(number, 5, 1) for number in range(12)))
+    assert rig.engine._scheduler.lanes.low_priority.preemptions == 12
+    assert rig.backend.computed <= 12 * (RECORD + 99) + 12 * 5
+    assert not rig.engine._kv._tiers._preempted
+
+
 def test_lines_count_as_neither_running_nor_waiting_nor_preempted():
     rig = Rig(Paged(max_handles=4))
     for number in range(5):
@@ -143,6 +153,8 @@ def test_memory_does_not_grow_with_the_lines_and_none_is_saved(kind, tmp_path):
     rig = Rig(backend, DiskCache(backend, tmp_path, 10**6), drafting=False)
     few = run_job(rig, map(line, range(40)))
     many = run_job(rig, map(line, range(40, 160)))
+    answer(rig, line(160))
+    assert rig.engine.idle, "it would take a conversation's place among those to be saved"
     rig.engine.close()
     assert many == pytest.approx(few, rel=0.15)
     assert not list(tmp_path.rglob("*.state"))

@@ -49,10 +49,13 @@ async def test_lines_take_no_place_in_the_queue_and_are_never_refused_or_timed_o
 @simulated
 async def test_a_person_is_admitted_without_waiting_for_a_step_of_lines(rig):
     rig.add("a")
-    await rig.start(queue_seconds=5)
+    await rig.start(max_queue=0)
     await send_lines(rig, "a")
-    [worker] = rig.workers
+    [worker], earlier = rig.workers, [await rig.ask("a") for _ in range(2)]
     worker._step = lambda: None
+    for request in earlier:
+        request.cancel()
+    await settle()
     await rig.ask("a")
     assert worker.router.running == 1
 
@@ -179,6 +182,15 @@ async def test_a_job_keeps_its_model_from_expiring_but_not_from_being_taken_away
     await pool.registry.refresh()
     await settle()
     assert (endings(lines), rig.loaded) == ([GaveWayError] * 3, [])
+
+
+@simulated
+async def test_a_line_does_not_load_a_model_that_was_retired_after_it_was_found(rig):
+    rig.add("a")
+    pool = await rig.start()
+    pool.loader.retire(model := await pool.registry.find("a"))
+    with pytest.raises(GaveWayError):
+        await pool.pipeline.load(model, low_priority=True)
 
 
 @simulated
