@@ -16,7 +16,7 @@ from stoker.dialects.completions import CompletionBody, CompletionResponder
 from stoker.dialects.embeddings import EmbeddingBody
 from stoker.dialects.responses import FIELD_NAMES, ResponsesBody, ResponsesResponder
 from stoker.dialects.wire import Responder, json_line, respelled
-from stoker.runtime.offload import SizeTiers
+from stoker.runtime.offload import offload, offloading_at_low_priority
 from stoker.runtime.pipeline import Pipeline
 from stoker.server.conversations import ResponseNotFoundError, earlier_items
 from stoker.server.store import Store, Stored
@@ -25,8 +25,6 @@ from stoker.server.store.records import Line, Result
 _Value = TypeVar("_Value")
 _QUICK_BYTES = 16_000
 _QUICK_TOKENS = 1000
-_THREADS = SizeTiers()
-"""Apart from those of requests, so that a person never waits behind a job."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,4 +155,7 @@ async def _write(reply: Reply, work: Callable[[], _Value]) -> _Value:
 
 async def _sized(size: int, work: Callable[[], _Value]) -> _Value:
     """Small work takes less than handing it to a thread."""
-    return work() if size <= _QUICK_BYTES else await _THREADS.run(size, work)
+    if size <= _QUICK_BYTES:
+        return work()
+    with offloading_at_low_priority():
+        return await offload(size, work)

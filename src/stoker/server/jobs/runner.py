@@ -7,7 +7,7 @@ Invariants:
   begun, so what is held is bounded and nothing is lost.
 - A line that is neither running nor held loses its lease in the next round, and one that has lost
   its lease, as by a cancellation, is stopped.
-- New lines are for one model at a time, since two that do not both fit would evict each other.
+- Models take turns, and a turn's lines end before the next begins, as the two may not both fit.
 """
 
 import asyncio
@@ -61,6 +61,8 @@ class _Wanted:
     """Lists of models. The first for which there are lines is used."""
     count: int = 0
     most_bytes: int = 0
+    unless: list[str] = field(default_factory=list)
+    """None is taken while one of these models has lines."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,9 +170,10 @@ class Runner:
         failures = [failure(line, _CANCELLED if cancelled else _EXPIRED) for line in left]
         ended += store.jobs.finish(failures, at_deadline=not cancelled)
         kept = store.leases.renew(self._holder, running, LEASE_SECONDS)
+        is_draining = bool(wanted.unless) and store.leases.has_work(wanted.unless)
         attempts = (
             store.leases.take(self._holder, models, wanted.count, wanted.most_bytes, LEASE_SECONDS)
-            for models in wanted.choices
+            for models in ([] if is_draining else wanted.choices)
         )
         return _Round(ended, kept, next(filter(None, attempts), []), bool(left))
 
@@ -181,9 +184,11 @@ class Runner:
         models = self._setbacks.usable(self._served())
         if count < fewest or not models:
             return _Wanted()
-        is_its_turn = time.monotonic() < self._model_since + _MODEL_TURN_SECONDS
-        first = [[self._model]] if is_its_turn and self._model in models else []
-        return _Wanted([*first, models], count, room)
+        others = [model for model in models if model != self._model]
+        if time.monotonic() < self._model_since + _MODEL_TURN_SECONDS:
+            current = [model for model in models if model == self._model]
+            return _Wanted([current, models], count, room)
+        return _Wanted([others, models], count, room, unless=others if self._running else [])
 
     def _served(self) -> list[str]:
         return [model.source.id for model in self._registry.models]
