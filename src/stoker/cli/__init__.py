@@ -1,5 +1,7 @@
 """The `stoker` command. Each command imports what it needs late, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -47,6 +49,7 @@ def _root(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python would search every module for garbage as it exits.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a name's letters.
     try:

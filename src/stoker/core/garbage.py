@@ -18,7 +18,7 @@ def without_garbage_collection() -> Iterator[None]:
 
 @contextmanager
 def lasting_imports() -> Iterator[None]:
-    """Searching large libraries, as they load and again at exit, costs half as much as loading.
+    """Searching large libraries for garbage as they load makes them a third slower to load.
 
     No cycle that exists by the end is ever freed, so this is for the start of a process.
     """
