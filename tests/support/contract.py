@@ -42,17 +42,26 @@ def alone(backend, tokens):
 
 
 def mean_kl(reference, logits):
-    def normalised(rows):
-        rows = rows.astype(np.float64) - rows.max(-1, keepdims=True)
-        return rows - np.log(np.exp(rows).sum(-1, keepdims=True))
-
-    expected, actual = normalised(reference), normalised(logits)
-    return float((np.exp(expected) * (expected - actual)).sum(-1).mean())
+    return float(np.mean(_divergences(reference, logits)))
 
 
 def median_kl(reference, logits):
     """For a mixture of experts, where a near tie gives a few tokens other experts."""
-    return np.median([mean_kl(*rows) for rows in zip(reference, logits, strict=True)])
+    return np.median(_divergences(reference, logits))
+
+
+def _divergences(reference, logits):
+    """Row by row, since fresh memory for whole tables in float64 costs more than the sums."""
+
+    def normalised(row):
+        row = row.astype(np.float64) - row.max()
+        return row - np.log(np.exp(row).sum())
+
+    rows = (map(normalised, np.atleast_2d(each)) for each in (reference, logits))
+    return [
+        (np.exp(expected) * (expected - actual)).sum()
+        for expected, actual in zip(*rows, strict=True)
+    ]
 
 
 def resumes_anywhere(backend):
