@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from transformers import WhisperFeatureExtractor
 from typer.testing import CliRunner
 
@@ -142,7 +143,9 @@ def test_a_config_that_does_not_fit_is_explained(english, tmp_path, changes, mes
 @pytest.fixture
 def fine_tune(tmp_path):
     """As transformers 4 saves one, with no tokenizer.json."""
-    for path in find_model(WHISPER).path.iterdir():
+    folder = find_model(WHISPER).path
+    hf_hub_download(WHISPER, "merges.txt", revision=folder.name)  # Stoker has no need to fetch it.
+    for path in folder.iterdir():
         if path.name != "tokenizer.json":
             (tmp_path / path.name).symlink_to(path)
     (tmp_path / "generation_config.json").unlink()
