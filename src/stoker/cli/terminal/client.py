@@ -30,7 +30,7 @@ class Client:
             host = httpx2.URL(self.url).host
         except httpx2.InvalidURL as error:
             raise SettingsError(f"--url: {error}.") from None
-        self._http = httpx2.Client(
+        self.http = httpx2.Client(
             base_url=self.url,
             headers={"authorization": f"Bearer {key}"} if key else {},
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),  # A load can take minutes.
@@ -38,7 +38,7 @@ class Client:
         )
 
     def close(self) -> None:
-        self._http.close()
+        self.http.close()
 
     def models(self) -> list[Json]:
         return list(self._get("/")["models"])
@@ -53,17 +53,17 @@ class Client:
 
     def reads_images(self, name: str) -> bool:
         with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
-            shown = self._http.post("/api/show", json={"model": name}, timeout=_STATUS_SECONDS)
+            shown = self.http.post("/api/show", json={"model": name}, timeout=_STATUS_SECONDS)
             return "vision" in shown.json()["capabilities"]
         return False
 
     def unload(self, name: str) -> None:
         try:
-            response = self._http.post("/api/generate", json={"model": name, "keep_alive": 0})
+            response = self.http.post("/api/generate", json={"model": name, "keep_alive": 0})
         except httpx2.HTTPError as error:
             raise StokerError(f"The connection to {self.url} failed: {error}") from None
         if not response.is_success:
-            raise self._refusal(response)
+            raise self.refusal(response)
 
     def language_models(self) -> list[str]:
         """Those that are loaded come first."""
@@ -76,9 +76,9 @@ class Client:
         body = {"model": model, "messages": messages, "stream": True}
         content = json.dumps(body | {"stream_options": {"include_usage": True}})
         try:
-            with self._http.stream("POST", "/v1/chat/completions", content=content) as response:
+            with self.http.stream("POST", "/v1/chat/completions", content=content) as response:
                 if not response.is_success:
-                    raise self._refusal(response)
+                    raise self.refusal(response)
                 yield _chunks(response)
         except httpx2.HTTPError as error:
             raise StokerError(f"The connection to {self.url} failed: {error}") from None
@@ -86,18 +86,18 @@ class Client:
     def _get(self, path: str) -> Json:
         timeout = httpx2.Timeout(_STATUS_SECONDS, connect=_CONNECT_SECONDS)
         try:
-            response = self._http.get(path, timeout=timeout)
+            response = self.http.get(path, timeout=timeout)
         except httpx2.HTTPError as error:
             raise NoServerError(f"No server answers at {self.url}: {error}") from None
         if response.status_code in (401, 403):
-            raise self._refusal(response)
+            raise self.refusal(response)
         with suppress(ValueError):
             match response.json():
                 case {"name": "stoker"} | {"object": "list" | "model"} as body:
                     return dict(body)
         raise NoServerError(f"What answers at {self.url} is not Stoker.")
 
-    def _refusal(self, response: httpx2.Response) -> StokerError:
+    def refusal(self, response: httpx2.Response) -> StokerError:
         if response.status_code == 401:
             return StokerError(f"The server at {self.url} needs a valid key. Give --api-key.")
         with suppress(ValueError, LookupError, TypeError):

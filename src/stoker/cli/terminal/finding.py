@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -11,6 +12,7 @@ from stoker.cli.settings import DEFAULT_MODEL, Settings
 from stoker.cli.terminal.client import Client, NoServerError
 from stoker.core.errors import StokerError
 from stoker.core.logs import configure_logging
+from stoker.core.models import ModelSource
 from stoker.core.requests import Json
 from stoker.launcher import serve
 
@@ -77,30 +79,45 @@ def _provide(
     stack: ExitStack, running: Client | None, model: str | None, key: str | None, *, pulls: bool
 ) -> tuple[Client, str | None]:
     """Fetches the model. Unless the running server then has it, starts a server for it."""
+    names = list(fetch_models(model, pulls=pulls))
+    if running and model and running.serves(model):
+        return running, model
+    key = key or _own_key(Settings.load())
+    client = stack.enter_context(own_server(names, key, alone=bool(model)))
+    is_preset = names != [model]
+    return client, model if is_preset else None
+
+
+def fetch_models(model: str | None, *, pulls: bool) -> dict[str, ModelSource]:
+    """What a server has to be given to serve `model`, or its default one, by name."""
     from stoker.catalog import find_model
     from stoker.cli.configs import Configurer
     from stoker.cli.pull import download
 
-    settings, console = Settings.load(), Console(stderr=True)
+    settings = Settings.load()
     configurer = Configurer(settings)
     preset = configurer.file.presets.get(model or "")
     names = [preset.model if preset else model] if model else settings.models
     if not (names or settings.all_models or settings.models_folder(by_default=True)):
         names = [DEFAULT_MODEL]
     # Downloaded here, so that the bars have the terminal to themselves.
-    configure_logging("info" if console.is_terminal else "warning")
-    for name in names:
-        if pulls:
-            download(name, settings)
-        else:
-            find_model(name, store=settings.model_store, check=configurer.preflight)
-    if running and model and running.serves(model):
-        return running, model
-    key = key or _own_key(settings)
+    configure_logging("info" if Console(stderr=True).is_terminal else "warning")
+    if pulls:
+        return {name: download(name, settings) for name in names}
+    store, check = settings.model_store, configurer.preflight
+    return {name: find_model(name, store=store, check=check) for name in names}
+
+
+@contextmanager
+def own_server(
+    names: list[str], key: str | None, *, alone: bool, **settings: Any
+) -> Iterator[Client]:
+    """`alone` leaves out the user's other models, which would hide these or fail to be found."""
     own: Json = {"api_key": [key] if key else [], "tls_cert": None, "tls_key": None}
     own |= {"manage_models": False, "admin_key": []}
-    if model:  # Settings for other models would hide this one, or fail for want of them.
+    if alone:
         own |= {"models_dir": None, "all_models": False, "alias": []}
-    with console.status(Text(f"Loading {', '.join(names) or 'a model'}")):
-        url = stack.enter_context(serve(*names, **own))
-    return stack.enter_context(closing(Client(url, key))), model if preset else None
+    with ExitStack() as stack:
+        with Console(stderr=True).status(Text(f"Loading {', '.join(names) or 'a model'}")):
+            url = stack.enter_context(serve(*names, **own | settings))
+        yield stack.enter_context(closing(Client(url, key)))
