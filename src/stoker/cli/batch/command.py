@@ -40,7 +40,7 @@ def batch(
         int | None, typer.Option(min=1, metavar="N", help="Of each reply. Default: the model's.")
     ] = None,
     temperature: Annotated[
-        float | None, typer.Option(min=0, metavar="T", help="Default: the model's.")
+        float | None, typer.Option(min=0, max=100, metavar="T", help="Default: the model's.")
     ] = None,
     model: Annotated[
         str | None,
@@ -76,7 +76,7 @@ def batch(
     from stoker.cli.batch.job import run_job
     from stoker.cli.batch.order import Order
 
-    if not math.isfinite(temperature or 0):
+    if math.isnan(temperature or 0):
         raise SettingsError("--temperature: give a number, such as 0 or 0.7.")
     order = Order(
         source=source,

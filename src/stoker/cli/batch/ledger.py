@@ -19,7 +19,12 @@ _VERSION = 1
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE lines (
-    number INTEGER PRIMARY KEY, endpoint TEXT, custom_id TEXT UNIQUE, fields TEXT, result TEXT
+    number INTEGER PRIMARY KEY,
+    endpoint TEXT,
+    custom_id TEXT UNIQUE,
+    failed BOOLEAN,
+    fields TEXT,
+    result TEXT
 );
 CREATE INDEX unfinished ON lines (number) WHERE result IS NULL;
 CREATE TABLE state (name TEXT PRIMARY KEY, value TEXT);
@@ -87,6 +92,10 @@ class Ledger:
     def left(self) -> int:
         return self._one("SELECT count(*) FROM lines WHERE result IS NULL")
 
+    @property
+    def failed(self) -> int:
+        return self._one("SELECT sum(failed) FROM lines")
+
     def begin(self, recipe: Json, lines: Iterable[Line]) -> None:
         """Forgets all earlier lines and results."""
         with self._database:
@@ -108,8 +117,8 @@ class Ledger:
     def record(self, results: Iterable[tuple[int, Json]]) -> None:
         with self._database:
             changed = self._database.executemany(
-                "UPDATE lines SET result = ? WHERE number = ? AND result IS NULL",
-                ((json.dumps(result), number) for number, result in results),
+                "UPDATE lines SET failed = ?, result = ? WHERE number = ? AND result IS NULL",
+                ((bool(each["error"]), json.dumps(each), number) for number, each in results),
             )
             if changed.rowcount > 0:
                 self._set_state("progress", {"made": True})
@@ -127,10 +136,9 @@ class Ledger:
         if first := self._one("SELECT max(number) FROM lines WHERE custom_id = ?", custom_id):
             message = f"Its custom_id is that of line {first}. Give each line its own."
             custom_id, result = None, failed_result("duplicate_custom_id", message)
-        self._database.execute(
-            "INSERT INTO lines VALUES (?, ?, ?, ?, ?)",
-            (number, line.endpoint, custom_id, json.dumps(fields), result and json.dumps(result)),
-        )
+        texts = json.dumps(fields), result and json.dumps(result)
+        values = number, line.endpoint, custom_id, bool(result), *texts
+        self._database.execute("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def _one(self, query: str, *values: object) -> int:
         return int(self._database.execute(query, values).fetchone()[0] or 0)

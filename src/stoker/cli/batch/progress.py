@@ -1,10 +1,10 @@
 """What a job shows on standard error: a bar on a terminal, and plain lines elsewhere."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from time import monotonic
 from typing import NamedTuple
 
 from rich.console import Console
@@ -18,6 +18,11 @@ from stoker.core.requests import Json
 _LINE_SECONDS = 10
 _WINDOW_SECONDS = 120
 """Speed is that of the recent past, as a job slows down while people use the server."""
+
+
+class Counts(NamedTuple):
+    finished: int
+    failed: int
 
 
 class _Sample(NamedTuple):
@@ -47,17 +52,17 @@ class Progress:
         finally:
             self._live.stop()
 
-    def update(self, earlier: int, batch: Json, pause: str) -> None:
+    def update(self, earlier: Counts, batch: Json, pause: str) -> None:
         """`earlier` lines were finished before this batch. `pause` is why it is not going on."""
         counts = batch["request_counts"]
-        done = min(earlier + counts["completed"] + counts["failed"], self._total)
+        done = min(earlier.finished + counts["completed"] + counts["failed"], self._total)
         if pause != self._pause:
             self.note(f"Paused. {pause}" if pause else "Going on.")
         if pause or batch["id"] != self._batch_id:
             self._samples.clear()
         self._pause, self._batch_id = pause, batch["id"]
-        self._sample(_Sample(time.monotonic(), done, batch["usage"]["output_tokens"]))
-        failed = [f"{counts['failed']:,} failed"] if counts["failed"] else []
+        self._sample(_Sample(monotonic(), done, batch["usage"]["output_tokens"]))
+        failed = [f"{count:,} failed"] if (count := earlier.failed + counts["failed"]) else []
         pace = ["paused"] if pause else self._pace()
         self._show(done, ", ".join([f"{done:,} of {self._total:,} lines", *failed, *pace]))
 
@@ -85,8 +90,8 @@ class Progress:
             row.add_row(ProgressBar(self._total, done, width=15), text)
             self._live.start()
             self._live.update(row, refresh=True)
-        elif time.monotonic() - self._printed_at >= _LINE_SECONDS:
-            self._printed_at = time.monotonic()
+        elif monotonic() - self._printed_at >= _LINE_SECONDS:
+            self._printed_at = monotonic()
             self.note(text)
 
 

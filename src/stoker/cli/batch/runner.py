@@ -17,7 +17,7 @@ from typing import IO
 
 from stoker.cli.batch.api import BatchApi, NoRoomError, TooLargeError, UnreachableError
 from stoker.cli.batch.ledger import Ledger, Pending
-from stoker.cli.batch.progress import Progress
+from stoker.cli.batch.progress import Counts, Progress
 from stoker.cli.batch.task import failed_result
 from stoker.core.errors import StokerError
 from stoker.core.requests import Json
@@ -51,7 +51,6 @@ class Runner:
         self._request = request
         self._check_models = check_models
         self._most_lines = _MOST_LINES
-        self._not_run = _NOT_RUN
 
     def run(self) -> None:
         try:
@@ -66,15 +65,12 @@ class Runner:
             raise
 
     def _resume(self) -> None:
-        # A server may have taken up an earlier run's batch while it lacked the model.
-        self._not_run = _NOT_RUN | {"model_not_found"}
         pending = self._ledger.pending
         if pending and pending.is_stale:
             self._withdraw()
         elif pending:
             batch = self._api.find(pending.tag)
             self._collect(batch and self._wait(batch, _RESTART_SECONDS))
-        self._not_run = _NOT_RUN
 
     def _submit(self) -> Json | None:
         """None if the server found it too large, so that a smaller one is to be tried."""
@@ -124,7 +120,7 @@ class Runner:
 
     def _wait(self, batch: Json, patience: float) -> Json:
         """Until it has ended. A server that is not the job's own gets `patience` to come back."""
-        earlier = self._ledger.total - self._ledger.left
+        earlier = Counts(self._ledger.total - self._ledger.left, self._ledger.failed)
         (delay, longest), answered = _POLL_SECONDS, time.monotonic()
         is_wanted = not (self._ledger.pending and self._ledger.pending.is_stale)
         trouble = ""
@@ -155,7 +151,7 @@ class Runner:
     def _results(self, batch: Json) -> Iterator[tuple[int, Json]]:
         for result in self._api.results(batch):
             if error := result["error"]:
-                if error["code"] in self._not_run:
+                if error["code"] in _NOT_RUN:
                     continue
                 error["message"] = _SERVERS_LINE.sub("", error["message"])
             yield int(result["custom_id"]), result
