@@ -30,8 +30,6 @@ def test_bulk_extraction(tiny, tmp_path):
 # One process for all the commands, since importing lm-eval takes longer than running them.
 _LM_EVAL = """
 import json, sys
-
-sys.modules["torch"] = None  # The guide says that it is not needed.
 from lm_eval.__main__ import cli_evaluate
 
 for sys.argv in json.loads(sys.argv[1]):

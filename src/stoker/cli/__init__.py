@@ -8,7 +8,7 @@ import typer
 
 from stoker import __version__
 from stoker.cli import bench, cache, chat, gateway, models, pull, remove, running, serve, show
-from stoker.cli.batch import command as batch
+from stoker.cli.batch import command as batch_command
 from stoker.core.errors import StokerError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
 app.command(cls=serve.GroupedHelp)(serve.serve)
 app.command()(chat.run)
 app.command()(chat.chat)
-app.command()(batch.batch)
+app.command()(batch_command.batch)
 app.command()(pull.pull)
 app.command("list")(models.list_models)
 app.command("rm")(remove.remove)

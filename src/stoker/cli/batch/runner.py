@@ -10,12 +10,17 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from stoker.cli.batch.api import BatchApi, NoRoomError, TooLargeError, UnreachableError
+from stoker.cli.batch.api import (
+    BatchApi,
+    NoRoomError,
+    NotFoundError,
+    TooLargeError,
+    UnreachableError,
+)
 from stoker.cli.batch.ledger import Ledger, Pending
 from stoker.cli.batch.progress import Counts, Progress
 from stoker.cli.batch.task import failed_result
@@ -60,8 +65,10 @@ class Runner:
                     self._finish(batch, left)
         except KeyboardInterrupt:
             self._progress.note("Stopping.")
-            with suppress(StokerError):  # The batch stays noted, for the next run.
+            try:
                 self._withdraw()
+            except StokerError as error:
+                self._progress.note(f"The batch is left on the server, for the next run. {error}")
             raise
 
     def _resume(self) -> None:
@@ -89,6 +96,11 @@ class Runner:
                 else:
                     raise
                 return None
+            except NotFoundError:
+                self._ledger.pending = None
+                raise StokerError(
+                    f"The server at {self._api.url} has no Batch API. Update it, or stop it."
+                ) from None
 
     def _write_requests(self, file: IO[bytes]) -> tuple[int, str, int]:
         """Those for the first unfinished line's endpoint. Gives its number, that and a count."""

@@ -63,6 +63,8 @@ class ServerChoice:
                 server = self._rejoin(stack, pending.url, key)
             else:
                 server = self._choose(stack, url, key)
+            if key and not server.api.url:
+                self._note("--api-key is not used: the job's own server has a key of its own.")
             self._leave_other_server(server)
             yield server
 
