@@ -18,12 +18,12 @@ def test_bulk_extraction(tiny, tmp_path):
     for command in examples("bulk-extraction.md", tmp_path):
         arguments = shlex.split(command.replace(DEFAULT_MODEL, "tiny").removeprefix("stoker batch"))
         statuses.append(run_batch(*arguments, cwd=tmp_path, port=port_of(tiny))[0])
-    assert statuses == [0, 3, 0]  # The tiny model never ends a headline.
+    assert statuses == [0, 3, 0]  # The tiny model never ends a plain reply.
     rows = list(csv.DictReader((tmp_path / "labelled.csv").read_text().splitlines()))
     assert [*rows[0]] == ["id", "product", "review", "sentiment", "is_broken", "error"]
     assert [row["id"] for row in rows] == ["1", "2", "3"]
     assert {row["is_broken"] for row in rows} <= {"true", "false"}
-    assert all(each["reply"] for each in read_lines(tmp_path / "summaries.jsonl"))
+    assert all(each["reply"] for each in read_lines(tmp_path / "answers.jsonl"))
     assert [each["custom_id"] for each in read_lines(tmp_path / "results.jsonl")] == ["a", "b"]
 
 

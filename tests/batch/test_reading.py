@@ -223,8 +223,11 @@ ENVELOPE = {"name": "thing", "schema": SCHEMA}
 FORMAT = {"type": "json_schema", "json_schema": ENVELOPE}
 
 
-@pytest.mark.parametrize("schema", [SCHEMA, ENVELOPE, FORMAT, {"response_format": FORMAT}])
-def test_a_schema_may_be_wrapped(read, schema):
+@pytest.mark.parametrize(
+    "schema",
+    [SCHEMA, ENVELOPE, FORMAT, {"response_format": FORMAT}, {"properties": SCHEMA["properties"]}],
+)
+def test_a_schema_may_be_wrapped_or_lack_its_type(read, schema):
     task, records, _ = read(PLAIN, schema=json.dumps(schema))
     assert task.columns == ["id", "review", "name", "id_2", "error"]
     body = task.request(records[0].fields, {None: "m"})["body"]

@@ -1,6 +1,7 @@
 """`--schema`, and the columns that it gives."""
 
 import json
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -33,12 +34,14 @@ def read_schema(value: str) -> JsonFormat:
     except InvalidRequestError as error:
         raise SettingsError(str(error)) from None
     assert found
+    if "properties" in found.schema:  # With no type, a string or a number would fit it too.
+        return replace(found, schema={"type": "object"} | found.schema)
     return found
 
 
 def properties_of(schema: Json) -> list[str]:
     properties = schema.get("properties")
-    is_object = isinstance(properties, dict) and schema.get("type", "object") == "object"
+    is_object = isinstance(properties, dict) and schema.get("type") == "object"
     return list(schema["properties"]) if is_object else []
 
 
