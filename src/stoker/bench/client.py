@@ -9,11 +9,14 @@ from typing import Any
 
 import httpx2
 
-from stoker.bench.errors import BenchError
+from stoker.bench.batches import Batches
+from stoker.bench.errors import BenchError, check
 from stoker.core.requests import Json
 
 _TEMPERATURE = 0.8
 """Greedy small models fall into loops, which drafting would finish at an unearned speed."""
+_ONE_USE = {"connection": "close"}
+"""llama-server closes a connection after a stream, which could cross the next request."""
 
 
 @dataclass(slots=True)
@@ -58,7 +61,8 @@ class Exchange:
 class Client:
     def __init__(self, http: httpx2.AsyncClient, model: str) -> None:
         self._http = http
-        self._model = model
+        self.model = model
+        self.batches = Batches(http)
 
     async def chat(
         self,
@@ -71,7 +75,7 @@ class Client:
     ) -> Exchange:
         """Asks for exactly `tokens` tokens, unless `ignore_eos` is turned off."""
         body = {
-            "model": self._model,
+            "model": self.model,
             "messages": messages,
             "max_tokens": tokens,
             "ignore_eos": True,
@@ -80,12 +84,10 @@ class Client:
             "stream_options": {"include_usage": True},
         } | fields
         exchange = into or Exchange()
-        # llama-server closes a connection after a stream, which could cross the next request.
-        headers = {"connection": "close"}
         async with self._http.stream(
-            "POST", "chat/completions", json=body, headers=headers
+            "POST", "chat/completions", json=body, headers=_ONE_USE
         ) as response:
-            await _check(response)
+            await check(response)
             async for line in response.aiter_lines():
                 if line.startswith("data: {") and _note(exchange, json.loads(line[6:])):
                     on_text()
@@ -96,17 +98,22 @@ class Client:
             raise BenchError(f"it wrote {exchange.reply_tokens} tokens where {tokens} were asked")
         return exchange
 
+    async def whole(self, body: Json) -> Json:
+        """Not streamed, so that reading it takes no time from a server on the same cores."""
+        response = await self._http.post("chat/completions", json=body, headers=_ONE_USE)
+        return dict((await check(response)).json())
+
     async def embed(self, texts: Sequence[str]) -> None:
-        body = {"model": self._model, "input": texts, "encoding_format": "base64"}
+        body = {"model": self.model, "input": texts, "encoding_format": "base64"}
         response = await self._http.post("embeddings", json=body)
-        await _check(response)
+        await check(response)
         if (count := len(response.json()["data"])) != len(texts):
             raise BenchError(f"it sent {count} vectors for {len(texts)} texts")
 
 
 async def first_model(http: httpx2.AsyncClient) -> str:
     response = await http.get("models")
-    await _check(response)
+    await check(response)
     try:
         return str(response.json()["data"][0]["id"])
     except (ValueError, LookupError, TypeError):
@@ -124,9 +131,3 @@ def _note(exchange: Exchange, chunk: Json) -> bool:
         exchange.arrivals.append(time.perf_counter())
         exchange.text += text
     return bool(text)
-
-
-async def _check(response: httpx2.Response) -> None:
-    if not response.is_success:
-        text = " ".join((await response.aread()).decode(errors="replace").split())
-        raise BenchError(f"it answered {response.status_code}: {text[:300]}")

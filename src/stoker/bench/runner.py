@@ -43,8 +43,9 @@ class Runner:
     async def _sample(
         self, workload: Workload, target: Target, prose: Prose, figure: Figure
     ) -> None:
+        notes: list[str] = []
         try:
-            trial = Trial(target, prose, await self._warm(target, chats=workload.chats))
+            trial = Trial(target, prose, await self._warm(target, chats=workload.chats), notes)
             figure.samples.append(await workload.run(trial))
         except BenchError as error:
             figure.failure = str(error)
@@ -52,7 +53,8 @@ class Runner:
             figure.failure = f"the connection failed ({type(error).__name__})"
         target.peak_memory()
         outcome = figure.failure or f"{rounded(figure.samples[-1])} {workload.unit}"
-        self._say(f"{workload.name}, {target.label}: {outcome}")
+        details = "".join(f" ({note})" for note in notes)
+        self._say(f"{workload.name}, {target.label}: {outcome}{details}")
 
     async def _warm(self, target: Target, *, chats: bool) -> Ruler:
         if not chats:

@@ -72,8 +72,12 @@ class Target:
     def peak_memory(self) -> int | None:
         """In bytes, of the server and all its children. Unknown for another machine's."""
         with suppress(psutil.Error, OSError):
-            self._peak_bytes = max(self._peak_bytes, sum(map(_peak_resident, self._processes())))
+            self._peak_bytes = max(self._peak_bytes, sum(self.peaks()))
         return self._peak_bytes or None
+
+    def peaks(self) -> list[int]:
+        """In bytes, of each process that runs now. The server's own is first."""
+        return [*map(_peak_resident, self._processes())]
 
     @property
     def _local(self) -> bool:

@@ -1,7 +1,7 @@
 """One workload's turn on one server, with prompts of known length that no cache holds."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from stoker.bench.client import Client, Exchange
@@ -34,6 +34,8 @@ class Trial:
     target: Target
     prose: Prose
     ruler: Ruler
+    notes: list[str] = field(default_factory=list)
+    """What lies behind the figure, to be shown with it."""
 
     @property
     def client(self) -> Client:

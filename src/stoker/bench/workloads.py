@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from stoker.bench import tasks
+from stoker.bench import bystander, tasks
+from stoker.bench.bulk import RECORDS, records_a_second
 from stoker.bench.client import Exchange
 from stoker.bench.errors import BenchError
+from stoker.bench.extraction import MOST_TOKENS, ORDER, check_order, record_format
 from stoker.bench.pictures import screenshot
 from stoker.bench.trial import Trial
 from stoker.core.requests import Json
@@ -17,13 +19,6 @@ _USERS = 8
 _CONVERSATIONS = 24
 _TEXTS = 512
 _EMBEDDING_CLIENTS = 32
-_ORDER = {
-    "customer_occupation": {"type": "string", "maxLength": 40},
-    "product_name": {"type": "string", "maxLength": 40},
-    "quantity_ordered": {"type": "integer", "minimum": 0, "maximum": 9999},
-    "delivery_place": {"type": "string", "maxLength": 40},
-    "is_paid": {"type": "boolean"},
-}
 
 Run = Callable[[Trial], Awaitable[float]]
 
@@ -38,7 +33,7 @@ class Workload:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.unit.endswith("/s")
+        return self.unit.endswith(("/s", "%"))
 
 
 WORKLOADS: dict[str, Workload] = {}
@@ -151,16 +146,30 @@ async def conversations(trial: Trial) -> float:
 async def extract(trial: Trial) -> float:
     messages = trial.fresh(f"Extract the order as JSON. {trial.prose.order()}")
     exchange = await trial.client.chat(
-        messages, 256, ignore_eos=False, temperature=0, response_format=_record(_ORDER)
+        messages, MOST_TOKENS, ignore_eos=False, temperature=0, response_format=record_format(ORDER)
     )
-    if not exchange.text.rstrip().endswith("}"):
-        raise BenchError("it did not finish the record")
+    check_order(exchange.text)
     return trial.cold(exchange).seconds
+
+
+@_workload(f"{RECORDS} extractions with one cold 500-token instruction", "records/s")
+async def bulk(trial: Trial) -> float:
+    return await records_a_second(trial)
+
+
+@_workload("A chat's longest time to first token during a batch, against idle", "times as long")
+async def batch_prompt(trial: Trial) -> float:
+    return await bystander.first_token_ratio(trial)
+
+
+@_workload("Share of its speed that a chat keeps during a batch", "%")
+async def batch_decode(trial: Trial) -> float:
+    return await bystander.speed_kept(trial)
 
 
 @_workload("A token inside a JSON string, against a free one", "times as long")
 async def constrained(trial: Trial) -> float:
-    story = _record({"story": {"type": "string", "minLength": 2000}})
+    story = record_format({"story": {"type": "string", "minLength": 2000}})
     messages = trial.fresh(trial.prose.story_request())
     bound = await trial.client.chat(messages, 96, ignore_eos=False, response_format=story)
     free = await trial.client.chat(messages, 96)
@@ -246,13 +255,3 @@ def _user(text: str) -> Json:
 
 def _assistant(text: str) -> Json:
     return {"role": "assistant", "content": text}
-
-
-def _record(fields: Json) -> Json:
-    schema = {
-        "type": "object",
-        "properties": fields,
-        "required": list(fields),
-        "additionalProperties": False,
-    }
-    return {"type": "json_schema", "json_schema": {"name": "record", "schema": schema}}

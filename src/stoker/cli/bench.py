@@ -24,8 +24,9 @@ def bench(
         str,
         typer.Option(
             help="Any of decode, prose, code, prompt, users, shared-prompt, rewrite, gap, start, "
-            "restart, agent, conversations, extract, constrained, picture, picture-again, "
-            "picture-gap, embed and embed-clients, with commas between."
+            "restart, agent, conversations, extract, constrained, bulk, batch-prompt, "
+            "batch-decode, picture, picture-again, picture-gap, embed and embed-clients, with "
+            "commas between."
         ),
     ] = _DEFAULT_WORKLOADS,
     rounds: Annotated[int, typer.Option(min=1, help="Runs of each workload.")] = 3,
