@@ -150,18 +150,17 @@ def test_logits_have_the_same_bits_however_they_are_reached(folder, case_folder,
     elif weights in CASES:
         path, precision = case_folder(weights), "int8"
     options = partial(load_options, tmp_path, precision=precision)
-    backends = {
-        threads: load_backend(find_model(str(path)), options(threads=threads))
-        for threads in (1, 2, 7)
-    }
+    reference, *backends = (
+        load_backend(find_model(str(path)), options(threads=threads)) for threads in (1, 2, 7)
+    )
     calls = st.sampled_from(["forward", "forward", "fork", "truncate", "restore"])
 
-    # Hypothesis keeps what it samples from, and each back end reserves gigabytes of addresses.
     @settings(max_examples=8 if weights in CASES else 25)
-    @given(st.sampled_from([2, 7]), st.integers(0, 2**32), st.lists(calls, min_size=8, max_size=14))
-    def check(threads, seed, names):
-        backend = backends[threads]
-        sequences = Sequences(backend, backends[1], np.random.default_rng(seed))
+    @given(
+        st.sampled_from(backends), st.integers(0, 2**32), st.lists(calls, min_size=8, max_size=14)
+    )
+    def check(backend, seed, names):
+        sequences = Sequences(backend, reference, np.random.default_rng(seed))
         for name in ["forward"] * (seed % 3 * 8) + names + ["forward"]:
             getattr(sequences, name)()
         for handle in sequences.texts:
