@@ -8,6 +8,7 @@ class Meddling(Bytes):
     """Like SentencePiece, it normalises a text and begins it with a space."""
 
     def encode(self, text, **options):
+        assert options["controls"], "plain mode would copy a real tokenizer in mid-reply"
         return super().encode(" " + unicodedata.normalize("NFKC", text), **options)
 
 

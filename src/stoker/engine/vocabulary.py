@@ -25,10 +25,10 @@ class Vocabulary:
 
     def encode(self, text: str, *, controls: bool) -> list[int]:
         """Tokens that spell exactly this text in the middle of a reply."""
-        # The tokenizer's plain mode can cost a second copy of it, and is seldom needed.
         tokens = self._tokenizer.encode(_ANCHOR + text, controls=True)
         if not controls and not self._special.isdisjoint(tokens):
-            tokens = self._tokenizer.encode(_ANCHOR + text, controls=False)
+            # The tokenizer's plain mode can cost a copy of it, out of the grammar's time.
+            return self.trie.greedy_tokenize(text)
         wanted, length, start = text.encode(), 0, len(tokens)
         while start and length < len(wanted):
             start -= 1
