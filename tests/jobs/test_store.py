@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.server.jobs.quota import OverQuotaError, check_room_for_job
-from stoker.server.store.database import sqlite_engine
+from stoker.server.store.database import Transaction, sqlite_engine
 from stoker.server.store.postgres import postgres_engine, read_url
 from stoker.server.store.records import NewJob, NewLine, Result
 from tests.support.store import DAY, opened, sweep
@@ -172,3 +172,19 @@ def test_an_unfinished_job_counts_against_its_owners_quota(database, monkeypatch
         check("a", 0)
     finish(database, take(database, "runner", 6))
     check("a", 900)
+
+
+def test_a_round_on_postgres_reads_few_of_a_new_jobs_lines(postgres):
+    engine = postgres_engine(read_url(postgres()))
+    read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ 'lines'"
+    with opened(engine) as database:
+        for job_id in ("first", "second"):
+            add_job(database, job_id, 2000, size=1000)
+            take(database, "a", 16)
+            with engine.begin() as connection:
+                before = connection.scalar(sqlalchemy.text(read))
+                store = Transaction(connection, DAY)
+                assert store.leases.has_work(["m", "n"])
+                taken = store.leases.take("a", ["m", "n"], 16, 10**6, LEASE)
+                store.jobs.finish(Result(line.key, False, b"x") for line in taken)
+                assert connection.scalar(sqlalchemy.text(read)) - before < 1000

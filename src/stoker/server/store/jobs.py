@@ -29,6 +29,7 @@ from stoker.server.store.schema import jobs, lines, owned
 
 _VALIDATION_SECONDS = 3600
 """A job that is still being read after this long was left by a server that died."""
+_MANY_LINES = 1000
 _TOKENS = [each.name for each in fields(Usage)]
 
 
@@ -72,7 +73,11 @@ class Jobs:
             expires_at=jobs.c.deadline + jobs.c.kept_seconds,
         )
         self._end_if_done(job_id)
-        return _batch(self._row(job_id))
+        batch = _batch(self._row(job_id))
+        if batch.total >= _MANY_LINES and self._connection.dialect.name == "postgresql":
+            # Its planner would take the job for a small one, and read all of it in every round.
+            self._connection.exec_driver_sql("ANALYZE lines (job_id, number, model)")
+        return batch
 
     def finish(self, results: Iterable[Result], *, at_deadline: bool = False) -> list[str]:
         """Returns the ids of the jobs that this ends."""

@@ -16,6 +16,8 @@ from stoker.server.store.responses import Responses
 from stoker.server.store.schema import jobs, leases, lines
 
 _LEFTOVERS_AT_ONCE = 2000
+_RUNNING_ORDER = (lines.c.model, lines.c.rank, lines.c.number)
+"""That of an index, so a query for the first few reads no more."""
 _ITS_LINE = (leases.c.job_id == lines.c.job_id) & (leases.c.number == lines.c.number)
 
 
@@ -74,8 +76,15 @@ class Leases:
         return left, job.status == "cancelling"
 
     def _has_free_line(self, models: Collection[str]) -> sql.ColumnElement[bool]:
-        its = lines.c.job_id == jobs.c.id
-        return sql.exists().where(its, lines.c.model.in_(models), self._is_free)
+        """Not EXISTS, which PostgreSQL may turn into a join over every line."""
+        return self._first_model(jobs.c.id, models).scalar_subquery().is_not(None)
+
+    def _first_model(
+        self, job_id: str | sql.ColumnElement[str], models: Collection[str]
+    ) -> "sql.Select[Any]":
+        """Of those for which the job has a free line."""
+        wanted = (lines.c.job_id == job_id) & lines.c.model.in_(models) & self._is_free
+        return sql.select(lines.c.model).where(wanted).order_by(*_RUNNING_ORDER).limit(1)
 
     def _in_turn(self, models: Collection[str]) -> "list[sql.Row[Any]]":
         """Background responses first. Then owners take turns, and so do each owner's batches."""
@@ -96,12 +105,11 @@ class Leases:
     def _next_lines(
         self, job: "sql.Row[Any]", models: Collection[str], count: int, most_bytes: int
     ) -> list[Line]:
-        free = sql.select().select_from(lines).where(lines.c.job_id == job.id, self._is_free)
-        first = free.add_columns(lines.c.model).where(lines.c.model.in_(models))
-        model = self._connection.scalar(first.order_by(lines.c.model).limit(1))
+        model = self._connection.scalar(self._first_model(job.id, models))
         if model is None:
             return []
-        ranked = free.where(lines.c.model == model).order_by(lines.c.rank, lines.c.number)
+        free = sql.select().select_from(lines).where(lines.c.job_id == job.id, self._is_free)
+        ranked = free.where(lines.c.model == model).order_by(*_RUNNING_ORDER)
         sizes = ranked.add_columns(sql.func.length(lines.c.request)).limit(count)
         count = how_many_fit(self._connection.scalars(sizes), most_bytes)
         rows = self._connection.execute(ranked.add_columns(lines).limit(count))
