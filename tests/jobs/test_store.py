@@ -1,5 +1,7 @@
 """Jobs in the store, on SQLite and on PostgreSQL."""
 
+import os
+import shutil
 import time
 
 import pytest
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from stoker.server.jobs.quota import OverQuotaError, check_room_for_job
 from stoker.server.store.database import Transaction, sqlite_engine
 from stoker.server.store.postgres import postgres_engine, read_url
-from stoker.server.store.records import NewJob, NewLine, Result
+from stoker.server.store.records import AbandonedError, NewJob, NewLine, Result, StoreError
 from tests.support.store import DAY, opened, sweep
 
 LEASE = 10
@@ -60,9 +62,8 @@ def finish(database, keys):
         return store.jobs.finish(results)
 
 
-def rows(engine):
+def rows(engine, tables=("files", "chunks", "jobs", "lines", "leases")):
     with engine.connect() as connection:
-        tables = ("files", "chunks", "jobs", "lines", "leases")
         return sum(connection.scalar(sqlalchemy.text(f"SELECT count(*) FROM {t}")) for t in tables)
 
 
@@ -137,6 +138,8 @@ def test_a_job_that_a_dead_server_left_half_read_is_never_run_and_is_swept(datab
         assert not store.leases.has_work(["m"])
         assert store.jobs.page("", after="", limit=9) == []
     wait(2 * 3600)
+    with pytest.raises(AbandonedError), database.transaction() as store:
+        store.jobs.start("job")
     sweep(database)
     assert rows(engine) == 0
 
@@ -188,3 +191,55 @@ def test_a_round_on_postgres_reads_few_of_a_new_jobs_lines(postgres):
                 taken = store.leases.take("a", ["m", "n"], 16, 10**6, LEASE)
                 store.jobs.finish(Result(line.key, False, b"x") for line in taken)
                 assert connection.scalar(sqlalchemy.text(read)) - before < 1000
+
+
+def test_a_job_outlasts_a_long_time_without_a_server_and_then_ends(database, wait):
+    add_job(database, "job", 2)
+    finish(database, take(database, "a", 1))
+    wait(100 * DAY)
+    sweep(database)
+    with database.transaction() as store:
+        left, _ = store.leases.leftovers()
+        store.jobs.finish([Result(line.key, True, b"late") for line in left], at_deadline=True)
+        batch = store.jobs.find("", "job")
+        assert (batch.status, batch.completed, batch.failed) == ("expired", 1, 1)
+        assert store.files.read(batch.output_file_id, 0)[0] == b"2\n"
+
+
+def add_file(database, file_id, mebibytes):
+    with database.transaction() as store:
+        store.files.begin("", file_id, "name", "batch", DAY)
+        store.files.add(file_id, {at: os.urandom(2**20) for at in range(mebibytes)})
+        store.files.finish(file_id, DAY)
+
+
+def test_files_and_lines_are_erased_a_little_at_a_time(database, engine):
+    add_file(database, "file", 3)
+    add_job(database, "abandoned", 3, size=2**20, start=False)
+    add_job(database, "cancelled", 3, size=2**20)
+    with database.transaction() as store:
+        store.jobs.cancel("", "cancelled")
+        assert len(store.leases.leftovers()[0]) == 1
+        store.jobs.abandon("abandoned")
+        store.files.delete("", "file")
+    counts, is_more = [], True
+    while is_more:
+        counts.append(rows(engine, ["chunks", "lines"]))
+        with database.transaction() as store:
+            is_more = store.sweep()
+    assert list(dict.fromkeys(counts)) == [9, 8, 7, 6, 5, 4, 3]
+
+
+def test_sqlite_leaves_room_on_its_disk_to_erase_a_file(tmp_path, monkeypatch):
+    path, disk = tmp_path / "store", shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: disk._replace(free=11 * 2**20 - path.stat().st_size)
+    )
+    with opened(sqlite_engine(path)) as database:
+        add_file(database, "first", 2)
+        with pytest.raises(StoreError, match="Free some space"):
+            add_file(database, "second", 2)
+        with database.transaction() as store:
+            store.files.delete("", "first")
+        sweep(database)
+        add_file(database, "second", 2)

@@ -56,13 +56,14 @@ class Submitter:
             file.size,
             body.settings(),
         )
-        await self._store.write(lambda store: self._begin(store, job))
         try:
+            await self._store.write(lambda store: self._begin(store, job))
             await self._add_file(job, file)
             return await self._store.write(lambda store: store.jobs.start(job.id))
         except BaseException:
-            with suppress(StoreError):  # The sweep gets it otherwise.
-                await self._store.write(lambda store: store.jobs.discard(owner, job.id))
+            with suppress(StoreError):  # It expires otherwise.
+                await self._store.write(lambda store: store.jobs.abandon(job.id))
+                await self._store.sweep()
             raise
 
     async def response(self, owner: str, body: Json, turn: Turn) -> Json:

@@ -45,8 +45,8 @@ async def store_file(
         check_room_for_file(store.jobs.holdings(owner), len(data), quota)  # Uploads may race.
         store.files.add(file_id, {position: data})
 
-    await store.write(begin)
     try:
+        await store.write(begin)
         source.seek(0)
         for position in count():
             if not (data := await asyncio.to_thread(source.read, _CHUNK_BYTES)):
@@ -54,8 +54,9 @@ async def store_file(
             await store.write(partial(add, position, data))
         return await store.write(lambda store: store.files.finish(file_id, kept_seconds))
     except BaseException:
-        with suppress(StoreError):  # The sweep gets it otherwise.
+        with suppress(StoreError):  # It expires otherwise.
             await store.write(lambda store: store.files.discard(file_id))
+            await store.sweep()
         raise
 
 

@@ -72,6 +72,7 @@ async def delete_file(file_id: str, store: TheStore, owner: Owner) -> Json:
     """A batch that was made of it goes on."""
     if not await store.change(lambda store: store.files.delete(owner, file_id)):
         raise FileNotStoredError(file_id)
+    await store.sweep()
     return {"id": file_id, "object": "file", "deleted": True}
 
 

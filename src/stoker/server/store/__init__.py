@@ -69,10 +69,16 @@ class Store:
         """Once this returns, what was written survives a crash."""
         return cast(_Result, await self._run(self._writer, work, create=True))
 
+    async def sweep(self) -> None:
+        """Erases what has expired or was deleted, in short steps. A fault leaves it for later."""
+        with suppress(StoreError):
+            while await self.change(lambda store: store.sweep()):
+                pass
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Erases what expires as time passes, and closes the database at the end."""
-        sweeping = asyncio.create_task(self._sweep())
+        sweeping = asyncio.create_task(self._keep_sweeping())
         try:
             yield
         finally:
@@ -80,11 +86,9 @@ class Store:
             for finish in (self._readers.shutdown, self._writer.shutdown, self._close):
                 await asyncio.to_thread(finish)
 
-    async def _sweep(self) -> None:
+    async def _keep_sweeping(self) -> None:
         while True:
-            with suppress(StoreError):  # A wrong URL is logged now, and other routes still work.
-                while await self.change(lambda store: store.sweep()):
-                    pass
+            await self.sweep()  # A wrong URL is logged now, and other routes still work.
             await asyncio.sleep(min(max(self._retention_seconds, 1), _SWEEP_SECONDS))
 
     async def _run(self, threads: Executor, work: Work[_Result], *, create: bool) -> _Result | None:

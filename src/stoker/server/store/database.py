@@ -1,7 +1,8 @@
 """The store in SQL. Everything here blocks."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from stoker.server.store.responses import Responses
 from stoker.server.store.schema import VERSION, metadata, schema_version
 
 _LOCK_PATIENCE_SECONDS = 30
+_RESERVE_BYTES = 2**23
+"""Left free for the journal. Without it, nothing could be erased from a file that fills a disk."""
 _DISK_FULL = ("SQLITE_FULL", "53100")
 
 
@@ -46,8 +49,18 @@ def sqlite_engine(path: Path) -> sql.Engine:
     def begin(connection: sql.Connection) -> None:
         # Servers may share the file, and a reader that turns into a writer would not wait.
         connection.exec_driver_sql("BEGIN" if only_reads(connection) else "BEGIN IMMEDIATE")
+        if not only_reads(connection):
+            _limit_growth(connection, path)
 
     return engine
+
+
+def _limit_growth(connection: sql.Connection, path: Path) -> None:
+    with suppress(OSError):
+        if (disk := shutil.disk_usage(path)).total:  # Some file systems report nothing.
+            size = path.stat().st_size + max(disk.free - _RESERVE_BYTES, 0)
+            pages = size // connection.exec_driver_sql("PRAGMA page_size").scalar_one()
+            connection.exec_driver_sql(f"PRAGMA max_page_count = {min(max(pages, 1), 2**31 - 1)}")
 
 
 class Transaction:
@@ -61,7 +74,7 @@ class Transaction:
 
     def sweep(self) -> bool:
         """Deletes some of what has expired, and says whether more may be left."""
-        return self.responses.sweep() | self.jobs.sweep() | self.files.sweep()
+        return self.responses.sweep() or self.jobs.sweep() or self.files.sweep()
 
 
 class Database:

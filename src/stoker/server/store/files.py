@@ -7,11 +7,12 @@ from typing import Any
 import sqlalchemy as sql
 
 from stoker.core.jobs import StoredFile
-from stoker.server.store.paging import how_many_fit, listed
+from stoker.server.store.paging import STEP_BYTES, STEP_ROWS, erase_some, how_many_fit, listed
+from stoker.server.store.records import AbandonedError
 from stoker.server.store.schema import chunks, files, owned
 
-_READ_CHUNKS, _READ_BYTES = 1000, 2**20
-_HOUR = 3600
+_LISTED_PAST_SECONDS = 3600
+"""For so long after a file has gone, a listing can still go on from it."""
 
 
 class Files:
@@ -36,8 +37,11 @@ class Files:
 
     def finish(self, file_id: str, kept_seconds: float) -> StoredFile:
         now = time.time()
-        self._update(file_id, whole=True, created_at=now, expires_at=now + kept_seconds)
-        return _file(self._connection.execute(files.select().where(files.c.id == file_id)).one())
+        finishing = files.update().where(files.c.id == file_id, files.c.expires_at > now)
+        finishing = finishing.values(whole=True, created_at=now, expires_at=now + kept_seconds)
+        if not (row := self._connection.execute(finishing.returning(files)).first()):
+            raise AbandonedError
+        return _file(row)
 
     def find(self, owner: str, file_id: str) -> StoredFile | None:
         query = files.select().where(owned(files, owner, file_id), _visible())
@@ -67,28 +71,34 @@ class Files:
             .where(chunks.c.file_id == file_id, chunks.c.position >= start)
             .order_by(chunks.c.position)
         )
-        sizes = rest.add_columns(sql.func.length(chunks.c.data)).limit(_READ_CHUNKS)
-        count = how_many_fit(self._connection.scalars(sizes), _READ_BYTES)
+        sizes = rest.add_columns(sql.func.length(chunks.c.data)).limit(STEP_ROWS)
+        count = how_many_fit(self._connection.scalars(sizes), STEP_BYTES)
         wanted = rest.add_columns(chunks.c.position, chunks.c.data).limit(count)
         rows = self._connection.execute(wanted).all()
         return b"".join(row.data for row in rows), rows[-1].position + 1 if rows else start
 
     def delete(self, owner: str, file_id: str) -> bool:
-        """Its text goes at once. Its row waits for the sweep, so that a listing can go past it."""
+        """The sweep then erases its text."""
         if found := self.find(owner, file_id):
-            self._connection.execute(chunks.delete().where(chunks.c.file_id == file_id))
-            self._update(file_id, name="", size=0, whole=False, expires_at=time.time() + _HOUR)
+            self._update(file_id, name="", size=0, whole=False, expires_at=time.time())
         return found is not None
 
     def discard(self, file_id: str) -> None:
-        self._connection.execute(files.delete().where(files.c.id == file_id))
+        """Leaves it to the sweep."""
+        self._update(file_id, expires_at=0)
 
     def sweep(self) -> bool:
-        """Deletes one that has expired, if there is one."""
-        expired = sql.select(files.c.id).where(files.c.expires_at < time.time()).limit(1)
+        """Erases a little of what has expired, and says whether more may be left."""
+        now = time.time()
+        its = sql.select(chunks.c.position).where(chunks.c.file_id == files.c.id)
+        has_text = its.order_by(chunks.c.position).limit(1).scalar_subquery().is_not(None)
+        expired = sql.select(files.c.id).where(files.c.expires_at <= now, has_text).limit(1)
         if file_id := self._connection.scalar(expired):
-            self.discard(file_id)
-        return bool(file_id)
+            which = chunks.c.file_id == file_id
+            return erase_some(self._connection, which, chunks.c.position, chunks.c.data)
+        forgotten = files.c.expires_at < now - _LISTED_PAST_SECONDS
+        self._connection.execute(files.delete().where(forgotten))
+        return False
 
     def held_by(self, owner: str) -> tuple[int, int]:
         """The number of an owner's files, and their bytes with those still being written."""

@@ -7,9 +7,11 @@ Invariants:
 - A result counts only if its line is still there, and takes that line's place. So whoever computes
   a line, and however often, it has exactly one.
 - A job ends in the transaction that takes its last line. A background response's job is then gone.
+- A job that has started is not swept before it has ended, however long no server runs.
 """
 
 import json
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
@@ -22,8 +24,8 @@ from stoker.core.events import Usage
 from stoker.core.jobs import UNFINISHED, Batch
 from stoker.dialects.wire import new_id
 from stoker.server.store.files import Files
-from stoker.server.store.paging import listed
-from stoker.server.store.records import Holdings, NewJob, NewLine, Result
+from stoker.server.store.paging import erase_some, listed
+from stoker.server.store.records import AbandonedError, Holdings, NewJob, NewLine, Result
 from stoker.server.store.responses import Responses
 from stoker.server.store.schema import jobs, lines, owned
 
@@ -45,8 +47,9 @@ class Jobs:
         window = row.pop("window_seconds")
         for name in ("output", "error") if job.kind == "batch" else ():
             file_id = row[f"{name}_file_id"] = new_id("file-")
-            seconds = window + job.kept_seconds + _VALIDATION_SECONDS
-            self._files.begin(job.owner, file_id, f"{job.id}_{name}.jsonl", "batch_output", seconds)
+            self._files.begin(
+                job.owner, file_id, f"{job.id}_{name}.jsonl", "batch_output", math.inf
+            )
         row |= {
             "status": "validating",
             "settings": json.dumps(job.settings),
@@ -64,13 +67,15 @@ class Jobs:
         self._record(self._row(job_id), refused)
 
     def start(self, job_id: str) -> Batch:
+        if self._row(job_id).expires_at < time.time():  # The sweep may have had some of its lines.
+            raise AbandonedError
         models = sql.select(lines.c.model).where(lines.c.job_id == job_id).distinct()
         self._update(
             job_id,
             status="in_progress",
             started_at=time.time(),
             models=json.dumps(sorted(self._connection.scalars(models))),
-            expires_at=jobs.c.deadline + jobs.c.kept_seconds,
+            expires_at=math.inf,
         )
         self._end_if_done(job_id)
         batch = _batch(self._row(job_id))
@@ -118,6 +123,10 @@ class Jobs:
         )
         return self.find(owner, batch_id)
 
+    def abandon(self, job_id: str) -> None:
+        """For one that its owner was never told of. It is left to the sweep."""
+        self._update(job_id, status="validating", expires_at=0)
+
     def discard(self, owner: str, job_id: str) -> bool:
         """The files of a batch that has ended are their owner's, and stay."""
         row = self._connection.execute(jobs.select().where(owned(jobs, owner, job_id))).first()
@@ -129,10 +138,13 @@ class Jobs:
         return row is not None
 
     def sweep(self) -> bool:
-        """Deletes one that has expired, if there is one."""
+        """Erases a little of what has expired, and says whether more may be left."""
         expired = sql.select(jobs.c.owner, jobs.c.id).where(jobs.c.expires_at < time.time())
         row = self._connection.execute(expired.limit(1)).first()
-        return row is not None and self.discard(row.owner, row.id)
+        return row is not None and (
+            erase_some(self._connection, lines.c.job_id == row.id, lines.c.number, lines.c.request)
+            or self.discard(row.owner, row.id)
+        )
 
     def holdings(self, owner: str) -> Holdings:
         """An unfinished job holds a copy of its input."""

@@ -10,12 +10,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from stoker.server.store.paging import how_many_fit
+from stoker.server.store.paging import STEP_BYTES, STEP_ROWS, how_many_fit
 from stoker.server.store.records import Line, LineKey
 from stoker.server.store.responses import Responses
 from stoker.server.store.schema import jobs, leases, lines
 
-_LEFTOVERS_AT_ONCE = 2000
 _RUNNING_ORDER = (lines.c.model, lines.c.rank, lines.c.number)
 """That of an index, so a query for the first few reads no more."""
 _ITS_LINE = (leases.c.job_id == lines.c.job_id) & (leases.c.number == lines.c.number)
@@ -70,10 +69,12 @@ class Leases:
         job = self._connection.execute(jobs.select().where(self._is_stopped).limit(1)).first()
         if job is None:
             return [], False
-        query = sql.select(lines.c.number, lines.c.custom_id, lines.c.model)
-        query = query.where(lines.c.job_id == job.id).limit(_LEFTOVERS_AT_ONCE)
-        left = [_line(job, row, b"") for row in self._connection.execute(query)]
-        return left, job.status == "cancelling"
+        size = sql.func.length(lines.c.request).label("size")
+        query = sql.select(lines.c.number, lines.c.custom_id, lines.c.model, size)
+        query = query.where(lines.c.job_id == job.id).order_by(lines.c.number).limit(STEP_ROWS)
+        rows = self._connection.execute(query).all()
+        count = how_many_fit((row.size for row in rows), STEP_BYTES)
+        return [_line(job, row, b"") for row in rows[:count]], job.status == "cancelling"
 
     def _has_free_line(self, models: Collection[str]) -> sql.ColumnElement[bool]:
         """Not EXISTS, which PostgreSQL may turn into a join over every line."""

@@ -83,6 +83,11 @@ class Holdings:
     bytes: int
 
 
+class AbandonedError(StokerError):
+    def __init__(self) -> None:
+        super().__init__("Storing this took so long that it was given up. Send it again.")
+
+
 class StoreError(StokerError):
     code = "store_unavailable"
 
