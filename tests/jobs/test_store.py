@@ -243,3 +243,14 @@ def test_sqlite_leaves_room_on_its_disk_to_erase_a_file(tmp_path, monkeypatch):
             store.files.delete("", "first")
         sweep(database)
         add_file(database, "second", 2)
+
+
+@pytest.mark.parametrize("kind", ["response", "batch"])
+def test_many_small_jobs_of_one_owner_do_not_hold_up_another(database, wait, kind):
+    add_job(database, "large", 9, owner="b")
+    finish(database, take(database, "runner", 1))
+    for at in range(6):
+        wait(1)
+        add_job(database, f"small {at}", 1, owner="a", kind=kind)
+    turns = [take(database, "runner", 1)[0].job_id for _ in range(4)]
+    assert turns == ["small 0", "large", "small 1", "large"]

@@ -5,6 +5,7 @@ Leases only save work: `Jobs.finish` is what makes a result count once.
 
 import json
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -48,15 +49,16 @@ class Leases:
     def take(
         self, holder: str, models: Collection[str], count: int, most_bytes: int, seconds: float
     ) -> list[Line]:
-        """Leases free lines, all for one of the models."""
+        """Leases free lines, all for one of the models. The owner with the fewest goes first."""
         self._connection.execute(leases.delete().where(leases.c.expires_at < self._now))
         taken: list[Line] = []
-        for job in self._in_turn(models):
-            if len(taken) >= count or most_bytes <= 0:
-                break
+        waiting, held = self._waiting(models), self._held_by_owner()
+        while waiting and len(taken) < count and most_bytes > 0:
+            waiting.remove(job := min(waiting, key=lambda each: held[each.owner]))
             if found := self._next_lines(job, models, count - len(taken), most_bytes):
                 self._lease(job, found, holder, seconds)
                 taken += found
+                held[job.owner] += len(found)
                 most_bytes -= sum(len(line.request) for line in found)
                 models = [found[0].model]
         return taken
@@ -87,7 +89,11 @@ class Leases:
         wanted = (lines.c.job_id == job_id) & lines.c.model.in_(models) & self._is_free
         return sql.select(lines.c.model).where(wanted).order_by(*_RUNNING_ORDER).limit(1)
 
-    def _in_turn(self, models: Collection[str]) -> "list[sql.Row[Any]]":
+    def _held_by_owner(self) -> Counter[str]:
+        owners = sql.select(jobs.c.owner).join(leases, leases.c.job_id == jobs.c.id)
+        return Counter(self._connection.scalars(owners))
+
+    def _waiting(self, models: Collection[str]) -> "list[sql.Row[Any]]":
         """Background responses first. Then owners take turns, and so do each owner's batches."""
         names = ("id", "owner", "kind", "endpoint", "served_at", "created_at")
         query = sql.select(*jobs.c[names]).where(self._is_running, self._has_free_line(models))
