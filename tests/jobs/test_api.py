@@ -4,8 +4,9 @@ import json
 
 import openai
 import pytest
+from safetensors.numpy import load_file, save_file
 
-from tests.jobs.rig import CHAT, COMPLETE, ended, ids, line, results, submit
+from tests.jobs.rig import CHAT, COMPLETE, POISON, ended, ids, line, once, results, submit
 from tests.operating.rig import ALICE, BOB, bearer, metric, refusal
 from tests.support.encoders import write_tiny_encoder
 from tests.support.reference import validate_openai, validate_response
@@ -19,6 +20,9 @@ def server(tmp_path_factory, tiny_folder):
     folder = tmp_path_factory.mktemp("jobs")
     flags = "--threads 1 --max-file-size 3MB --storage-per-key 7MB --max-body-size 1MB"
     models = tiny_folder, write_tiny_encoder(folder / "bert")
+    weights = load_file(file := folder / "bert" / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][POISON] = float("nan")
+    save_file(weights, file)
     keys = f"{ALICE},{BOB},carol"
     with Server(folder, *models, *flags.split(), STOKER_API_KEY=keys) as server:
         server.http.headers.update(bearer(ALICE))
@@ -66,6 +70,15 @@ def test_completions_and_embeddings_run_in_batches(server, client):
     assert entry["response"]["body"]["choices"] == server.ask(COMPLETE, **body)["choices"]
     [entry], _ = results(client, submit(client, [line("a", input=["a", "b"])], "/v1/embeddings"))
     assert entry["response"]["body"] == server.ask("/v1/embeddings", input=["a", "b"])
+
+
+def test_a_text_that_the_model_cannot_embed_fails_alone(client):
+    lines = [line("bad", input=[POISON]), line("good", input="a")]
+    batch = submit(client, lines, "/v1/embeddings")
+    assert not once(client, batch, lambda now: now.errors or now.completed_at).errors
+    output, [error] = results(client, batch)
+    assert ids(output) == ["good"]
+    assert "NaN" in error["error"]["message"]
 
 
 def test_responses_of_a_batch_continue_stored_ones_and_are_stored_as_asked(client):

@@ -75,6 +75,10 @@ class OutOfMemoryError(ModelError):
     code = "insufficient_memory"
 
 
+class NonFiniteVectorsError(ModelError):
+    """The model may still do for other texts."""
+
+
 class WorkerLostError(StokerError):
     status = 503
     code = "worker_lost"

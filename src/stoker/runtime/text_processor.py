@@ -14,7 +14,7 @@ from stoker.core.encoder import (
     Text,
     Vectors,
 )
-from stoker.core.errors import InvalidRequestError, ModelError
+from stoker.core.errors import InvalidRequestError, ModelError, NonFiniteVectorsError
 from stoker.runtime.serving_config import ServingConfig
 from stoker.runtime.text_template import TextTemplate, load_text_template
 from stoker.tokenizer.framing import load_framing
@@ -93,7 +93,9 @@ class TextProcessor:
     ) -> EncoderResult:
         model = self._config.source.id
         if not np.isfinite(vectors).all():
-            raise ModelError(f"{model} computed NaN or infinity. Its weights hold such a value.")
+            raise NonFiniteVectorsError(
+                f"{model} computed NaN or infinity. Its weights hold such a value."
+            )
         if isinstance(request, RerankRequest):
             vectors = np.exp(-np.logaddexp(0, -vectors)) if self._card.sigmoid else vectors
         elif request.dimensions or self._card.normalised:

@@ -7,6 +7,7 @@ from stoker.core.errors import (
     CrashedInRequestError,
     ModelError,
     ModelNotFoundError,
+    NonFiniteVectorsError,
     StokerError,
 )
 from stoker.server.store import StoreError
@@ -59,5 +60,7 @@ class Setbacks:
 def _may_pass(line: Line, error: StokerError) -> bool:
     if error.retry_after or isinstance(error, StoreError):
         return True
+    if isinstance(error, NonFiniteVectorsError):
+        return False
     # A batch says why it waits. A background response has no way to, and so fails.
     return line.kind == "batch" and isinstance(error, ModelError | ModelNotFoundError)
