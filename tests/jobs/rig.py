@@ -34,6 +34,7 @@ def load(folder, device):
 """
 _QUICK = (
     "import stoker.cli, stoker.server.jobs.runner as r, stoker.server.jobs.setbacks as s;"
+    "import stoker.server.jobs.lookout as l; l._SURVEY_SECONDS = 0.2;"
     "r.LEASE_SECONDS, r.POLL_SECONDS, s._REST_SECONDS = 1, 0.1, 0.2; stoker.cli.main()"
 )
 

@@ -120,7 +120,10 @@ def test_a_job_waits_for_a_server_that_can_run_its_model(clerk, tmp_path):
     with other.serve(tmp_path / "third", clerk.folder, **data) as server:
         paused = once(server.openai, batch, lambda now: now.errors)
         assert "The weights are gone" in paused.errors.data[0].message
+        (clerk.folder / "config.json").rename(aside := tmp_path / "config.json")
+        once(server.openai, batch, lambda now: "waits for" in now.errors.data[0].message)
         (clerk.folder / "broken").unlink()
+        aside.rename(clerk.folder / "config.json")
         assert ids(results(server.openai, batch)[0]) == ["1", "2"]
     assert other.computed == [3]
 

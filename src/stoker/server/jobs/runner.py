@@ -26,6 +26,7 @@ from stoker.dialects.batches.lines import LineError
 from stoker.dialects.wire import new_id
 from stoker.runtime.registry import Registry
 from stoker.server.jobs.answering import Answerer, failure
+from stoker.server.jobs.lookout import watch_for_models
 from stoker.server.jobs.setbacks import Setbacks
 from stoker.server.observing import log_bug
 from stoker.server.store import Store, StoreError
@@ -110,9 +111,11 @@ class Runner:
     async def running(self) -> AsyncIterator[None]:
         """At the end it saves what is finished, and leaves the rest for any server to take."""
         rounds = asyncio.create_task(self._run())
+        watching = asyncio.create_task(watch_for_models(self._store, self._registry))
         try:
             yield
         finally:
+            watching.cancel()
             self._stopping = True
             self.wake()
             await rounds

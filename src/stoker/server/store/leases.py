@@ -35,6 +35,10 @@ class Leases:
         wanted = self._is_stopped | (self._is_running & self._has_free_line(models))
         return self._connection.scalar(sql.select(jobs.c.id).where(wanted).limit(1)) is not None
 
+    def models_wanted(self) -> set[str]:
+        named = self._connection.scalars(sql.select(jobs.c.models).where(self._is_running))
+        return {model for models in named for model in json.loads(models)}
+
     def renew(self, holder: str, running: Collection[LineKey], seconds: float) -> set[LineKey]:
         """Gives up the holder's other leases, and returns those that it still has."""
         its = leases.c.holder == holder
