@@ -1,11 +1,15 @@
 """Files, batches and background responses, through OpenAI's SDK on a real server."""
 
+import asyncio
 import json
 
 import openai
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from stoker.server.jobs.transfers import FileNotStoredError
+from stoker.server.record import RECORD_KEY, Record
+from stoker.server.replies import ClosingStream
 from tests.jobs.rig import CHAT, COMPLETE, POISON, ended, ids, line, once, results, submit
 from tests.operating.rig import ALICE, BOB, bearer, metric, refusal
 from tests.support.encoders import write_tiny_encoder
@@ -169,6 +173,20 @@ def test_a_file_comes_back_byte_for_byte_under_its_own_name(client):
     assert client.files.delete(file.id).deleted
     with pytest.raises(openai.NotFoundError):
         client.files.content(file.id)
+
+
+def test_a_file_that_goes_during_its_download_is_cut_short_and_logged_as_that():
+    async def pieces():
+        yield b"part"
+        raise FileNotStoredError("file-1")
+
+    async def send(message):
+        sent.append(message)
+
+    sent, scope = [], {RECORD_KEY: Record("id", print, None)}
+    asyncio.run(ClosingStream(pieces(), "text/plain", {})(scope, asyncio.Event().wait, send))
+    assert sent[-1]["more_body"]
+    assert scope[RECORD_KEY].error.code == "file_not_found"
 
 
 def test_lists_go_page_by_page_even_while_their_files_are_deleted(server):

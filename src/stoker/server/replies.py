@@ -77,8 +77,12 @@ class ClosingStream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._pieces):
-            with suppress(ClientDisconnect):
+            try:
                 await until_disconnect(receive, self.stream_response(send))
+            except ClientDisconnect:
+                pass
+            except StokerError as error:  # The status has gone, so the body is left unfinished.
+                record_of(scope).error = error
 
 
 class StreamedResponse(Response):
