@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from stoker.server.jobs.transfers import FileNotStoredError
 from stoker.server.record import RECORD_KEY, Record
 from stoker.server.replies import ClosingStream
-from tests.jobs.rig import CHAT, COMPLETE, POISON, ended, ids, line, once, results, submit
+from tests.jobs.rig import CHAT, COMPLETE, ended, ids, line, once, results, submit
 from tests.operating.rig import ALICE, BOB, bearer, metric, refusal
 from tests.support.encoders import write_tiny_encoder
 from tests.support.reference import validate_openai, validate_response
@@ -25,7 +25,7 @@ def server(tmp_path_factory, tiny_folder):
     flags = "--threads 1 --max-file-size 3MB --storage-per-key 7MB --max-body-size 1MB"
     models = tiny_folder, write_tiny_encoder(folder / "bert")
     weights = load_file(file := folder / "bert" / "model.safetensors")
-    weights["embeddings.word_embeddings.weight"][POISON] = float("nan")
+    weights["embeddings.word_embeddings.weight"][9947] = float("nan")  # The word "poison".
     save_file(weights, file)
     keys = f"{ALICE},{BOB},carol"
     with Server(folder, *models, *flags.split(), STOKER_API_KEY=keys) as server:
@@ -77,7 +77,7 @@ def test_completions_and_embeddings_run_in_batches(server, client):
 
 
 def test_a_text_that_the_model_cannot_embed_fails_alone(client):
-    lines = [line("bad", input=[POISON]), line("good", input="a")]
+    lines = [line("bad", input="poison"), line("good", input="a")]
     batch = submit(client, lines, "/v1/embeddings")
     assert not once(client, batch, lambda now: now.errors or now.completed_at).errors
     output, [error] = results(client, batch)

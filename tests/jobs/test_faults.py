@@ -113,18 +113,16 @@ def test_a_job_waits_for_a_server_that_can_run_its_model(clerk, tmp_path):
     clerk.hold.unlink()
     (clerk.folder / "broken").touch()
     other = Clerk(tmp_path, "other")
-    with other.serve(tmp_path / "second", **data) as server:
-        waiting = server.openai.batches.retrieve(batch.id)
+    (shelf := tmp_path / "shelf").mkdir()
+    with other.serve(tmp_path / "second", "--models-dir", shelf, **data) as server:
+        client = server.openai
+        waiting = client.batches.retrieve(batch.id)
         assert waiting.errors.data[0].message == "The batch waits for a server that serves clerk."
-        assert ids(results(server.openai, submit(server.openai, numbered([3])))[0]) == ["3"]
-    with other.serve(tmp_path / "third", clerk.folder, **data) as server:
-        paused = once(server.openai, batch, lambda now: now.errors)
-        assert "The weights are gone" in paused.errors.data[0].message
-        (clerk.folder / "config.json").rename(aside := tmp_path / "config.json")
-        once(server.openai, batch, lambda now: "waits for" in now.errors.data[0].message)
-        (clerk.folder / "broken").unlink()
-        aside.rename(clerk.folder / "config.json")
-        assert ids(results(server.openai, batch)[0]) == ["1", "2"]
+        assert ids(results(client, submit(client, numbered([3])))[0]) == ["3"]
+        folder = clerk.folder.rename(shelf / "clerk")
+        once(client, batch, lambda now: now.errors and "weights are" in now.errors.data[0].message)
+        (folder / "broken").unlink()
+        assert ids(results(client, batch)[0]) == ["1", "2"]
     assert other.computed == [3]
 
 
