@@ -229,3 +229,12 @@ async def test_a_crash_reaches_lines_as_a_crash(rig):
     rig.workers[0].crash()
     await settle()
     assert endings(lines) == [CrashedInRequestError] * 3
+
+
+@simulated
+async def test_a_job_need_not_wait_for_a_preloaded_model_that_nobody_has_used(rig):
+    rig.add("a")
+    rig.add("b")
+    await rig.start(memory=MEMORY, preload="a")
+    assert endings(await send_lines(rig, "b")) == [None] * 3
+    assert rig.loaded == ["b"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -84,6 +85,8 @@ class Pool:
         """A failure stops the start only if there is no other model but the companion."""
         try:
             await self.pipeline.load(await self.registry.find(name))
+            for model in self.registry.models:  # No person has used it, so jobs need not wait.
+                model.last_ordinary_use = -math.inf
         except ModelError as error:
             companion = self._options.companion
             names = {model.source.id for model in self.registry.models if not model.config.implied}
