@@ -200,7 +200,7 @@ def test_a_job_outlasts_a_long_time_without_a_server_and_then_ends(database, wai
     sweep(database)
     with database.transaction() as store:
         left, _ = store.leases.leftovers()
-        store.jobs.finish([Result(line.key, True, b"late") for line in left], at_deadline=True)
+        store.jobs.finish([Result(line.key, True, b"late") for line in left])
         batch = store.jobs.find("", "job")
         assert (batch.status, batch.completed, batch.failed) == ("expired", 1, 1)
         assert store.files.read(batch.output_file_id, 0)[0] == b"2\n"
@@ -254,3 +254,14 @@ def test_many_small_jobs_of_one_owner_do_not_hold_up_another(database, wait, kin
         add_job(database, f"small {at}", 1, owner="a", kind=kind)
     turns = [take(database, "runner", 1)[0].job_id for _ in range(4)]
     assert turns == ["small 0", "large", "small 1", "large"]
+
+
+def test_a_batch_is_expired_even_if_its_last_result_is_one_that_was_under_way(database, wait):
+    add_job(database, "job", 2, size=2**20)
+    under_way = take(database, "a", 1)
+    wait(DAY + 1)
+    with database.transaction() as store:
+        store.jobs.finish(Result(line.key, True, b"late") for line in store.leases.leftovers()[0])
+    assert finish(database, under_way) == ["job"]
+    with database.transaction() as store:
+        assert store.jobs.find("", "job").status == "expired"

@@ -171,7 +171,7 @@ class Runner:
         ended = store.jobs.finish(results)
         left, cancelled = store.leases.leftovers()
         failures = [failure(line, _CANCELLED if cancelled else _EXPIRED) for line in left]
-        ended += store.jobs.finish(failures, at_deadline=not cancelled)
+        ended += store.jobs.finish(failures)
         kept = store.leases.renew(self._holder, running, LEASE_SECONDS)
         is_draining = bool(wanted.unless) and store.leases.has_work(wanted.unless)
         attempts = (

@@ -1,6 +1,6 @@
 """Jobs, from their first line to their last result.
 
-    validating ─▶ in_progress ─▶ completed, or expired if a line was left at its deadline
+    validating ─▶ in_progress ─▶ completed, or expired if it ends late and a line has failed
                        └──────▶ cancelling ─▶ cancelled
 
 Invariants:
@@ -84,7 +84,7 @@ class Jobs:
             self._connection.exec_driver_sql("ANALYZE lines (job_id, number, model)")
         return batch
 
-    def finish(self, results: Iterable[Result], *, at_deadline: bool = False) -> list[str]:
+    def finish(self, results: Iterable[Result]) -> list[str]:
         """Returns the ids of the jobs that this ends."""
         ended = []
         in_order = sorted(results, key=lambda result: result.key)
@@ -93,7 +93,7 @@ class Jobs:
             taking = lines.delete().where(lines.c.job_id == job_id, lines.c.number.in_(by_number))
             if taken := self._connection.scalars(taking.returning(lines.c.number)).all():
                 self._record(self._row(job_id), [by_number[number] for number in taken])
-                if self._end_if_done(job_id, at_deadline=at_deadline):
+                if self._end_if_done(job_id):
                     ended.append(job_id)
         return ended
 
@@ -174,7 +174,7 @@ class Jobs:
             added[name] = sum(getattr(each.usage, name) for each in results if each.usage)
         self._update(job.id, **{name: jobs.c[name] + count for name, count in added.items()})
 
-    def _end_if_done(self, job_id: str, *, at_deadline: bool = False) -> bool:
+    def _end_if_done(self, job_id: str) -> bool:
         job, now = self._row(job_id), time.time()
         if job.completed + job.failed < job.total:
             return False
@@ -188,7 +188,8 @@ class Jobs:
                 self._files.finish(file_id, job.kept_seconds)
             else:
                 self._files.discard(file_id)
-        status = "cancelled" if job.cancelling_at else "expired" if at_deadline else "completed"
+        is_late = job.failed and now > job.deadline
+        status = "cancelled" if job.cancelling_at else "expired" if is_late else "completed"
         self._update(job_id, status=status, ended_at=now, expires_at=now + job.kept_seconds)
         return True
 
