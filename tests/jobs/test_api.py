@@ -1,11 +1,16 @@
 """Files, batches and background responses, through OpenAI's SDK on a real server."""
 
+import asyncio
 import json
 
 import openai
 import pytest
+from safetensors.numpy import load_file, save_file
 
-from tests.jobs.rig import CHAT, COMPLETE, ended, ids, line, results, submit
+from stoker.server.jobs.transfers import FileNotStoredError
+from stoker.server.record import RECORD_KEY, Record
+from stoker.server.replies import ClosingStream
+from tests.jobs.rig import CHAT, COMPLETE, ended, ids, line, once, results, submit
 from tests.operating.rig import ALICE, BOB, bearer, metric, refusal
 from tests.support.encoders import write_tiny_encoder
 from tests.support.reference import validate_openai, validate_response
@@ -19,6 +24,9 @@ def server(tmp_path_factory, tiny_folder):
     folder = tmp_path_factory.mktemp("jobs")
     flags = "--threads 1 --max-file-size 3MB --storage-per-key 7MB --max-body-size 1MB"
     models = tiny_folder, write_tiny_encoder(folder / "bert")
+    weights = load_file(file := folder / "bert" / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][9947] = float("nan")  # The word "poison".
+    save_file(weights, file)
     keys = f"{ALICE},{BOB},carol"
     with Server(folder, *models, *flags.split(), STOKER_API_KEY=keys) as server:
         server.http.headers.update(bearer(ALICE))
@@ -66,6 +74,15 @@ def test_completions_and_embeddings_run_in_batches(server, client):
     assert entry["response"]["body"]["choices"] == server.ask(COMPLETE, **body)["choices"]
     [entry], _ = results(client, submit(client, [line("a", input=["a", "b"])], "/v1/embeddings"))
     assert entry["response"]["body"] == server.ask("/v1/embeddings", input=["a", "b"])
+
+
+def test_a_text_that_the_model_cannot_embed_fails_alone(client):
+    lines = [line("bad", input="poison"), line("good", input="a")]
+    batch = submit(client, lines, "/v1/embeddings")
+    assert not once(client, batch, lambda now: now.errors or now.completed_at).errors
+    output, [error] = results(client, batch)
+    assert ids(output) == ["good"]
+    assert "NaN" in error["error"]["message"]
 
 
 def test_responses_of_a_batch_continue_stored_ones_and_are_stored_as_asked(client):
@@ -156,6 +173,20 @@ def test_a_file_comes_back_byte_for_byte_under_its_own_name(client):
     assert client.files.delete(file.id).deleted
     with pytest.raises(openai.NotFoundError):
         client.files.content(file.id)
+
+
+def test_a_file_that_goes_during_its_download_is_cut_short_and_logged_as_that():
+    async def pieces():
+        yield b"part"
+        raise FileNotStoredError("file-1")
+
+    async def send(message):
+        sent.append(message)
+
+    sent, scope = [], {RECORD_KEY: Record("id", print, None)}
+    asyncio.run(ClosingStream(pieces(), "text/plain", {})(scope, asyncio.Event().wait, send))
+    assert sent[-1]["more_body"]
+    assert scope[RECORD_KEY].error.code == "file_not_found"
 
 
 def test_lists_go_page_by_page_even_while_their_files_are_deleted(server):

@@ -1,15 +1,17 @@
 """Jobs, from their first line to their last result.
 
-    validating ─▶ in_progress ─▶ completed, or expired if a line was left at its deadline
+    validating ─▶ in_progress ─▶ completed, or expired if it ends late and a line has failed
                        └──────▶ cancelling ─▶ cancelled
 
 Invariants:
 - A result counts only if its line is still there, and takes that line's place. So whoever computes
   a line, and however often, it has exactly one.
 - A job ends in the transaction that takes its last line. A background response's job is then gone.
+- A job that has started is not swept before it has ended, however long no server runs.
 """
 
 import json
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
@@ -22,13 +24,14 @@ from stoker.core.events import Usage
 from stoker.core.jobs import UNFINISHED, Batch
 from stoker.dialects.wire import new_id
 from stoker.server.store.files import Files
-from stoker.server.store.paging import listed
-from stoker.server.store.records import Holdings, NewJob, NewLine, Result
+from stoker.server.store.paging import erase_some, listed
+from stoker.server.store.records import AbandonedError, Holdings, NewJob, NewLine, Result
 from stoker.server.store.responses import Responses
 from stoker.server.store.schema import jobs, lines, owned
 
 _VALIDATION_SECONDS = 3600
 """A job that is still being read after this long was left by a server that died."""
+_MANY_LINES = 1000
 _TOKENS = [each.name for each in fields(Usage)]
 
 
@@ -44,8 +47,9 @@ class Jobs:
         window = row.pop("window_seconds")
         for name in ("output", "error") if job.kind == "batch" else ():
             file_id = row[f"{name}_file_id"] = new_id("file-")
-            seconds = window + job.kept_seconds + _VALIDATION_SECONDS
-            self._files.begin(job.owner, file_id, f"{job.id}_{name}.jsonl", "batch_output", seconds)
+            self._files.begin(
+                job.owner, file_id, f"{job.id}_{name}.jsonl", "batch_output", math.inf
+            )
         row |= {
             "status": "validating",
             "settings": json.dumps(job.settings),
@@ -63,18 +67,24 @@ class Jobs:
         self._record(self._row(job_id), refused)
 
     def start(self, job_id: str) -> Batch:
+        if self._row(job_id).expires_at < time.time():  # The sweep may have had some of its lines.
+            raise AbandonedError
         models = sql.select(lines.c.model).where(lines.c.job_id == job_id).distinct()
         self._update(
             job_id,
             status="in_progress",
             started_at=time.time(),
             models=json.dumps(sorted(self._connection.scalars(models))),
-            expires_at=jobs.c.deadline + jobs.c.kept_seconds,
+            expires_at=math.inf,
         )
         self._end_if_done(job_id)
-        return _batch(self._row(job_id))
+        batch = _batch(self._row(job_id))
+        if batch.total >= _MANY_LINES and self._connection.dialect.name == "postgresql":
+            # Its planner would take the job for a small one, and read all of it in every round.
+            self._connection.exec_driver_sql("ANALYZE lines (job_id, number, model)")
+        return batch
 
-    def finish(self, results: Iterable[Result], *, at_deadline: bool = False) -> list[str]:
+    def finish(self, results: Iterable[Result]) -> list[str]:
         """Returns the ids of the jobs that this ends."""
         ended = []
         in_order = sorted(results, key=lambda result: result.key)
@@ -83,7 +93,7 @@ class Jobs:
             taking = lines.delete().where(lines.c.job_id == job_id, lines.c.number.in_(by_number))
             if taken := self._connection.scalars(taking.returning(lines.c.number)).all():
                 self._record(self._row(job_id), [by_number[number] for number in taken])
-                if self._end_if_done(job_id, at_deadline=at_deadline):
+                if self._end_if_done(job_id):
                     ended.append(job_id)
         return ended
 
@@ -113,6 +123,10 @@ class Jobs:
         )
         return self.find(owner, batch_id)
 
+    def abandon(self, job_id: str) -> None:
+        """For one that its owner was never told of. It is left to the sweep."""
+        self._update(job_id, status="validating", expires_at=0)
+
     def discard(self, owner: str, job_id: str) -> bool:
         """The files of a batch that has ended are their owner's, and stay."""
         row = self._connection.execute(jobs.select().where(owned(jobs, owner, job_id))).first()
@@ -124,10 +138,13 @@ class Jobs:
         return row is not None
 
     def sweep(self) -> bool:
-        """Deletes one that has expired, if there is one."""
+        """Erases a little of what has expired, and says whether more may be left."""
         expired = sql.select(jobs.c.owner, jobs.c.id).where(jobs.c.expires_at < time.time())
         row = self._connection.execute(expired.limit(1)).first()
-        return row is not None and self.discard(row.owner, row.id)
+        return row is not None and (
+            erase_some(self._connection, lines.c.job_id == row.id, lines.c.number, lines.c.request)
+            or self.discard(row.owner, row.id)
+        )
 
     def holdings(self, owner: str) -> Holdings:
         """An unfinished job holds a copy of its input."""
@@ -157,7 +174,7 @@ class Jobs:
             added[name] = sum(getattr(each.usage, name) for each in results if each.usage)
         self._update(job.id, **{name: jobs.c[name] + count for name, count in added.items()})
 
-    def _end_if_done(self, job_id: str, *, at_deadline: bool = False) -> bool:
+    def _end_if_done(self, job_id: str) -> bool:
         job, now = self._row(job_id), time.time()
         if job.completed + job.failed < job.total:
             return False
@@ -171,7 +188,8 @@ class Jobs:
                 self._files.finish(file_id, job.kept_seconds)
             else:
                 self._files.discard(file_id)
-        status = "cancelled" if job.cancelling_at else "expired" if at_deadline else "completed"
+        is_late = job.failed and now > job.deadline
+        status = "cancelled" if job.cancelling_at else "expired" if is_late else "completed"
         self._update(job_id, status=status, ended_at=now, expires_at=now + job.kept_seconds)
         return True
 
