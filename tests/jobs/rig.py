@@ -35,7 +35,8 @@ def load(folder, device):
 _QUICK = (
     "import stoker.cli, stoker.server.jobs.runner as r, stoker.server.jobs.setbacks as s;"
     "import stoker.server.jobs.lookout as l; l._SURVEY_SECONDS = 0.2;"
-    "r.LEASE_SECONDS, r.POLL_SECONDS, s._REST_SECONDS = 1, 0.1, 0.2; stoker.cli.main()"
+    "r.POLL_SECONDS, r._MODEL_TURN_SECONDS, s._REST_SECONDS = 0.1, 0, 0.2;"
+    "r.LEASE_SECONDS = {lease}; stoker.cli.main()"
 )
 
 
@@ -56,22 +57,20 @@ class Clerk:
     def computed(self):
         return [*map(int, (self.folder / "ledger").read_text().split())]
 
-    def serve(self, folder, *arguments, **environment):
+    def serve(self, folder, *arguments, lease=1, **environment):
         return Server(
             folder,
             self.folder,
             *arguments,
             "--threads=1",
-            command=(sys.executable, "-c", _QUICK),
+            command=(sys.executable, "-c", _QUICK.format(lease=lease)),
             PYTHONPATH=os.pathsep.join([str(self._site), *sys.path]),
             **environment,
         )
 
 
-def numbered(numbers):
-    return [
-        line(str(number), prompt=[7, number], max_tokens=1, temperature=0) for number in numbers
-    ]
+def numbered(numbers, **more):
+    return [line(str(at), prompt=[7, at], max_tokens=1, temperature=0, **more) for at in numbers]
 
 
 def line(custom_id, **body):

@@ -2,8 +2,6 @@
 
 import random
 import signal
-from collections import Counter
-from contextlib import ExitStack
 
 import openai
 import psutil
@@ -59,14 +57,15 @@ def test_after_kills_each_line_appears_once_and_none_that_finished_is_run_again(
 
 def test_two_replicas_share_a_job_and_one_finishes_what_the_other_left(postgres, tmp_path):
     url, clerks = postgres(), [Clerk(tmp_path / name) for name in "ab"]
-    with ExitStack() as stack:
-        first, second = (
-            stack.enter_context(clerk.serve(clerk.folder.parent, STOKER_STORE_URL=url))
-            for clerk in clerks
-        )
-        clerks[1].hold.touch()
+    with (
+        clerks[0].serve(tmp_path / "a", STOKER_STORE_URL=url) as first,
+        clerks[1].serve(tmp_path / "b", STOKER_STORE_URL=url, lease=600) as second,
+    ):
+        for clerk in clerks:
+            clerk.hold.touch()
         batch = submit(first.openai, numbered(LINES))
         wait_until(lambda: metric(second, "job_lines_in_flight"))
+        clerks[0].hold.unlink()
         once(second.openai, batch, lambda now: now.request_counts.completed > 100)
         kill(first)
         finished = finished_lines(postgres_engine(read_url(url)))
@@ -87,6 +86,7 @@ def test_a_full_disk_pauses_a_job_and_loses_nothing(clerk, tmp_path):
         clerk.hold.unlink()
         paused = once(server.openai, batch, lambda now: now.errors)
         assert (paused.status, paused.errors.data[0].code) == ("in_progress", "store_unavailable")
+        assert paused.errors.data[0].message.endswith("The batch goes on once that is mended.")
         wait_until(lambda: metric(server, "job_lines_in_flight") == 0)
         assert len(clerk.computed) < len(LINES)
         assert server.ask("/v1/completions", prompt="Hi", max_tokens=1)
@@ -101,7 +101,8 @@ def test_a_line_that_crashes_the_worker_fails_alone(clerk, tmp_path):
         output, [error] = results(server.openai, submit(server.openai, numbered([1, POISON, 2, 3])))
     assert ids(output) == ["1", "2", "3"]
     assert (error["custom_id"], error["error"]["code"]) == (str(POISON), "worker_lost")
-    assert Counter(clerk.computed)[POISON] == 3
+    # Twice alone, and before that once in company, or again for a line that had missed the crash.
+    assert 3 <= clerk.computed.count(POISON) <= 6
 
 
 def test_a_job_waits_for_a_server_that_can_run_its_model(clerk, tmp_path):
@@ -149,3 +150,16 @@ def test_background_responses_are_cancelled_deleted_or_finished_after_a_crash(cl
         wait_until(lambda: status(kept) == "incomplete")
         assert status(cancelled) == "cancelled"
         assert server.http.get(f"/v1/responses/{deleted.id}").status_code == 404
+
+
+def test_a_person_and_another_models_batch_do_not_wait_for_a_long_batch(clerk, tmp_path):
+    other = Clerk(tmp_path, "other")
+    with clerk.serve(tmp_path / "server", other.folder, "--max-queue=0") as server:
+        server.ask("/v1/completions", model="other", prompt="Hi", max_tokens=1)
+        long = submit(server.openai, numbered(range(1, 9000), model="clerk"))
+        once(server.openai, long, lambda now: now.request_counts.completed)
+        assert metric(server, "requests_running") == metric(server, "requests_waiting") == 0
+        server.ask("/v1/completions", model="clerk", prompt="Hi", max_tokens=5)
+        short = submit(server.openai, numbered([1], model="other"))
+        assert ids(results(server.openai, short)[0]) == ["1"]
+        assert server.openai.batches.retrieve(long.id).status == "in_progress"

@@ -100,12 +100,14 @@ class Runner:
         """What keeps this server from going on with it."""
         if batch.status not in UNFINISHED:
             return None
+        if self._store_fault:
+            return _store_pause(self._store_fault)
         served = self._served()
         reasons = (
             self._setbacks.reason(model) if model in served else _not_served(model)
             for model in batch.models
         )
-        return self._store_fault or next(filter(None, reasons), None)
+        return next(filter(None, reasons), None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -224,6 +226,16 @@ class Runner:
             self._setbacks.note_end(line)
             self._results.append(result)
         self.wake()
+
+
+def _store_pause(fault: StoreError) -> StokerError:
+    """The fault's own cure, another store, would leave the batch behind."""
+    pause = StokerError(
+        f"The server cannot write to its store: {fault.reason}. The batch goes on once that is "
+        "mended."
+    )
+    pause.code = fault.code
+    return pause
 
 
 def _not_served(model: str) -> ModelNotFoundError:

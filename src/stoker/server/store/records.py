@@ -99,3 +99,4 @@ class StoreError(StokerError):
             f"or start Stoker with another {flag}. A response with `store: false` does not need it."
         )
         self.status = 507 if full else 500
+        self.reason = reason
