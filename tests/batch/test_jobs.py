@@ -15,7 +15,7 @@ from stoker.cli.batch.job import run_job
 from stoker.cli.batch.order import Order
 from stoker.cli.batch.progress import Counts, Progress
 from stoker.cli.batch.work_folder import open_work_folder
-from stoker.core.errors import StokerError
+from stoker.core.errors import SettingsError, StokerError
 from tests.support.batch_command import completion, read_lines, write_lines
 
 
@@ -230,6 +230,40 @@ def test_a_named_server_has_to_have_the_model(order):
     with pytest.raises(StokerError, match=r"does not serve other.*\(tiny\)"):
         run_job(replace(order, model="other"))
     assert [*order.output.parent.iterdir()] == [order.source]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"schema": '{"properties": {"a": {"type": "str"}}}'}, "Invalid type 'str'"),
+        ({"system": "word " * 3000}, "context"),
+    ],
+    ids=["schema", "instructions"],
+)
+def test_what_would_fail_every_record_is_one_error(records, sent, flags, cause):
+    with pytest.raises(SettingsError, match=f"Every record would fail.*{cause}"):
+        run_job(replace(records, **flags))
+    assert not sent
+    assert [*records.output.parent.iterdir()] == [records.source]
+
+
+def test_a_record_that_is_too_long_fails_alone(records):
+    write_lines(records.source, [{"text": "word " * 3000}, {"text": "short"}])
+    assert run_job(replace(records, schema='{"type": "boolean"}', max_tokens=9)).failed == 1
+
+
+def test_a_busy_server_still_takes_the_job(records, sent, monkeypatch):
+    def busy(*_):
+        raise StokerError("The queue is full.")
+
+    monkeypatch.setattr(BatchApi, "try_out", busy)
+    run_job(records)
+    assert sent == [2]
+
+
+def test_what_will_have_no_effect_is_said_before_the_work(records, capsys):
+    run_job(replace(records, schema='{"type": "array", "uniqueItems": true}'))
+    assert "no effect: 'response_format.uniqueItems'" in capsys.readouterr().err.splitlines()[0]
 
 
 def test_memory_does_not_grow_with_the_lines(order, monkeypatch):

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import httpx2
 
 from stoker.cli.terminal.client import Client
-from stoker.core.errors import StokerError
+from stoker.core.errors import InvalidRequestError, StokerError
 from stoker.core.requests import Json
 
 _TAG = "stoker_batch"
@@ -33,9 +33,13 @@ class UnreachableError(StokerError):
     """It may be restarting."""
 
 
-_ERRORS = {404: NotFoundError, 413: TooLargeError, 507: NoRoomError} | dict.fromkeys(
-    (502, 503, 504), UnreachableError
-)
+_ERRORS = {
+    400: InvalidRequestError,
+    404: NotFoundError,
+    413: TooLargeError,
+    507: NoRoomError,
+    **dict.fromkeys((502, 503, 504), UnreachableError),
+}
 
 
 class BatchApi:
@@ -45,6 +49,13 @@ class BatchApi:
 
     def model(self, name: str) -> Json:
         return self._ask("GET", f"/v1/models/{quote(name, safe='', errors='replace')}")
+
+    def try_out(self, request: Json) -> list[str]:
+        """Gives what would have no effect. It hangs up once admitted, so it costs no reply."""
+        body = json.dumps(request["body"] | {"stream": True})
+        with self._open("POST", request["url"], content=body) as reply:
+            names = reply.headers.get("stoker-ignored", "").split(", ")
+        return [unquote(name) for name in names if name]
 
     def submit(self, tag: str, endpoint: str, requests: IO[bytes]) -> Json:
         """Both the file and the batch bear the tag, so that they are found after any crash."""

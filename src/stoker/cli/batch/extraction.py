@@ -65,6 +65,9 @@ class Extraction:
         body = {"model": ids[self._model], "messages": messages, **self._options}
         return {"method": "POST", "url": _ENDPOINT, "body": body}
 
+    def trial(self, ids: ModelIds) -> Json:
+        return self.request(dict.fromkeys(self._used, "x"), ids)
+
     def outcome(self, line: int, fields: Json, result: Json) -> Outcome:
         reply, failure = self._reply(result)
         found = reply if isinstance(reply, dict) else {}

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from stoker.cli.batch.inputs import open_input
 from stoker.cli.batch.order import Order, read_order
 from stoker.cli.batch.progress import Progress, duration
+from stoker.cli.batch.records import listed
 from stoker.cli.batch.runner import Runner
 from stoker.cli.batch.servers import Server, ServerChoice
 from stoker.cli.batch.tally import Tally
 from stoker.cli.batch.task import Task
 from stoker.cli.batch.work_folder import WorkFolder, open_work_folder
 from stoker.cli.batch.writers import Writer
-from stoker.core.errors import StokerError
+from stoker.core.errors import InvalidRequestError, SettingsError, StokerError
 from stoker.core.requests import Json
 
 _AGAIN = "Run the same command again to go on."
@@ -52,6 +53,8 @@ class Job:
         with choice.connect(self._order.url, self._order.api_key) as server:
             versions = server.versions()
             self._require({"the model": versions})
+            if not self._ledger.has_work:
+                self._try_out(server)
             where = f"the server at {server.api.url}" if server.api.url else "a server of its own"
             verb = "Resuming" if self._ledger.has_work else "Starting"
             self._progress.note(f"{verb} the job with {', '.join(versions)}, on {where}.")
@@ -70,6 +73,18 @@ class Job:
             writer.write(file, self._task.columns, rows())
             self._order.check_output()  # Hours may have passed.
         return tally
+
+    def _try_out(self, server: Server) -> None:
+        if not (request := self._task.trial(server.ids)):
+            return
+        try:
+            ignored = server.api.try_out(request)
+        except InvalidRequestError as error:
+            raise SettingsError(f"Every record would fail. {error}") from None
+        except StokerError:  # Such as a full queue, which a batch waits out.
+            return
+        if ignored:
+            self._progress.note(f"These parameters will have no effect: {listed(ignored)}.")
 
     def _run(self, server: Server, versions: Json) -> None:
         def request(fields: Json) -> Json:

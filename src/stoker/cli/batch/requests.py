@@ -41,6 +41,9 @@ class Requests:
         name = self._model or fields["body"].get("model")
         return fields | {"body": fields["body"] | {"model": ids[name]}} if name in ids else fields
 
+    def trial(self, ids: ModelIds) -> None:
+        """Each line has its own parameters."""
+
     def outcome(self, line: int, fields: Json, result: Json) -> Outcome:
         ours = {"custom_id": fields.get("custom_id"), "line": line}
         row = dict.fromkeys(self.columns) | {"id": f"batch_req_line_{line}"} | result | ours

@@ -37,6 +37,9 @@ class Task(Protocol):
     def request(self, fields: Json, ids: ModelIds) -> Json:
         """A line of OpenAI's batch input, which the runner gives its `custom_id`."""
 
+    def trial(self, ids: ModelIds) -> Json | None:
+        """A request that has only what all lines share, so that its refusal stands for theirs."""
+
     def outcome(self, line: int, fields: Json, result: Json) -> Outcome:
         """`result` is a line of OpenAI's batch output."""
 
