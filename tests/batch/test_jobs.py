@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import signal
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
@@ -131,6 +132,42 @@ def test_a_kill_after_any_request_loses_and_repeats_nothing(order, sent, changes
     run_job(order)
     assert custom_ids(order) == "abc"
     assert sent == [3]
+
+
+@contextmanager
+def interrupted_while_submitting(times):
+    """The request for a batch is on its way, and takes effect even if nobody waits for it."""
+    ask, unanswered = BatchApi._ask, []
+
+    def interrupted(self, method, path, **content):
+        if (method, path) == ("POST", "/v1/batches"):
+            unanswered.append(content)
+            for _ in range(times):
+                signal.raise_signal(signal.SIGINT)
+            unanswered.clear()
+        return ask(self, method, path, **content)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BatchApi, "_ask", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            yield unanswered
+
+
+def test_ctrl_c_waits_for_a_batch_that_is_being_made_and_stops_it(order, tiny):
+    before = on_server(tiny)
+    with interrupted_while_submitting(1) as unanswered:
+        run_job(order)
+    assert not unanswered
+    assert on_server(tiny) <= before
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_second_ctrl_c_leaves_that_batch_to_the_next_run(order, sent, tiny):
+    with interrupted_while_submitting(2) as unanswered:
+        run_job(order)
+    tiny.ask("/v1/batches", **unanswered[0]["json"])
+    run_job(order)
+    assert (custom_ids(order), sent) == ("abc", [])
 
 
 @pytest.mark.parametrize(

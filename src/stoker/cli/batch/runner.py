@@ -21,6 +21,7 @@ from stoker.cli.batch.api import (
     TooLargeError,
     UnreachableError,
 )
+from stoker.cli.batch.interrupts import SecondInterrupt, holding_interrupt
 from stoker.cli.batch.ledger import Ledger, Pending
 from stoker.cli.batch.progress import Counts, Progress
 from stoker.cli.batch.task import failed_result
@@ -63,6 +64,9 @@ class Runner:
             while left := self._ledger.left:
                 if batch := self._submit():
                     self._finish(batch, left)
+        except SecondInterrupt:
+            self._progress.note("A batch may be left on the server, for the next run.")
+            raise
         except KeyboardInterrupt:
             self._progress.note("Stopping.")
             try:
@@ -85,7 +89,9 @@ class Runner:
             first, endpoint, count = self._write_requests(file)
             self._ledger.pending = pending = Pending(secrets.token_hex(12), self._api.url)
             try:
-                return self._api.submit(pending.tag, endpoint, file)
+                # A batch cannot be found until the server has made it, and so cannot be stopped.
+                with holding_interrupt():
+                    return self._api.submit(pending.tag, endpoint, file)
             except (TooLargeError, NoRoomError) as error:
                 self._collect(None)
                 if count > 1:
