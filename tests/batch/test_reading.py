@@ -107,6 +107,8 @@ def test_no_text_is_lost_however_it_is_quoted(text):
         (b"2,too,many", "more cells than the header: 'many'"),
         (b"2,bad \xff byte", "--encoding"),
         (b"2, ", "no text in 'review'"),
+        (b"id,review", "repeats the header"),
+        (b'\xef\xbb\xbf"ID","Review",', "repeats the header"),
     ],
 )
 def test_a_bad_row_fails_alone(read, line, fault):
@@ -137,6 +139,27 @@ def test_a_bad_json_line_fails_alone(read, line, fault):
 def test_tabs_need_no_quotes(read):
     task, records, _ = read('id\treview\n1\t"Great" kettle\n2\t5" disk\n', "in.tsv")
     assert prompts(task, records) == ['"Great" kettle', '5" disk']
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ('id,review\n1,"Great\n2,Poor\n3,It is 5"\n', "look like records: line 2."),
+        ('id\treview\n1\tGood\n2\t"Great\n\n3\tIt is 5"\n', "look like records: line 3."),
+        ("id,review,stars\n1,Good\nand cheap,5\n", "are empty: line 2 and 1 more."),
+    ],
+)
+def test_rows_that_may_have_been_joined_or_split_are_named(read, content, said):
+    assert said in read(content)[2]
+
+
+@pytest.mark.parametrize("form", ["plain", "tabs", "empty last columns"])
+def test_a_sound_table_gets_no_note(read, form):
+    assert not read(SAVED[form])[2]
+
+
+def test_a_comma_in_a_name_is_not_padding(read):
+    assert prompts(*read('"Name, first",review\nAl,  indented\n')[:2]) == ["  indented"]
 
 
 def test_what_is_renamed_or_left_out_is_said(read):

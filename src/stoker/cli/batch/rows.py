@@ -15,6 +15,8 @@ class Row(NamedTuple):
     cells: list[str]
     misquoted: bool = False
     """Its quotes do not pair up, so `cells` is its first line split with no regard to them."""
+    may_be_several: bool = False
+    """It spans lines that would each pass for a row, as when two stray quotes pair up."""
 
 
 def read_rows(
@@ -26,7 +28,8 @@ def read_rows(
     reader = csv.reader(feed, delimiter=delimiter, skipinitialspace=padded, strict=True)
     while True:
         try:
-            row = Row(first, next(reader))
+            cells = next(reader)
+            row = Row(first, cells, may_be_several=_are_rows(feed.taken, delimiter, len(cells)))
         except StopIteration:
             return
         except csv.Error:
@@ -36,6 +39,11 @@ def read_rows(
         feed.taken.clear()
         if any(cell.strip() for cell in row.cells):
             yield row
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    filled = [line for line in lines if line.strip()]
+    return len(filled) > 1 and all(line.count(delimiter) >= width - 1 for line in filled)
 
 
 class _Feed:
