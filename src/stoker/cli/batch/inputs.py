@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ _NOT_TEXT = {
     b"%PDF-": "is a PDF file. Put its text in a CSV or JSONL file.",
 }
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
+_FILE_NAME = re.compile(r"[^\s{]+\.(txt|md|j2|jinja)", re.IGNORECASE)
 
 
 @contextmanager
@@ -67,7 +69,8 @@ def read_records(
 def text_of(flag: str, value: str) -> str:
     """The value itself, or the contents of the file that `@FILE` names."""
     if not value.startswith("@"):
-        if os.path.isfile(value):  # noqa: PTH113  # Never raises, however long the text is.
+        # Unlike `Path.is_file`, this never raises, however long the text is.
+        if _FILE_NAME.fullmatch(value) or os.path.isfile(value):  # noqa: PTH113
             raise SettingsError(f"{flag}: to read that file, write @{value}.")
         return value
     path = Path(os.path.expanduser(value[1:]))  # noqa: PTH111  # Nor does this, for `~nobody`.

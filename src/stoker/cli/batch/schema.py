@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from stoker.cli.batch.inputs import text_of
+from stoker.cli.batch.records import listed
 from stoker.core.errors import InvalidRequestError, SettingsError
 from stoker.core.requests import Json, JsonFormat
 from stoker.dialects.formats import FormatBody
@@ -35,7 +36,8 @@ def read_schema(value: str) -> JsonFormat:
         raise SettingsError(str(error)) from None
     assert found
     if "properties" in found.schema:  # With no type, a string or a number would fit it too.
-        return replace(found, schema={"type": "object"} | found.schema)
+        found = replace(found, schema={"type": "object"} | found.schema)
+    _check_required(found.schema)
     return found
 
 
@@ -48,3 +50,14 @@ def properties_of(schema: Json) -> list[str]:
 def is_closed(schema: Json) -> bool:
     """Whether `properties_of` names all that a reply can hold."""
     return bool(properties_of(schema)) and all(schema.get(key, False) is False for key in _OPENING)
+
+
+def _check_required(schema: Json) -> None:
+    """The model would write whatever it liked under a misspelt name, and no column would get it."""
+    required, names = schema.get("required"), properties_of(schema)
+    if not (is_closed(schema) and isinstance(required, list)):
+        return
+    if strays := [str(name) for name in required if name not in names]:
+        raise SettingsError(
+            f"--schema requires {listed(strays)}, but its properties are {listed(names)}."
+        )

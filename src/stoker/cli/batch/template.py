@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from stoker.cli.batch.records import column_key, listed
@@ -12,6 +13,7 @@ from stoker.core.requests import Json
 _BRACES = re.compile(r"(?P<escape>\\)?(?P<braces>\{(\{)?(?P<name>[^{}\n]+)(?(3)\})\})")
 _NAME = re.compile(r"\s*\w[^\"':,|]*")
 """What is surely meant as a column, unlike `{"a": 1}`, `{a: string}`, `{yes|no}` or `{...}`."""
+_TYPO_LIKENESS = 0.85
 
 
 def possible_columns(text: str) -> list[str]:
@@ -22,6 +24,7 @@ def possible_columns(text: str) -> list[str]:
 
 class Template:
     def __init__(self, flag: str, text: str, columns: list[str]) -> None:
+        _refuse_unclosed(flag, text, columns)
         self.columns: list[str] = []
         self._texts = [""]
         """One before each column, and one after the last."""
@@ -59,9 +62,23 @@ def _column(flag: str, name: str, columns: list[str]) -> str | None:
     alike = [column for column in columns if column_key(column) == column_key(name)]
     if len(alike) > 1:
         raise SettingsError(f"{flag}: {{{name}}} could be any of {listed(alike)}. Spell it as one.")
-    if not alike and _NAME.fullmatch(name):
+    if not alike and (_NAME.fullmatch(name) or _is_misspelt(name, columns)):
         raise SettingsError(
             f"{flag} has {{{name}}}, and there is no such column. The columns are "
             f"{listed(columns)}. If the braces are only text, write \\{{{name}}}."
         )
     return next(iter(alike), None)
+
+
+def _is_misspelt(name: str, columns: list[str]) -> bool:
+    """A survey's columns have the punctuation that otherwise marks braces as text."""
+    punctuated = [column_key(column) for column in columns if not _NAME.fullmatch(column)]
+    return bool(get_close_matches(column_key(name), punctuated, cutoff=_TYPO_LIKENESS))
+
+
+def _refuse_unclosed(flag: str, text: str, columns: list[str]) -> None:
+    """A colon or a comma after the name is that of an example, which may go on for lines."""
+    for column in filter(None, columns):
+        opened = rf"(?<![\\{{])\{{+ *{re.escape(column)}(?![\w:,])"
+        if found := re.search(rf"{opened}(?=[^{{}}\n]*(\{{|\n|$))", text, re.IGNORECASE):
+            raise SettingsError(f"{flag}: {found[0]} lacks its closing brace.")
