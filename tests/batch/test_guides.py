@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -10,7 +11,6 @@ import pytest
 
 from stoker.cli.settings import DEFAULT_MODEL
 from tests.support.batch_command import examples, port_of, read_lines, run_batch
-from tests.support.server import clean_environment
 
 
 def test_bulk_extraction(tiny, tmp_path):
@@ -28,8 +28,30 @@ def test_bulk_extraction(tiny, tmp_path):
 
 
 # One process for all the commands, since importing lm-eval takes longer than running them.
+# It ends at any other address, as a library could swallow an exception.
 _LM_EVAL = """
-import json, sys
+import json, os, sys
+from importlib.machinery import PathFinder
+
+def confine(event, arguments):
+    if event in ("socket.connect", "socket.sendto"):
+        is_ours = arguments[1] == ("127.0.0.1", int(os.environ["SERVER_PORT"]))
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        is_ours = arguments[0] == "127.0.0.1"
+    else:
+        return
+    if not is_ours:
+        print("Not the test's server:", event, arguments, file=sys.stderr, flush=True)
+        os._exit(1)
+
+# The guide says that PyTorch is not needed, and it is slow to import.
+class WithoutTorch(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *rest):
+        return None if name in ("torch", "accelerate") else super().find_spec(name, *rest)
+
+sys.addaudithook(confine)
+sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutTorch
 from lm_eval.__main__ import cli_evaluate
 
 for sys.argv in json.loads(sys.argv[1]):
@@ -46,11 +68,19 @@ def test_lm_eval(tiny, tiny_folder, tmp_path):
     commands = examples("lm-eval.md", tmp_path)
     for theirs, own in ours.items():
         commands = [command.replace(theirs, own) for command in commands]
-    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
+    # Little is inherited, since a proxy or a cache's folder can be named in many ways.
+    needed = os.environ.keys() & {"PATH", "LD_LIBRARY_PATH", "PYTHONPATH"}
+    environment = {name: os.environ[name] for name in needed} | {
+        "HOME": str(tmp_path / "home"),
+        "HF_HUB_OFFLINE": "1",
+        "HF_DATASETS_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "SERVER_PORT": port_of(tiny),
+    }
     run = subprocess.run(
         [sys.executable, "-c", _LM_EVAL, json.dumps([*map(shlex.split, commands)])],
         cwd=tmp_path,
-        env=clean_environment(**offline),
+        env=environment,
         capture_output=True,
         text=True,
         check=False,
