@@ -15,9 +15,13 @@ from stoker.cli.batch.api import BatchApi, NoRoomError, TooLargeError
 from stoker.cli.batch.job import run_job
 from stoker.cli.batch.order import Order
 from stoker.cli.batch.progress import Counts, Progress
+from stoker.cli.batch.records import Record
+from stoker.cli.batch.task import Line
 from stoker.cli.batch.work_folder import open_work_folder
 from stoker.core.errors import SettingsError, StokerError
 from tests.support.batch_command import completion, read_lines, write_lines
+from tests.support.encoders import write_tiny_encoder
+from tests.support.server import Server
 
 
 class Killed(BaseException):
@@ -81,6 +85,11 @@ def leaves_nothing_on_the_server(tiny):
     before = on_server(tiny)
     yield
     assert on_server(tiny) <= before
+
+
+@pytest.fixture(autouse=True)
+def polls_often(monkeypatch):
+    monkeypatch.setattr(runner, "_POLL_SECONDS", (0.01, 0.05))
 
 
 def custom_ids(order):
@@ -263,6 +272,15 @@ def test_one_run_at_a_time_has_an_output(order):
         assert (folder.path / "job.sqlite3").exists()
 
 
+def test_an_interrupted_pass_over_the_lines_may_outlive_the_ledger(order):
+    """Ctrl-C's traceback keeps it until the command exits."""
+    with open_work_folder(order.output) as folder:
+        folder.ledger.begin({}, [Line(Record(number, {})) for number in (1, 2)])
+        lines = folder.ledger.unfinished()
+        next(lines)
+    lines.close()
+
+
 def test_a_named_server_has_to_have_the_model(order):
     with pytest.raises(StokerError, match=r"does not serve other.*\(tiny\)"):
         run_job(replace(order, model="other"))
@@ -282,6 +300,15 @@ def test_what_would_fail_every_record_is_one_error(records, sent, flags, cause):
         run_job(replace(records, **flags))
     assert not sent
     assert [*records.output.parent.iterdir()] == [records.source]
+
+
+def test_an_embedding_model_is_one_error(records, tmp_path):
+    folder = write_tiny_encoder(tmp_path / "encoder")
+    with (
+        Server(tmp_path / "server", folder) as server,
+        pytest.raises(SettingsError, match=r"Every record would fail.*embed"),
+    ):
+        run_job(replace(records, url=server.url, model="encoder"))
 
 
 def test_a_record_that_is_too_long_fails_alone(records):
@@ -305,10 +332,10 @@ def test_what_will_have_no_effect_is_said_before_the_work(records, capsys):
 
 def test_memory_does_not_grow_with_the_lines(order, monkeypatch):
     """Each of these is refused, which is quick, and still goes to the server and back."""
-    monkeypatch.setattr(runner, "_MOST_LINES", 50)
+    monkeypatch.setattr(runner, "_MOST_LINES", 10)
     peaks = []
-    for count in (1, 50, 200):
-        lines = (completion(f"{at}", temperature=-1, prompt="x" * 20_000) for at in range(count))
+    for count in (1, 10, 40):
+        lines = (completion(f"{at}", temperature=-1, prompt="x" * 100_000) for at in range(count))
         write_lines(order.source, lines)
         tracemalloc.start()
         try:
@@ -316,7 +343,7 @@ def test_memory_does_not_grow_with_the_lines(order, monkeypatch):
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:
             tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 150 * 20_000 / 2
+    assert peaks[2] - peaks[1] < 30 * 100_000 / 2
 
 
 def test_progress_has_speed_time_left_and_the_reason_for_a_pause(capsys, monkeypatch):

@@ -7,7 +7,6 @@ A result is written once, and never replaced.
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,9 +109,8 @@ class Ledger:
     def unfinished(self) -> Iterator[tuple[int, str, Json]]:
         """The number, endpoint and fields of each line that has no result."""
         query = "SELECT number, endpoint, fields FROM lines WHERE result IS NULL ORDER BY number"
-        with closing(self._database.execute(query)) as rows:
-            for number, endpoint, fields in rows:
-                yield number, endpoint, json.loads(fields)
+        for number, endpoint, fields in self._database.execute(query):
+            yield number, endpoint, json.loads(fields)
 
     def record(self, results: Iterable[tuple[int, Json]]) -> None:
         with self._database:
