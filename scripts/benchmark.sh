@@ -35,7 +35,7 @@ declare -A commands=(
   [llama-mmproj-f16]="$llama $file --mmproj '$peer/mmproj-${model##*/}-f16.gguf'"
   [llama-one]="$llama $file -np 1"
   [llama-batching]="$llama $file -np 8 -c 16384 -b 128"
-  [llama-bulk]="$llama $file -np 16 -c 12288 -cram 0 -fa off"
+  [llama-bulk]="$llama $file -np 32 -c 24576 -cram 0 -fa on"
   [llama-ngram]="$llama $file --spec-type ngram-simple"
 )
 
