@@ -147,12 +147,14 @@ def test_a_kill_after_any_request_loses_and_repeats_nothing(order, sent, changes
 def interrupted_while_submitting(times):
     """The request for a batch is on its way, and takes effect even if nobody waits for it."""
     ask, unanswered = BatchApi._ask, []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shared fixture may have set one.
 
     def interrupted(self, method, path, **content):
         if (method, path) == ("POST", "/v1/batches"):
             unanswered.append(content)
             for _ in range(times):
-                signal.raise_signal(signal.SIGINT)
+                # As Python would for a real signal, which could end the whole test process.
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
             unanswered.clear()
         return ask(self, method, path, **content)
 
