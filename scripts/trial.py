@@ -31,7 +31,8 @@ import transformers
 from playwright.sync_api import expect, sync_playwright
 
 import stoker
-from tests.support.browser import ChatPage, launch_chromium
+from tests.support.browser import launch_chromium, new_context
+from tests.support.chat_page import ChatPage
 
 PATIENCE_SECONDS = 600
 MOST_TOKENS = 80
@@ -442,9 +443,8 @@ def page(trial):
     """Each turn must show what the API gives for the request that the page sent."""
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright, launch_chromium(playwright) as chromium:
-        context = chromium.new_context(permissions=["clipboard-read", "clipboard-write"])
-        chat = ChatPage(context.new_page(), trial.url)
-        chat.page.get_by_label("Model", exact=True).select_option(trial.model)
+        chat = ChatPage(new_context(chromium).new_page(), trial.url)
+        chat.picker.select_option(trial.model)
         chat.set({"System prompt": "Be brief.", "Temperature": "0", "Max tokens": "60"})
         if trial.reasons:
             chat.set({"Reasoning budget": str(BUDGET)})
@@ -456,7 +456,7 @@ def page(trial):
                 chat.copied("Copy reply"),
             )
             assert shown == (reply.reasoning, reply.text), f"it shows {shown}, not {reply}"
-        assert not chat.problems, chat.problems
+        assert not chat.collect_problems(), chat.problems
         return ", ".join(chat.reply.get_by_role("listitem").all_inner_texts())
 
 

@@ -1,17 +1,26 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.browser import ChatPage, launch_chromium
+from tests.support.browser import launch_chromium, launch_firefox, new_context
+from tests.support.chat_page import ChatPage
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 # Not for the session: while Playwright runs, its event loop keeps other tests from starting theirs.
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright, launch_chromium(playwright) as chromium:
-        yield chromium
+    with sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(
+    scope="module", params=[launch_chromium, launch_firefox], ids=["chromium", "firefox"]
+)
+def browser(playwright, request):
+    with request.param(playwright) as launched:
+        yield launched
 
 
 @pytest.fixture
@@ -20,12 +29,13 @@ def visit(browser):
     chats = []
 
     def open_page(server, **options):
-        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+        context = new_context(browser, **options)
         context.set_default_timeout(PATIENCE_MS)
         chats.append(ChatPage(context.new_page(), server.url))
         return chats[-1]
 
     yield open_page
+    problems = [problem for chat in chats for problem in chat.collect_problems()]
     for chat in chats:
         chat.page.context.close()
-    assert [problem for chat in chats for problem in chat.problems] == []
+    assert problems == []

@@ -120,7 +120,9 @@ def test_reasoning_is_folded_and_a_broken_stream_says_so(visit, tiny):
     deltas = [{"reasoning_content": "Let me <think>."}, {"content": "Four"}]
     stream = "".join(f"data: {json.dumps({'choices': [{'delta': each}]})}\n\n" for each in deltas)
     chat = visit(tiny)
-    chat.page.route(chat.COMPLETIONS, lambda route: route.fulfill(body=f": wait\n\n{stream}"))
+    chat.page.route(
+        "**/v1/chat/completions", lambda route: route.fulfill(body=f": wait\n\n{stream}")
+    )
     chat.set({"Reasoning budget": "0"})
     chat.ask("2 + 2?")
     assert chat.sent[-1]["thinking_budget"] == 0
@@ -215,6 +217,7 @@ def test_the_live_view_follows_the_server_and_both_views_fit_a_phone(visit, tiny
     expect(throughput).to_contain_text(f"{generated:,} so far")
     assert fits()
 
+    chat.check_accessibility()
     chat.page.context.set_offline(True)
     expect(chat.page.get_by_role("alert")).to_contain_text("The server does not answer")
     chat.page.context.set_offline(False)

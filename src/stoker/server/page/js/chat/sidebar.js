@@ -1,7 +1,7 @@
 // The list of conversations.
 
-import { byId, element, iconButton } from "./dom.js";
-import { conversations } from "./storage.js";
+import { byId, element, iconButton } from "../ui/dom.js";
+import { conversations } from "../store/storage.js";
 
 const LONGEST_TITLE = 80;
 

@@ -1,7 +1,7 @@
 // Follows the server's status: closely while something shows it live, else now and then.
 
-import { fetchStatus } from "./api.js";
-import { byId, showText } from "./dom.js";
+import { requestJson } from "./request.js";
+import { clearNotice, showNotice } from "../ui/notices.js";
 
 const CLOSE_MS = 1000;
 const RELAXED_MS = 5000;
@@ -35,10 +35,10 @@ export async function followStatus() {
 
 async function poll() {
   try {
-    const status = await fetchStatus();
-    showText(byId("notice"), "");
+    const status = await requestJson("./");
+    clearNotice("server");
     for (const listener of listeners) listener(status);
   } catch (error) {
-    showText(byId("notice"), error.message);
+    showNotice("server", error.message);
   }
 }

@@ -1,8 +1,8 @@
 // The model picker and the settings panel, and the request that they describe.
 
-import { byId, element, patchChildren, showText } from "./dom.js";
-import { onStatus } from "./status.js";
-import { forget, load, save } from "./storage.js";
+import { byId, element, patchChildren, showText } from "../ui/dom.js";
+import { onStatus } from "../api/status.js";
+import { forget, load, save } from "../store/storage.js";
 
 const form = byId("settings");
 const picker = byId("model");

@@ -1,15 +1,16 @@
 // The open conversation. At most one reply is being written, and it is the last message.
 
-import { BASE_URL } from "./api.js";
-import { byId, copy, submitOnEnter } from "./dom.js";
-import { currentKey } from "./key.js";
+import { BASE_URL } from "../api/request.js";
+import { copy } from "../ui/clipboard.js";
+import { byId, submitOnEnter } from "../ui/dom.js";
+import { currentKey } from "../api/key.js";
 import { replyMessage, userMessage } from "./messages.js";
 import { startProgress } from "./progress.js";
 import { receiveReply } from "./reply.js";
-import { readSettings, requestBody } from "./settings.js";
+import { readSettings, requestBody } from "../settings/settings.js";
 import { listConversations } from "./sidebar.js";
-import { asCurl, asPython } from "./snippets.js";
-import * as storage from "./storage.js";
+import { asCurl, asPython } from "../settings/snippets.js";
+import * as storage from "../store/storage.js";
 
 const LEAST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 500;

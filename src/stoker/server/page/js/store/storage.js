@@ -1,7 +1,5 @@
 // What the page keeps in the browser. Each conversation has its own entry, so tabs do not clash.
 
-import { toast } from "./dom.js";
-
 const PREFIX = "stoker:v1:";
 const CONVERSATION = "conversation:";
 
@@ -20,7 +18,6 @@ export const load = (name, place = "localStorage") =>
 export const save = (name, value, place = "localStorage") =>
   attempt(
     () => window[place].setItem(PREFIX + name, JSON.stringify(value)),
-    () => toast("Not saved: this browser's storage is full or turned off."),
   );
 
 export const forget = (name, place = "localStorage") =>

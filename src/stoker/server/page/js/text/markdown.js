@@ -1,9 +1,10 @@
 // Markdown to elements. HTML in it stays text, and an image becomes a link, so nothing is fetched.
 
-import DOMPurify from "../vendor/dompurify/purify.es.mjs";
-import hljs from "../vendor/highlight/highlight.min.js";
-import { Marked } from "../vendor/marked/marked.esm.js";
-import { copy, element, iconButton } from "./dom.js";
+import DOMPurify from "../../vendor/dompurify/purify.es.mjs";
+import hljs from "../../vendor/highlight/highlight.min.js";
+import { Marked } from "../../vendor/marked/marked.esm.js";
+import { copy } from "../ui/clipboard.js";
+import { element, iconButton } from "../ui/dom.js";
 
 const LONGEST_HIGHLIGHTED = 20_000;
 const PROSE = {

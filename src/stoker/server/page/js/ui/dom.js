@@ -1,7 +1,6 @@
 // Building elements. A string given as a child is always text.
 
 const SVG = "http://www.w3.org/2000/svg";
-const TOAST_MS = 2500;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -18,10 +17,14 @@ export function svg(tag, attributes = {}, ...children) {
   return node;
 }
 
-export function iconButton(icon, label, onclick) {
-  const picture = svg("svg", { class: "icon" }, svg("use", { href: `#icon-${icon}` }));
+export const button = (label, onclick, className = "") =>
+  element("button", { type: "button", className, onclick }, label);
+
+export const icon = (name) => svg("svg", { class: "icon" }, svg("use", { href: `#icon-${name}` }));
+
+export function iconButton(name, label, onclick) {
   const properties = { type: "button", className: "quiet", title: label, ariaLabel: label };
-  return element("button", { ...properties, onclick }, picture);
+  return element("button", { ...properties, onclick }, icon(name));
 }
 
 /** Shows the text in the node, or hides the node if there is none. */
@@ -48,31 +51,4 @@ export function submitOnEnter(textarea) {
     event.preventDefault();
     textarea.form.requestSubmit();
   });
-}
-
-let toastTimer;
-
-export function toast(text) {
-  const node = byId("toast");
-  node.togglePopover(true);
-  node.textContent = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => node.togglePopover(false), TOAST_MS);
-}
-
-export async function copy(text) {
-  const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
-  toast(copied || copyTheOldWay(text) ? "Copied" : "The browser does not allow copying here.");
-}
-
-// The clipboard API is missing over plain HTTP from another machine.
-function copyTheOldWay(text) {
-  const fill = (event) => {
-    event.preventDefault();
-    event.clipboardData.setData("text/plain", text);
-  };
-  document.addEventListener("copy", fill);
-  const copied = document.execCommand("copy");
-  document.removeEventListener("copy", fill);
-  return copied;
 }

@@ -1,6 +1,6 @@
 // Fills in a reply as the server writes it.
 
-import { streamChat } from "./api.js";
+import { streamChat } from "../api/completions.js";
 
 /** Never rejects: a failure is noted in the reply. */
 export async function receiveReply(reply, body, signal, onChange) {

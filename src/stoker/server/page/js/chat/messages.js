@@ -1,8 +1,9 @@
 // How one message looks.
 
-import { copy, element, iconButton, patchChildren, showText, submitOnEnter } from "./dom.js";
-import { count, rate, seconds } from "./format.js";
-import { codeBlock, renderMarkdown } from "./markdown.js";
+import { copy } from "../ui/clipboard.js";
+import { element, iconButton, patchChildren, showText, submitOnEnter } from "../ui/dom.js";
+import { count, rate, seconds } from "../ui/format.js";
+import { codeBlock, renderMarkdown } from "../text/markdown.js";
 
 const ENDINGS = { stopped: "Stopped", length: "Cut off at the token limit" };
 

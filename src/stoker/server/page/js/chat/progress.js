@@ -1,8 +1,8 @@
 // What the server is doing while a reply has yet to begin.
 
-import { element } from "./dom.js";
-import { count } from "./format.js";
-import { hurry, onStatus } from "./status.js";
+import { element } from "../ui/dom.js";
+import { count } from "../ui/format.js";
+import { hurry, onStatus } from "../api/status.js";
 
 export function startProgress(modelId) {
   const began = performance.now();

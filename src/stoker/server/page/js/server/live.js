@@ -1,10 +1,10 @@
 // The live view of the server.
 
 import { chartCard } from "./chart.js";
-import { byId, element, patchChildren } from "./dom.js";
-import { bytes, count, percent, rate } from "./format.js";
+import { byId, element, patchChildren } from "../ui/dom.js";
+import { bytes, count, percent, rate } from "../ui/format.js";
 import { record, total } from "./history.js";
-import { onStatus } from "./status.js";
+import { onStatus } from "../api/status.js";
 
 const TASKS = {
   generation: "Language model",
@@ -41,6 +41,7 @@ const QUEUE = {
 const MEMORY = { title: "Memory", series: { memory: "In use" }, least: 2 ** 28, format: bytes };
 
 export function startLiveView() {
+  byId("live").append(element("div", { id: "charts" }), element("div", { id: "models" }));
   onStatus((status) => {
     patchChildren(byId("charts"), charts(status, record(status)));
     const broken = Object.entries(status.broken).map(([id, reason]) => brokenRow(id, reason));

@@ -1,6 +1,6 @@
 // A card with one figure, and a chart of its recent past.
 
-import { element, svg } from "./dom.js";
+import { element, svg } from "../ui/dom.js";
 import { WINDOW_SECONDS } from "./history.js";
 
 const SIZE = 100;

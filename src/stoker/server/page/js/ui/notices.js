@@ -1,0 +1,31 @@
+// Lines at the top of the page, which stay until their cause has gone or they are dismissed.
+
+import { button, byId, element, iconButton } from "./dom.js";
+
+const shown = new Map();
+
+/**
+ * Replaces the notice of that name. `actions` maps a button's label to what it does.
+ * A calm notice is news, and any other is a fault.
+ */
+export function showNotice(name, text, { actions = {}, calm = false, dismissible = false } = {}) {
+  const buttons = Object.entries(actions).map(([label, action]) => button(label, action));
+  const node = element(
+    "div",
+    { className: calm ? "notice" : "notice error", role: calm ? "status" : "alert" },
+    element("p", {}, text),
+    ...buttons,
+    dismissible && iconButton("close", "Dismiss", () => clearNotice(name)),
+  );
+  const old = shown.get(name);
+  // A screen reader would read it out again.
+  if (!dismissible && old?.isEqualNode(node)) return;
+  if (old) old.replaceWith(node);
+  else byId("notices").append(node);
+  shown.set(name, node);
+}
+
+export function clearNotice(name) {
+  shown.get(name)?.remove();
+  shown.delete(name);
+}

@@ -1,0 +1,99 @@
+"""The chat page as a user handles it."""
+
+from pathlib import Path
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+
+class ChatPage:
+    def __init__(self, page, url, problems=None):
+        self.page = page
+        self.url = url
+        self.problems = [] if problems is None else problems
+        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("console", self._note_message)
+        page.on("request", self._note_request)
+        page.add_init_script(path=Path(__file__).with_suffix(".js"))
+        page.goto(url)
+        self.box = page.get_by_label("Message", exact=True)
+        self.picker = page.get_by_label("Model", exact=True)
+        self.questions = page.get_by_role("article", name="You")
+        self.replies = page.get_by_role("article", name="Reply")
+        self.reply = self.replies.last
+        self.answer = self.reply.locator(".markdown")
+
+    @property
+    def sent(self):
+        """The bodies of the chat requests since the page was loaded."""
+        return self.page.evaluate("rig.sent")
+
+    def another_tab(self):
+        return ChatPage(self.page.context.new_page(), self.url, self.problems)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def go_to(self, view):
+        self.page.get_by_role("link", name=view, exact=True).click()
+
+    def set(self, settings):
+        self.button("Settings").click()
+        for label, value in settings.items():
+            self.page.get_by_label(label).fill(value)
+        self.page.keyboard.press("Escape")
+
+    def add_to_requests(self, **fields):
+        """For what the page has no setting for. It replaces the last, and lasts until a reload."""
+        self.page.evaluate("(fields) => { rig.added = fields; }", fields)
+
+    def dictate(self, reply):
+        """Makes the model write this text, whatever it is asked."""
+        self.add_to_requests(structured_outputs={"choice": [reply]})
+
+    def hold_after(self, text):
+        """The next reply stalls once it holds this text, as if the model were slow."""
+        self.page.evaluate("(text) => { rig.holdAfter = text; }", text)
+
+    def release(self, until=None):
+        """Lets a stalled reply go on: to its end, or until it holds that text."""
+        self.page.evaluate("(until) => rig.held.shift()(until)", until)
+
+    def send(self, text):
+        expect(self.picker).not_to_have_value("")
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def ask(self, text, reply=None):
+        if reply is not None:
+            self.dictate(reply)
+        count = self.replies.count()
+        self.send(text)
+        expect(self.replies.nth(count)).to_have_attribute("aria-busy", "false")
+
+    def wait(self):
+        expect(self.reply).to_have_attribute("aria-busy", "false")
+
+    def copied(self, button):
+        self.page.evaluate("navigator.clipboard.writeText('')")
+        self.button(button).last.click()
+        return self.page.evaluate("navigator.clipboard.readText()")
+
+    def check_accessibility(self):
+        """By axe's rules for WCAG 2.2 AA, and its best practices."""
+        options = {"resultTypes": ["violations"], "rules": {"target-size": {"enabled": True}}}
+        results = Axe().run(self.page, options=options | {"preload": False})
+        assert not results.violations_count, results.generate_report()
+
+    def collect_problems(self):
+        if not self.page.is_closed():
+            self.problems += self.page.evaluate("rig.problems.splice(0)")
+        return self.problems
+
+    def _note_message(self, message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            self.problems.append(message.text)
+
+    def _note_request(self, request):
+        if not request.url.startswith((f"{self.url}/", "data:", "blob:")):
+            self.problems.append(f"asked for {request.url}")
