@@ -1,5 +1,6 @@
 """A chat request, as a whole."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -57,6 +58,12 @@ class ChatBody(ConversationBody, GenerationBody):
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)] | None = None
     modalities: list[str] = ["text"]
+    truncate: Any = Field(False, description="True leaves out the oldest turns that do not fit.")
+
+    def unknown_keys(self) -> Iterator[str]:
+        yield from super().unknown_keys()
+        if self.truncate and self.truncate is not True:  # To other servers it is a count of tokens.
+            yield "truncate"
 
     @property
     def wants_logprobs(self) -> bool:
@@ -69,4 +76,4 @@ class ChatBody(ConversationBody, GenerationBody):
             )
         request = super().to_request()
         options = self.options((self.top_logprobs or 0) if self.wants_logprobs else None)
-        return replace(request, options=options)
+        return replace(request, options=options, truncate=self.truncate is True)

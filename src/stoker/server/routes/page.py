@@ -12,7 +12,7 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' data:",  # Attached pictures.
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",

@@ -1,6 +1,6 @@
 // Swagger UI, with the chat page's key and with addresses that work under a proxy's path.
 
-import { load, save } from "./store/storage.js";
+import { load, save } from "./store/preferences.js";
 
 const place = document.getElementById("swagger-ui");
 let key = load("key", "sessionStorage") ?? load("key");

@@ -1,7 +1,7 @@
 // The API key, and the dialog that asks for it.
 
 import { byId } from "../ui/dom.js";
-import { forget, load, save } from "../store/storage.js";
+import { forget, load, save } from "../store/preferences.js";
 
 const dialog = byId("key");
 const fields = dialog.querySelector("form").elements;

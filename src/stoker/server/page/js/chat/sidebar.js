@@ -1,20 +1,62 @@
-// The list of conversations.
+// The list of conversations, and its search.
 
-import { byId, element, iconButton } from "../ui/dom.js";
-import { conversations } from "../store/storage.js";
+import { showBranchOf } from "../conversations/conversations.js";
+import { isAnswering } from "../conversations/replies.js";
+import { search } from "../conversations/search.js";
+import { find, onChange } from "../store/records.js";
+import { button, byId, element, iconButton, patchChildren } from "../ui/dom.js";
+import { showView } from "../ui/views.js";
+import { currentId, onOpen, open } from "./current.js";
+import { showOptions } from "./options.js";
 
-const LONGEST_TITLE = 80;
+const query = byId("search");
+let isDue = false;
 
-export function listConversations(currentId, { onOpen, onDelete }) {
-  const items = conversations().map(({ id, messages }) => {
-    const title = messages[0].content.trim().slice(0, LONGEST_TITLE);
-    const open = element("button", { className: "quiet title", dir: "auto", title }, title);
-    open.onclick = () => onOpen(id);
-    open.ariaCurrent = id === currentId ? "true" : null;
-    const remove = iconButton("close", `Delete ${title}`, () => {
-      if (confirm(`Delete “${title}”?`)) onDelete(id);
-    });
-    return element("li", {}, open, remove);
+export function startSidebar() {
+  byId("new-chat").onclick = () => switchTo();
+  query.oninput = draw;
+  onOpen(draw);
+  onChange((records) => {
+    const isMinor = ({ kind, conversation, writer }) =>
+      writer || kind === "setting" || (kind === "draft" && conversation === currentId());
+    if (!records.every(isMinor)) drawSoon();
   });
-  byId("conversations").replaceChildren(...items);
+}
+
+export function switchTo(id, messageId) {
+  if (find(messageId)) showBranchOf(find(messageId));
+  showView("chat");
+  open(id, messageId);
+}
+
+/** Once for many changes, such as an import's. */
+function drawSoon() {
+  if (!isDue) queueMicrotask(draw);
+  isDue = true;
+}
+
+function draw() {
+  isDue = false;
+  const found = search(query.value).filter(
+    ({ conversation: { id, shown } }) => shown.length || id !== currentId(),
+  );
+  patchChildren(byId("conversations"), found.map(item));
+  byId("no-match").hidden = found.length > 0 || !query.value.trim();
+}
+
+function item({ conversation: { id, title, shown }, message, excerpt }) {
+  const label = shown.length ? title : `Draft: ${title}`;
+  const opening = button(element("bdi", {}, label), () => switchTo(id, message?.id), "quiet title");
+  Object.assign(opening, { title: label, ariaCurrent: id === currentId() ? "true" : null });
+  if (excerpt) opening.append(element("small", { dir: "auto" }, excerpt));
+  const node = element(
+    "li",
+    {},
+    opening,
+    isAnswering(id) && element("span", { className: "busy", role: "img", ariaLabel: "Being answered" }),
+    iconButton("more", `Options for ${label}`, () => showOptions(id)),
+  );
+  // Or a row that looks the same would be kept, with another conversation's buttons.
+  Object.assign(node.dataset, { id, message: message?.id ?? "" });
+  return node;
 }

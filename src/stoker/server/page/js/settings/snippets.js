@@ -1,13 +1,15 @@
 // A request as code to paste elsewhere. The code names a variable for the key, and never holds it.
 
 const KEY_VARIABLE = "STOKER_API_KEY";
-const UNKNOWN_TO_THE_SDK = ["top_k", "min_p", "repetition_penalty"];
+const KEY_ADVICE = `Set ${KEY_VARIABLE} to your API key first`;
+const UNKNOWN_TO_THE_SDK = ["top_k", "min_p", "repetition_penalty", "thinking_budget", "truncate"];
 const INDENT = "    ";
 
+// Not every shell takes a pasted comment, so the advice is in the expansion, which also stops it.
 export function asCurl(baseUrl, body, needsKey) {
   return [
     `curl ${shellQuoted(`${baseUrl}/chat/completions`)}`,
-    ...(needsKey ? [`-H "Authorization: Bearer $${KEY_VARIABLE}"`] : []),
+    ...(needsKey ? [`-H "Authorization: Bearer \${${KEY_VARIABLE}:?${KEY_ADVICE}}"`] : []),
     "-H 'Content-Type: application/json'",
     `-d ${shellQuoted(JSON.stringify(body, null, 2))}`,
   ].join(" \\\n  ");
@@ -20,7 +22,8 @@ export function asPython(baseUrl, body, needsKey) {
   if (extra.length) named.push(["extra_body", Object.fromEntries(extra)]);
   const key = needsKey ? `os.environ["${KEY_VARIABLE}"]` : '"unused"';
   return [
-    ...(needsKey ? ["import os", ""] : []),
+    "# Needs the OpenAI SDK: pip install openai",
+    ...(needsKey ? [`# ${KEY_ADVICE}.`, "import os", ""] : []),
     "from openai import OpenAI",
     "",
     `client = OpenAI(base_url=${literal(baseUrl)}, api_key=${key})`,

@@ -27,6 +27,9 @@ export function iconButton(name, label, onclick) {
   return element("button", { ...properties, onclick }, icon(name));
 }
 
+/** For a button that makes way for another, which the second click of a double click would press. */
+export const once = (action) => (event) => event.detail > 1 || action();
+
 /** Shows the text in the node, or hides the node if there is none. */
 export function showText(node, text) {
   if (node.textContent !== (text ?? "")) node.textContent = text;

@@ -1,0 +1,15 @@
+// What has been typed or attached and not yet sent: a next message, or an edit of an earlier one.
+
+import { find, put, stubOf } from "../store/records.js";
+
+/** A blank one if there is none. Its `changed` is then undefined. */
+export function draftOf(conversation, editedId = conversation) {
+  const id = `draft:${editedId}`;
+  return find(id) ?? { id, kind: "draft", conversation, content: "", attachments: [] };
+}
+
+export const isBlank = ({ content, attachments }) => !content.trim() && !attachments.length;
+
+export const changeDraft = (draft, changes) => put({ ...(find(draft.id) ?? draft), ...changes });
+
+export const dropDraft = (draft) => put(stubOf(draft));

@@ -1,0 +1,68 @@
+// Records in IndexedDB. Files are kept apart, as they are large and are read only when needed.
+
+import { openDB } from "../../vendor/idb/index.js";
+
+const VERSION = 2; // The first format was in local storage.
+const STORES = ["records", "files"];
+const OWNER = "conversation";
+
+let opening = null;
+
+export const endsConversation = (record) => record?.kind === "conversation" && record.deleted;
+
+/** The later change wins, but no change brings back a deleted conversation. */
+export const supersedes = (record, old, owner) =>
+  !owner?.deleted && (!old || endsConversation(record) || record.changed > old.changed);
+
+export const readRecords = async () => (await connection()).getAll("records");
+
+export const readFile = async (id) => (await connection()).get("files", id);
+
+/** Writes all or none, apart from those that another tab has outdated. */
+export async function write(records) {
+  const database = await connection();
+  // On its own, as a full disk refuses any transaction that also adds something.
+  for (const { id } of records.filter(endsConversation)) await purge(database, id);
+  const transaction = database.transaction(STORES, "readwrite", { durability: "strict" });
+  await Promise.all([transaction.done, ...records.map((record) => writeOne(transaction, record))]);
+}
+
+async function writeOne(transaction, record) {
+  const store = transaction.objectStore(record.kind === "file" ? "files" : "records");
+  const [old, owner] = await Promise.all([
+    store.get(record.id),
+    record.conversation && transaction.objectStore("records").get(record.conversation),
+  ]);
+  if (supersedes(record, old, owner)) await store.put(record);
+}
+
+async function purge(database, conversation) {
+  const transaction = database.transaction(STORES, "readwrite");
+  const empty = async (store) => {
+    const ids = await store.index(OWNER).getAllKeys(conversation);
+    await Promise.all(ids.map((id) => store.delete(id)));
+  };
+  await Promise.all([transaction.done, ...STORES.map((name) => empty(transaction.objectStore(name)))]);
+}
+
+async function connection() {
+  opening ??= openDB("stoker", VERSION, {
+    upgrade(database) {
+      for (const name of STORES) {
+        database.createObjectStore(name, { keyPath: "id" }).createIndex(OWNER, OWNER);
+      }
+    },
+    // An open connection would hold up a later release's upgrade.
+    blocking(_, __, event) {
+      event.target.close();
+      opening = null;
+    },
+    terminated: () => (opening = null),
+  });
+  try {
+    return await opening;
+  } catch (error) {
+    opening = null;
+    throw error;
+  }
+}

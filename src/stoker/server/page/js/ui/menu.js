@@ -1,0 +1,37 @@
+// The sidebar as a drawer, on a narrow screen. A popover would pass a tap outside it to the page.
+
+import { byId } from "./dom.js";
+
+const main = document.querySelector("main");
+
+export const isMenuOpen = () => main.inert;
+
+export function startMenu() {
+  byId("menu").onclick = () => {
+    setOpen(true);
+    document.querySelector("nav [aria-current]").focus();
+  };
+  byId("scrim").onclick = dismiss;
+  byId("sidebar").onkeydown = (event) => {
+    if (event.key !== "Escape" || !isMenuOpen()) return;
+    event.stopPropagation();
+    dismiss();
+  };
+  // The link of the view that is already shown changes no address.
+  document.querySelector("nav").onclick = closeMenu;
+  matchMedia("(width < 48rem)").onchange = closeMenu;
+}
+
+export const closeMenu = () => setOpen(false);
+
+function dismiss() {
+  closeMenu();
+  byId("menu").focus();
+}
+
+function setOpen(open) {
+  main.inert = open;
+  byId("menu").ariaExpanded = open;
+  byId("scrim").hidden = !open;
+  byId("sidebar").classList.toggle("open", open);
+}
