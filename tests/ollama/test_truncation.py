@@ -1,4 +1,4 @@
-"""A conversation that outgrows the context loses its oldest turns, on Ollama's API alone."""
+"""A conversation that outgrows the context loses its oldest turns, on Ollama's API or if asked."""
 
 from types import SimpleNamespace
 
@@ -55,6 +55,15 @@ def test_the_server_goes_on_where_openais_api_refuses(tiny):
     assert response.headers["stoker-ignored"].startswith("messages.oldest_")
     for path, more in [("/api/chat", {"truncate": False}), ("/v1/chat/completions", {})]:
         assert "maximum context length" in tiny.post(path, **body, **more).text
+
+
+def test_a_chat_completion_may_ask_for_it(tiny):
+    messages = [{"role": each.role, "content": each.content} for each in conversation([3000] * 9)]
+    cut = tiny.post("/v1/chat/completions", messages=messages, max_tokens=1, truncate=True)
+    assert cut.json()["usage"]["prompt_tokens"] < 2048
+    assert cut.headers["stoker-ignored"].startswith("messages.oldest_")
+    counted = tiny.post("/v1/chat/completions", messages=messages[:2], max_tokens=1, truncate=100)
+    assert counted.headers["stoker-ignored"] == "truncate"
 
 
 def test_a_context_does_not_keep_what_was_left_out(tiny):

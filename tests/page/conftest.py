@@ -28,10 +28,10 @@ def visit(browser):
     """Opens a server's page. Any test fails if a page throws, breaks its policy or strays."""
     chats = []
 
-    def open_page(server, **options):
+    def open_page(server, path="", **options):
         context = new_context(browser, **options)
         context.set_default_timeout(PATIENCE_MS)
-        chats.append(ChatPage(context.new_page(), server.url))
+        chats.append(ChatPage(context.new_page(), server.url + path))
         return chats[-1]
 
     yield open_page

@@ -1,4 +1,5 @@
-// Runs before the page. It notes the page's faults and chat requests, and can pace a real reply.
+// Runs before the page. It notes the page's faults and chat requests, can pace a real reply, and does
+// for a test what a driver cannot.
 
 window.rig = { problems: [], sent: [], added: {}, holdAfter: null, held: [] };
 
@@ -11,6 +12,7 @@ addEventListener("securitypolicyviolation", (event) =>
 
   window.fetch = async (address, options) => {
     if (!String(address).endsWith("chat/completions")) return realFetch(address, options);
+    if (rig.isServerDown) throw new TypeError("Failed to fetch");
     const body = JSON.parse(options.body);
     const { holdAfter } = rig;
     rig.sent.push(body);
@@ -37,4 +39,45 @@ addEventListener("securitypolicyviolation", (event) =>
     }
     return new Response(new ReadableStream({ start: (stream) => void start(stream) }), response);
   }
+}
+
+{
+  const done = (request) =>
+    new Promise((resolve, reject) => {
+      request.onsuccess = request.oncomplete = () => resolve(request.result);
+      request.onerror = request.onabort = () => reject(request.error);
+    });
+
+  rig.storedText = async () => {
+    await (await import(new URL("page/js/store/saving.js", location.href))).saved();
+    const database = await done(indexedDB.open("stoker"));
+    const read = (name) => done(database.transaction(name).objectStore(name).getAll());
+    const all = await Promise.all([...database.objectStoreNames].map(read));
+    database.close();
+    return JSON.stringify(all);
+  };
+
+  rig.fillStorage = async () => {
+    const opening = indexedDB.open("filler");
+    opening.onupgradeneeded = () => opening.result.createObjectStore("noise", { autoIncrement: true });
+    const database = await done(opening);
+    const noise = () => crypto.getRandomValues(new Uint8Array(2 ** 16));
+    for (let pieces = 32; pieces >= 1; ) {
+      const transaction = database.transaction("noise", "readwrite");
+      transaction.objectStore("noise").add(Array.from({ length: pieces }, noise));
+      await done(transaction).catch(() => (pieces /= 2));
+    }
+    database.close();
+  };
+
+  /** Hands over files, given as texts by name, in an event. */
+  const handOver = (type, property) => (texts) => {
+    const transfer = new DataTransfer();
+    for (const [name, text] of Object.entries(texts)) transfer.items.add(new File([text], name));
+    const event = new Event(type, { bubbles: true, cancelable: true });
+    const target = document.getElementById(type === "paste" ? "message" : "scroller");
+    return target.dispatchEvent(Object.assign(event, { [property]: transfer })) ? "left" : "taken";
+  };
+  rig.paste = handOver("paste", "clipboardData");
+  rig.drop = handOver("drop", "dataTransfer");
 }

@@ -5,6 +5,8 @@ from pathlib import Path
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.support.server import wait_until
+
 
 class ChatPage:
     def __init__(self, page, url, problems=None):
@@ -16,6 +18,7 @@ class ChatPage:
         page.on("request", self._note_request)
         page.add_init_script(path=Path(__file__).with_suffix(".js"))
         page.goto(url)
+        self.titles = page.locator("#conversations .title")
         self.box = page.get_by_label("Message", exact=True)
         self.picker = page.get_by_label("Model", exact=True)
         self.questions = page.get_by_role("article", name="You")
@@ -36,6 +39,18 @@ class ChatPage:
 
     def go_to(self, view):
         self.page.get_by_role("link", name=view, exact=True).click()
+
+    def reload(self):
+        self.collect_problems()
+        self.page.reload()
+
+    def open(self, title):
+        self.button(title).click()
+
+    def delete(self, title):
+        self.button(f"Options for {title}").click()
+        self.page.once("dialog", lambda dialog: dialog.accept())
+        self.button("Delete").click()
 
     def set(self, settings):
         self.button("Settings").click()
@@ -71,13 +86,48 @@ class ChatPage:
         self.send(text)
         expect(self.replies.nth(count)).to_have_attribute("aria-busy", "false")
 
+    def start(self, text, reply, until):
+        """Leaves the reply stalled."""
+        self.dictate(reply)
+        self.hold_after(until)
+        self.send(text)
+        self.page.wait_for_function("() => rig.held.length")
+        expect(self.answer).to_contain_text(until)
+
+    def shows(self, *texts):
+        expect(self.page.locator(".said > .plain, .markdown")).to_have_text(list(texts))
+
     def wait(self):
         expect(self.reply).to_have_attribute("aria-busy", "false")
 
     def copied(self, button):
         self.page.evaluate("navigator.clipboard.writeText('')")
         self.button(button).last.click()
-        return self.page.evaluate("navigator.clipboard.readText()")
+        return wait_until(lambda: self.page.evaluate("navigator.clipboard.readText()"))
+
+    def choose_files(self, button, files):
+        given = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+        with self.page.expect_file_chooser() as choosing:
+            self.button(button).click()
+        choosing.value.set_files(given)
+
+    def downloaded(self, button):
+        """The file's name and text."""
+        with self.page.expect_download() as download:
+            button.click()
+        return download.value.suggested_filename, download.value.path().read_text()
+
+    def stored_text(self):
+        """All that the database holds, once the page has saved."""
+        return self.page.evaluate("rig.storedText()")
+
+    def fill_storage(self):
+        """With a database of its own, under a quota that is really enforced."""
+        self._set_quota(10 * 2**20)
+        self.page.evaluate("rig.fillStorage()")
+
+    def free_storage(self):
+        self.page.evaluate("void indexedDB.deleteDatabase('filler')")
 
     def check_accessibility(self):
         """By axe's rules for WCAG 2.2 AA, and its best practices."""
@@ -90,10 +140,16 @@ class ChatPage:
             self.problems += self.page.evaluate("rig.problems.splice(0)")
         return self.problems
 
+    def _set_quota(self, size):
+        """Firefox is given its own at launch."""
+        if self.page.context.browser.browser_type.name == "chromium":
+            tools = self.page.context.new_cdp_session(self.page)
+            tools.send("Storage.overrideQuotaForOrigin", {"origin": self.url, "quotaSize": size})
+
     def _note_message(self, message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             self.problems.append(message.text)
 
     def _note_request(self, request):
-        if not request.url.startswith((f"{self.url}/", "data:", "blob:")):
+        if not f"{request.url}/".startswith((f"{self.url}/", "data:", "blob:")):
             self.problems.append(f"asked for {request.url}")

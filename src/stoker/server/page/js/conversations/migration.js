@@ -3,7 +3,7 @@
 // A message's id comes from the words up to it. So two tabs that migrate at once agree, and if a
 // tab of the old page saves the conversation again, only what is new is added.
 
-import { storeSettings } from "../settings/values.js";
+import { settingOf, storeSettings } from "../settings/values.js";
 import { takeFromLocalStorage } from "../store/journal.js";
 import { merge } from "../store/records.js";
 import { headOf } from "./conversations.js";
@@ -11,9 +11,12 @@ import { fieldsOf } from "./fields.js";
 
 export function migrate() {
   takeFromLocalStorage("stoker:v1:conversation:", migrateConversation);
-  takeFromLocalStorage("stoker:v1:settings", (values) =>
-    storeSettings(Object.fromEntries(Object.entries(values).filter(([, value]) => value))),
-  );
+  takeFromLocalStorage("stoker:v1:settings", migrateSettings);
+}
+
+function migrateSettings(values) {
+  const isNew = ([name, value]) => value && typeof value === "string" && !settingOf(name);
+  storeSettings(Object.fromEntries(Object.entries(values).filter(isNew)));
 }
 
 function migrateConversation({ id, messages, updated }) {
