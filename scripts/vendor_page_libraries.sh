@@ -18,6 +18,8 @@ copy() { # FOLDER PACKAGE@VERSION FILE...
 copy marked marked@18.4.2 lib/marked.esm.js LICENSE
 copy dompurify dompurify@3.5.1 dist/purify.es.mjs LICENSE
 copy highlight @highlightjs/cdn-assets@11.13.0 es/highlight.min.js LICENSE
+copy temml temml@0.14.0 dist/temml.mjs dist/Temml-Local.css LICENSE
+copy idb idb@8.0.4 build/index.js LICENSE
 
 rm -rf "$vendor"
 mv "$scratch/vendor" "$vendor"
