@@ -216,7 +216,7 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
     chat = visit(office)
     give_key(chat, KEY)
     expect(chat.picker).to_have_value("tiny")
-    picture = encoded(blotches(64, 48))
+    picture = blotches(64, 48)
     files = {
         "<b>é.csv": "prix;café\r\n".encode("cp1252"),
         "wide.ts": "let ß = '```';".encode("utf-16"),

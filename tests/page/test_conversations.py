@@ -189,6 +189,7 @@ def test_what_the_first_release_stored_opens_whole(visit, tiny):
     old.sort(key=lambda each: -each["updated"])
     damaged = {"stoker:v1:conversation:cut": '{"id": "cut", "messages": [{"role": "us'}
     chat = visit(tiny)
+    expect(chat.picker).to_have_value("tiny")
     chat.page.evaluate("(all) => Object.assign(localStorage, all)", stored | damaged)
     chat.page.evaluate("sessionStorage.clear()")
     chat.reload()

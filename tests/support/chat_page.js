@@ -65,7 +65,10 @@ addEventListener("securitypolicyviolation", (event) =>
     for (let pieces = 32; pieces >= 1; ) {
       const transaction = database.transaction("noise", "readwrite");
       transaction.objectStore("noise").add(Array.from({ length: pieces }, noise));
-      await done(transaction).catch(() => (pieces /= 2));
+      await done(transaction).catch(() => {
+        pieces /= 2;
+        return done(database.transaction("noise", "readwrite")); // Firefox would only delete in it.
+      });
     }
     database.close();
   };

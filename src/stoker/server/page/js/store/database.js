@@ -18,13 +18,20 @@ export const readRecords = async () => (await connection()).getAll("records");
 
 export const readFile = async (id) => (await connection()).get("files", id);
 
-/** Writes all or none, apart from those that another tab has outdated. */
+/** Writes them, apart from those that another tab has outdated. */
 export async function write(records) {
   const database = await connection();
   // On its own, as a full disk refuses any transaction that also adds something.
   for (const { id } of records.filter(endsConversation)) await purge(database, id);
   const transaction = database.transaction(STORES, "readwrite", { durability: "strict" });
-  await Promise.all([transaction.done, ...records.map((record) => writeOne(transaction, record))]);
+  const writes = records.map((record) => writeOne(transaction, record));
+  // The transaction's own error says why. Those of its requests say only that it was aborted.
+  const outcomes = await Promise.allSettled([transaction.done, ...writes]);
+  const failure = outcomes.find(({ status }) => status === "rejected");
+  if (!failure) return;
+  // Once it has run out of room, Firefox lets the next transaction only delete.
+  await database.transaction(STORES, "readwrite").done;
+  throw failure.reason;
 }
 
 async function writeOne(transaction, record) {
