@@ -1,9 +1,10 @@
 // How one message looks.
 
 import { copy } from "../ui/clipboard.js";
-import { element, iconButton, patchChildren, showText, submitOnEnter } from "../ui/dom.js";
+import { element, iconButton, showText, submitOnEnter } from "../ui/dom.js";
 import { count, rate, seconds } from "../ui/format.js";
-import { codeBlock, renderMarkdown } from "../text/markdown.js";
+import { drawJson, drawMarkdown } from "../text/markdown.js";
+import { drawOwnMessage } from "../text/own_message.js";
 
 const ENDINGS = { stopped: "Stopped", length: "Cut off at the token limit" };
 
@@ -16,7 +17,8 @@ export function userMessage(message, onEdit) {
     node.replaceChildren(form);
     form.elements[0].focus();
   });
-  const text = element("div", { className: "plain", dir: "auto" }, message.content);
+  const text = element("div", { className: "plain", dir: "auto" });
+  drawOwnMessage(text, message.content);
   const copyButton = iconButton("copy", "Copy message", () => copy(message.content));
   const actions = element("footer", {}, copyButton, edit);
   const node = element("article", { className: "user", ariaLabel: "You" }, text, actions);
@@ -60,8 +62,7 @@ export function replyMessage(reply, onRegenerate) {
     reasoning.hidden = !reply.reasoning;
     showText(summary, streaming && !reply.content ? "Thinking…" : "Reasoning");
     showText(thoughts, reply.reasoning.trim());
-    const json = reply.isJson && reply.content;
-    patchChildren(answer, json ? [codeBlock(json, "json")] : renderMarkdown(reply.content));
+    (reply.isJson ? drawJson : drawMarkdown)(answer, reply.content);
     showText(error, reply.error ?? "");
     footer.hidden = streaming;
     copyButton.hidden = !reply.content;
