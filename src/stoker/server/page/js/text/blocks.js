@@ -13,7 +13,9 @@ const displayFormula = {
   level: "block",
   start(source) {
     const next = /\n *(?:\n|(\$\$|\\\[|\\begin\{))/.exec(source);
-    return next?.[1] && formulaLines(source.slice(next.index + 1)) ? next.index : undefined;
+    if (!next?.[1]) return undefined;
+    const closesAnother = source.slice(0, next.index).split("$$").length % 2 === 0;
+    return !closesAnother && formulaLines(source.slice(next.index + 1)) ? next.index : undefined;
   },
   tokenizer: formulaLines,
 };

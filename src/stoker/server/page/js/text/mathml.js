@@ -8,7 +8,10 @@ const MACROS = { "\\cancelto": "{\\cancel{#2}^{#1}}" };
 // A macro can double its argument at each step, and so do the last two when they are nested.
 const REFUSED = /\\([gex]?def|(future)?let|((re)?new|provide)command|(math)?llap|equilibrium)/;
 const MANY_COLUMNS = /\\begin\s*\{align(ed)?at\*?\}(?!\s*\{\d\d?\})/;
+// The time to build and lay out a formula can double with each level.
 const DEEPEST = 12;
+const OPENS = /^(\{|\\(left|begin|bgroup|begingroup))$/;
+const CLOSES = /^(\}|\\(right|end|egroup|endgroup))$/;
 // The theme chooses the colours, so that they can always be read.
 const COLOURS = ["color", "background", "backgroundColor", "mathcolor", "mathbackground"];
 
@@ -22,7 +25,8 @@ export function mathML(tex, displayMode) {
     const tree = temml.__renderToMathMLTree(uncommented, options);
     tidy(tree);
     const math = tree.toNode();
-    return math.querySelector("a, img") ? undefined : math;
+    // Even when it is not trusted, TeX can make a link with `\ref`.
+    return math.matches("math:not(:has(a, img))") ? math : undefined;
   } catch {
     return undefined;
   }
@@ -31,9 +35,9 @@ export function mathML(tex, displayMode) {
 function depth(tex) {
   let level = 0;
   let deepest = 0;
-  for (const [found] of tex.matchAll(/\\.|[{}]/g)) {
-    if (found === "{") deepest = Math.max(deepest, ++level);
-    if (found === "}") level--;
+  for (const [found] of tex.matchAll(/\\[a-zA-Z]+|\\.|[{}]/g)) {
+    if (OPENS.test(found)) deepest = Math.max(deepest, ++level);
+    if (CLOSES.test(found)) level--;
   }
   return deepest;
 }
