@@ -34,6 +34,7 @@ DRAWN = {
     "$P(A|B)$|b\n-|-\n$5|$6": "tr(th(math(P(A|B)))th(b))tr(td($5)td($6))",
     "**$x$** costs $5, or $5% + y$": "strong(math(x)) costs $5, or math(5%+y)",
     "So $$\na\n$$\n\nor\n\n$$\nb\n$$": "So math(a)ormath(b)",
+    r"\(n log n\)": "math(nlogn)",
     "`$x$`": "code($x$)",
 }
 REFUSED_TEX = [
