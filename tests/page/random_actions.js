@@ -42,7 +42,9 @@ async (seeds) => {
       showBranchOf(message);
       return conversation(id).shown.includes(message);
     };
-    return all.length === kept.size && all.every((each) => kept.has(each.content) && canBeShown(each));
+    return (
+      all.length === kept.size && all.every((each) => kept.has(each.content) && canBeShown(each))
+    );
   }
   return [...Array(seeds).keys()].filter((seed) => !holds(seed));
-}
+};

@@ -84,19 +84,19 @@ def test_a_real_model_answers_is_stopped_and_continues(visit, smol):
     first = chat.copied("Copy reply")
     chat.add_to_requests(ignore_eos=True)
     chat.box.fill("And of Italy?")
-    chat.button("Send").dblclick()
+    chat.double_click("Send")
     expect(chat.answer).to_contain_text("Rome")
     asked = ["Be brief.", "What is the capital of France?", first, "And of Italy?"]
     assert contents(chat.sent[-1]) == asked
     assert running(smol) == 1
-    chat.button("Stop").click()
+    chat.page.keyboard.press("Escape")
     expect(chat.reply).to_contain_text(re.compile("Rome.*Stopped", re.DOTALL))
     wait_until(lambda: running(smol) == 0)
 
     chat.send("0123456789" * 700)
     expect(chat.reply).to_contain_text(re.compile(r"Reading the prompt: [\d,]+ tokens to go"))
     expect(chat.reply.get_by_role("progressbar")).to_have_attribute("value", re.compile(r"^0\.\d"))
-    chat.page.keyboard.press("Escape")
+    chat.button("Stop").click()
     expect(chat.reply.get_by_label("Figures")).to_contain_text("Stopped")
     wait_until(lambda: running(smol) == 0)
 
@@ -220,7 +220,7 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
     files = {
         "<b>é.csv": "prix;café\r\n".encode("cp1252"),
         "wide.ts": "let ß = '```';".encode("utf-16"),
-        "talk.wav": wav(speak("The weather is nice today.")),
+        "talk.wav": wav(speak()),
         "photo.txt": picture,
         "report.pdf": b"%PDF-1.7\n",
         "empty.md": b"",
@@ -240,10 +240,10 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
     table, code, speech, question = contents(chat.sent[0])[0].split("\n\n")
     assert table == 'The file "<b>é.csv":\n```\nprix;café\r\n```'
     assert code == "The file \"wide.ts\":\n````\nlet ß = '```';\n````"
-    assert re.match(r'Transcript of the recording "talk.wav":\n```\n.*weather', speech)
+    assert re.match(r'Transcript of the recording "talk.wav":\n```\n.*children', speech)
     assert question == "Sum up"
     chat.questions.get_by_text("talk.wav").click()
-    expect(chat.questions.get_by_text("weather")).to_be_visible()
+    expect(chat.questions.get_by_text("children")).to_be_visible()
     assert "# Hi" not in chat.stored_text()
 
     chat.button("New chat").click()

@@ -45,7 +45,7 @@ def test_two_tabs_keep_both_exchanges_and_each_others_settings(visit, tiny):
     expect(second.box).to_have_value("Typed in the first\n\nTyped in the second")
 
     second.button("Settings").click()
-    second.button("Reset").dblclick()
+    second.double_click("Reset")
     expect(first.page.get_by_label("System prompt")).to_have_value("")
     second.page.get_by_label("Temperature").fill("1")
     second.button("Undo reset").click()

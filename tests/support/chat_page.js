@@ -44,8 +44,9 @@ addEventListener("securitypolicyviolation", (event) =>
 {
   const done = (request) =>
     new Promise((resolve, reject) => {
+      if (request instanceof IDBRequest) request.onerror = () => reject(request.error);
       request.onsuccess = request.oncomplete = () => resolve(request.result);
-      request.onerror = request.onabort = () => reject(request.error);
+      request.onabort = () => reject(request.error);
     });
 
   rig.storedText = async () => {
@@ -59,10 +60,11 @@ addEventListener("securitypolicyviolation", (event) =>
 
   rig.fillStorage = async () => {
     const opening = indexedDB.open("filler");
-    opening.onupgradeneeded = () => opening.result.createObjectStore("noise", { autoIncrement: true });
+    opening.onupgradeneeded = () =>
+      opening.result.createObjectStore("noise", { autoIncrement: true });
     const database = await done(opening);
     const noise = () => crypto.getRandomValues(new Uint8Array(2 ** 16));
-    for (let pieces = 32; pieces >= 1; ) {
+    for (let pieces = 32; pieces >= 1;) {
       const transaction = database.transaction("noise", "readwrite");
       transaction.objectStore("noise").add(Array.from({ length: pieces }, noise));
       await done(transaction).catch(() => {
@@ -83,4 +85,20 @@ addEventListener("securitypolicyviolation", (event) =>
   };
   rig.paste = handOver("paste", "clipboardData");
   rig.drop = handOver("drop", "dataTransfer");
+}
+
+rig.clickAgain = ({ x, y, width, height }) =>
+  document
+    .elementFromPoint(x + width / 2, y + height / 2)
+    .dispatchEvent(new MouseEvent("click", { bubbles: true, detail: 2 }));
+
+{
+  const { createObjectURL } = URL;
+  let lastBlob;
+  rig.downloads = [];
+  URL.createObjectURL = (blob) => createObjectURL((lastBlob = blob));
+  HTMLAnchorElement.prototype.click = function () {
+    if (this.download) lastBlob.text().then((text) => rig.downloads.push([this.download, text]));
+    HTMLElement.prototype.click.call(this);
+  };
 }

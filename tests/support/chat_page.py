@@ -12,6 +12,7 @@ class ChatPage:
     def __init__(self, page, url, problems=None):
         self.page = page
         self.url = url
+        self._is_chromium = page.context.browser.browser_type.name == "chromium"
         self.problems = [] if problems is None else problems
         page.on("pageerror", lambda error: self.problems.append(str(error)))
         page.on("console", self._note_message)
@@ -36,6 +37,15 @@ class ChatPage:
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
+
+    def double_click(self, name):
+        """The second click goes to whatever is there by then. Firefox's driver cannot count."""
+        if self._is_chromium:
+            self.button(name).dblclick()
+            return
+        place = self.button(name).bounding_box()
+        self.button(name).click()
+        self.page.evaluate("(place) => rig.clickAgain(place)", place)
 
     def go_to(self, view):
         self.page.get_by_role("link", name=view, exact=True).click()
@@ -113,6 +123,9 @@ class ChatPage:
 
     def downloaded(self, button):
         """The file's name and text."""
+        if not self._is_chromium:  # Firefox saves the file, but does not tell the driver.
+            button.click()
+            return wait_until(lambda: self.page.evaluate("rig.downloads.shift()"))
         with self.page.expect_download() as download:
             button.click()
         return download.value.suggested_filename, download.value.path().read_text()
@@ -142,7 +155,7 @@ class ChatPage:
 
     def _set_quota(self, size):
         """Firefox is given its own at launch."""
-        if self.page.context.browser.browser_type.name == "chromium":
+        if self._is_chromium:
             tools = self.page.context.new_cdp_session(self.page)
             tools.send("Storage.overrideQuotaForOrigin", {"origin": self.url, "quotaSize": size})
 

@@ -16,7 +16,12 @@ import { followTheEnd, stayPut } from "./scrolling.js";
 
 export const copyButton = (label, id) => iconButton("copy", label, () => copy(find(id).content));
 
-export const deleteButton = (label, id) => iconButton("bin", label, once(() => deleteWithUndo(id)));
+export const deleteButton = (label, id) =>
+  iconButton(
+    "bin",
+    label,
+    once(() => deleteWithUndo(id)),
+  );
 
 /** For a button that has the model write, by `action(message, settings)`. */
 export const asking = (id, action) =>

@@ -72,7 +72,8 @@ async function attach(files) {
   draw();
   for (const job of jobs) {
     await addToDraft(job).catch((error) => {
-      if (!job.control.signal.aborted) refusals.push(`${job.file.name} was not attached. ${error.message}`);
+      if (!job.control.signal.aborted)
+        refusals.push(`${job.file.name} was not attached. ${error.message}`);
     });
     pending.delete(job);
     if (refusals.length) tell(refusals.join("\n"));

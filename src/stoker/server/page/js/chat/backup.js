@@ -33,7 +33,9 @@ export function startBackup() {
 export function warnOf(failure) {
   window.onbeforeunload = failure ? (event) => event.preventDefault() : null;
   if (!failure) return clearNotice("storage");
-  showNotice("storage", CAUSES[failure.name] ?? ANY_OTHER, { actions: { "Export all": exportAll } });
+  showNotice("storage", CAUSES[failure.name] ?? ANY_OTHER, {
+    actions: { "Export all": exportAll },
+  });
 }
 
 async function exportAll() {

@@ -65,6 +65,9 @@ async function copyRequest(asCode) {
   const { shown } = conversation(currentId());
   const lastAsked = shown.slice(0, shown.findLastIndex(({ role }) => role === "user") + 1);
   const turns = turnsOf(isBlank(typed()) ? lastAsked : [...shown, typed()]);
-  const body = await requestBody(settings, turns.length ? turns : [{ role: "user", content: "Hello!" }]);
+  const body = await requestBody(
+    settings,
+    turns.length ? turns : [{ role: "user", content: "Hello!" }],
+  );
   copy(asCode(BASE_URL, body, Boolean(currentKey())));
 }

@@ -28,18 +28,31 @@ export function pendingChip(name, cancel) {
 
 function chip(sign, name, remove) {
   const removing = iconButton("close", `Remove ${name}`, once(remove));
-  return element("li", { className: "chip" }, sign, element("bdi", { title: name }, name), removing);
+  return element(
+    "li",
+    { className: "chip" },
+    sign,
+    element("bdi", { title: name }, name),
+    removing,
+  );
 }
 
 /** A picture is shown. Text and transcripts unfold, so that one can see what the model read. */
 export function attachmentView({ id, name, kind }) {
   if (kind === "picture") {
     const picture = element("img", { alt: name, title: name });
-    loadFile(id).then((data) => Object.assign(picture, data ? { src: data } : { alt: `${name}: ${MISSING}` }));
+    loadFile(id).then((data) =>
+      Object.assign(picture, data ? { src: data } : { alt: `${name}: ${MISSING}` }),
+    );
     return picture;
   }
   const text = element("pre", { className: "plain code", tabIndex: 0 });
-  const summary = element("summary", { className: "chip" }, icon(ICONS[kind]), element("bdi", {}, name));
+  const summary = element(
+    "summary",
+    { className: "chip" },
+    icon(ICONS[kind]),
+    element("bdi", {}, name),
+  );
   const ontoggle = async () => (text.textContent ||= (await loadFile(id)) ?? MISSING);
   return element("details", { ontoggle }, summary, text);
 }

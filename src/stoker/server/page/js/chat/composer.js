@@ -10,9 +10,12 @@ import { attachmentsAreReady } from "./attaching.js";
 import { currentId, onOpen } from "./current.js";
 import { followTheEnd } from "./scrolling.js";
 
+const DOUBLE_TAP_MS = 350;
+
 const box = byId("message");
 /** The conversation whose draft is in the box, and whether this tab wrote those words. */
 let shown = { id: null, isOwn: false };
+let lastPress = -Infinity;
 
 export function startComposer() {
   submitOnEnter(box);
@@ -24,8 +27,8 @@ export function startComposer() {
     event.preventDefault();
     send();
   };
-  byId("send").onclick = once(send);
-  byId("stop").onclick = once(() => stopReplies(currentId()));
+  byId("send").onclick = unlessDoubled(send);
+  byId("stop").onclick = unlessDoubled(() => stopReplies(currentId()));
   onChange(() => queueMicrotask(draw));
   onOpen(showDraft);
 }
@@ -43,6 +46,12 @@ export function keepDraft() {
   if (!shown.isOwn || draft.content.includes(box.value)) return;
   changeDraft(draft, { content: [draft.content, box.value].filter(Boolean).join("\n\n") });
 }
+
+/** Send and Stop take each other's place. Not every touch screen counts taps as clicks are. */
+const unlessDoubled = (action) => (event) => {
+  if (event.timeStamp - lastPress > DOUBLE_TAP_MS) once(action)(event);
+  lastPress = event.timeStamp;
+};
 
 function showDraft() {
   // The box can be typed in before the stored conversations have been read.

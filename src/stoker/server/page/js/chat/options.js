@@ -14,7 +14,8 @@ export function showOptions(id) {
   const now = () => conversation(id);
   field.value = title;
   form.onsubmit = () => field.value !== title && rename(id, field.value);
-  byId("export-markdown").onclick = async () => download(now().title, "md", await asMarkdown(now()));
+  byId("export-markdown").onclick = async () =>
+    download(now().title, "md", await asMarkdown(now()));
   byId("export-json").onclick = async () => download(now().title, "json", await asJson([now()]));
   byId("delete-conversation").onclick = () => {
     if (!confirm(`Delete “${now().title}”, with all its branches? This cannot be undone.`)) return;

@@ -19,11 +19,16 @@ export function questionView(message) {
   const body = element(
     "div",
     { className: "said" },
-    attachments.length && element("div", { className: "attached" }, ...attachments.map(attachmentView)),
+    attachments.length &&
+      element("div", { className: "attached" }, ...attachments.map(attachmentView)),
     ...(content ? bubble(content) : []),
     footer,
   );
-  const node = element("article", { className: role, ariaLabel: role === "user" ? "You" : "System" }, body);
+  const node = element(
+    "article",
+    { className: role, ariaLabel: role === "user" ? "You" : "System" },
+    body,
+  );
   let editor = null;
 
   function startEditing() {
@@ -66,10 +71,14 @@ function bubble(content) {
     toggle.ariaExpanded = !folded;
     toggle.textContent = folded ? "Show all" : "Show less";
   };
-  const toggle = button("", () => {
-    stayPut();
-    fold(toggle.ariaExpanded === "true");
-  }, "quiet");
+  const toggle = button(
+    "",
+    () => {
+      stayPut();
+      fold(toggle.ariaExpanded === "true");
+    },
+    "quiet",
+  );
   fold(true);
   return [text, toggle];
 }
@@ -81,12 +90,25 @@ function editorView(message, draft) {
   const send = asking(message.id, (_, settings) => {
     const { content, attachments } = draft();
     const parent = conversation(message.conversation).tree.parentOf(message);
-    const edited = newMessage(message.conversation, parent, { role: message.role, content, attachments });
+    const edited = newMessage(message.conversation, parent, {
+      role: message.role,
+      content,
+      attachments,
+    });
     answer(add(edited), settings);
     dropDraft(draft());
   });
-  const buttons = [button("Cancel", cancel), element("button", { className: "primary" }, "Save and send")];
-  const node = element("form", {}, chips, area, element("div", { className: "buttons" }, ...buttons));
+  const buttons = [
+    button("Cancel", cancel),
+    element("button", { className: "primary" }, "Save and send"),
+  ];
+  const node = element(
+    "form",
+    {},
+    chips,
+    area,
+    element("div", { className: "buttons" }, ...buttons),
+  );
   area.oninput = () => changeDraft(draft(), { content: area.value });
   node.onsubmit = (event) => {
     event.preventDefault();

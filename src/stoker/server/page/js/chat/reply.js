@@ -46,7 +46,10 @@ export function replyView() {
     showText(error, reply.error ?? "");
     patchChildren(remarks, remarksOn(reply).filter(Boolean));
     const buttons = isBusy ? [] : buttonsOf(reply, isLast);
-    patchChildren(footer, [branchSwitch(reply), ...buttons, figuresOf(reply, isBusy)].filter(Boolean));
+    patchChildren(
+      footer,
+      [branchSwitch(reply), ...buttons, figuresOf(reply, isBusy)].filter(Boolean),
+    );
   }
   return { node, update, close: () => showProgress(null) };
 }
@@ -55,12 +58,19 @@ const questionOf = (reply) => conversation(reply.conversation).tree.parentOf(rep
 
 function remarksOn(reply) {
   const { leftOut } = reply;
-  const earlier = leftOut === 1 ? "The first message was" : `The first ${count(leftOut)} messages were`;
+  const earlier =
+    leftOut === 1 ? "The first message was" : `The first ${count(leftOut)} messages were`;
   const isRefused = wasTooLong(reply) && questionOf(reply);
   return [
-    leftOut && element("p", {}, `${earlier} left out, as the conversation is too long for the model.`),
-    isRefused && element("p", {}, "That message is left out of later requests. Edit it, or remove it."),
-    isRefused && button("Remove that message", once(() => deleteWithUndo(questionOf(reply).id))),
+    leftOut &&
+      element("p", {}, `${earlier} left out, as the conversation is too long for the model.`),
+    isRefused &&
+      element("p", {}, "That message is left out of later requests. Edit it, or remove it."),
+    isRefused &&
+      button(
+        "Remove that message",
+        once(() => deleteWithUndo(questionOf(reply).id)),
+      ),
   ];
 }
 
@@ -75,13 +85,16 @@ function buttonsOf(reply, isLast) {
 
 function figuresOf({ model, ending, error, firstTokenSeconds, usage, ignored }, isBusy) {
   // With neither an ending nor an error, its tab crashed.
-  const facts = isBusy ? [] : [
-    ENDINGS.get(ending ?? (error ? null : "interrupted")),
-    firstTokenSeconds && `${seconds(firstTokenSeconds)} to first token`,
-    usage?.tokensPerSecond && `${rate(usage.tokensPerSecond)} tokens/s`,
-    usage && `${count(usage.reusedTokens)} of ${count(usage.promptTokens)} prompt tokens reused`,
-    ignored && `No effect: ${ignored}`,
-  ];
+  const facts = isBusy
+    ? []
+    : [
+        ENDINGS.get(ending ?? (error ? null : "interrupted")),
+        firstTokenSeconds && `${seconds(firstTokenSeconds)} to first token`,
+        usage?.tokensPerSecond && `${rate(usage.tokensPerSecond)} tokens/s`,
+        usage &&
+          `${count(usage.reusedTokens)} of ${count(usage.promptTokens)} prompt tokens reused`,
+        ignored && `No effect: ${ignored}`,
+      ];
   const items = [model, ...facts].filter(Boolean).map((fact) => element("li", {}, fact));
   return element("ul", { className: "figures", ariaLabel: "Figures" }, ...items);
 }

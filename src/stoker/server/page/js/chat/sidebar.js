@@ -53,7 +53,8 @@ function item({ conversation: { id, title, shown }, message, excerpt }) {
     "li",
     {},
     opening,
-    isAnswering(id) && element("span", { className: "busy", role: "img", ariaLabel: "Being answered" }),
+    isAnswering(id) &&
+      element("span", { className: "busy", role: "img", ariaLabel: "Being answered" }),
     iconButton("more", `Options for ${label}`, () => showOptions(id)),
   );
   // Or a row that looks the same would be kept, with another conversation's buttons.

@@ -54,7 +54,10 @@ function draw() {
       isLast: message === shown.at(-1),
       isBusy: isBeingWritten(message),
       parent: tree.parentOf(message)?.id,
-      siblings: tree.siblingsOf(message).map((each) => each.id).join(),
+      siblings: tree
+        .siblingsOf(message)
+        .map((each) => each.id)
+        .join(),
       edit: draftOf(id, message.id).changed,
     });
     if (node === next) next = next.nextSibling;

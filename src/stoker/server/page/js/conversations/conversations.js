@@ -89,5 +89,7 @@ function assemble(id) {
 function titleFrom({ content, attachments }) {
   const text = content.trim() || attachments?.[0]?.name || "Untitled";
   // By code points, so that none is cut in two.
-  return [...text.slice(0, 2 * LONGEST_TITLE).replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
+  return [...text.slice(0, 2 * LONGEST_TITLE).replace(/\s+/g, " ")]
+    .slice(0, LONGEST_TITLE)
+    .join("");
 }

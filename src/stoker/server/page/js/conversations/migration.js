@@ -20,11 +20,17 @@ function migrateSettings(values) {
 }
 
 function migrateConversation({ id, messages, updated }) {
-  if (typeof id !== "string" || !Number.isFinite(updated)) throw new TypeError("Not a conversation");
+  if (typeof id !== "string" || !Number.isFinite(updated))
+    throw new TypeError("Not a conversation");
   let leaf;
   const records = messages.map((message, index) => {
     const parent = leaf;
-    const words = JSON.stringify([parent, message.role, message.content.toString(), message.reasoning]);
+    const words = JSON.stringify([
+      parent,
+      message.role,
+      message.content.toString(),
+      message.reasoning,
+    ]);
     leaf = `${id}:${index}:${hash(words)}`;
     const place = { id: leaf, kind: "message", conversation: id, parent };
     return { ...fieldsOf(message), ...place, created: updated, changed: updated };
@@ -35,6 +41,7 @@ function migrateConversation({ id, messages, updated }) {
 /** FNV-1a. */
 function hash(text) {
   let value = 0x811c9dc5;
-  for (let at = 0; at < text.length; at++) value = Math.imul(value ^ text.charCodeAt(at), 0x01000193);
+  for (let at = 0; at < text.length; at++)
+    value = Math.imul(value ^ text.charCodeAt(at), 0x01000193);
   return (value >>> 0).toString(36);
 }

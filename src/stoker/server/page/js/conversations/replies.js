@@ -41,7 +41,8 @@ export function answer(question, settings) {
 export function regenerate(reply, settings) {
   const { id, kind, parent, created } = reply;
   const { tree } = conversation(reply.conversation);
-  if (hasWords(reply) || tree.childrenOf(reply).length) return answer(tree.parentOf(reply), settings);
+  if (hasWords(reply) || tree.childrenOf(reply).length)
+    return answer(tree.parentOf(reply), settings);
   stopReplies(reply.conversation);
   const place = { id, kind, conversation: reply.conversation, parent, created };
   write({ ...place, ...blankReply(settings) }, settings);
@@ -61,7 +62,8 @@ export function continueReply(reply, { model, system, options }) {
   );
 }
 
-const ownReplies = (id) => [...connections.keys()].map(find).filter((each) => each.conversation === id);
+const ownReplies = (id) =>
+  [...connections.keys()].map(find).filter((each) => each.conversation === id);
 
 const blankReply = ({ model, options }) => ({
   role: "assistant",
@@ -114,7 +116,8 @@ async function admit(settings, turns, signal, skipped = 0) {
   try {
     const { ignored, chunks } = await streamChat(await requestBody(settings, turns), signal);
     const names = ignored?.split(", ") ?? [];
-    const leftOut = skipped + Number(names.map((name) => LEFT_OUT.exec(name)?.[1]).find(Boolean) ?? 0);
+    const leftOut =
+      skipped + Number(names.map((name) => LEFT_OUT.exec(name)?.[1]).find(Boolean) ?? 0);
     return { chunks, leftOut, ignored: names.filter((name) => !LEFT_OUT.test(name)).join(", ") };
   } catch (error) {
     const starts = turns.flatMap(({ role }, index) => (role === "user" && index ? [index] : []));

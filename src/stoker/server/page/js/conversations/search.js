@@ -24,7 +24,11 @@ export function search(query) {
   });
 }
 
-const fold = (text) => text.normalize("NFD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+const fold = (text) =>
+  text
+    .normalize("NFD")
+    .replace(/[\u0300-\u036f]/g, "")
+    .toLowerCase();
 
 const textOf = ({ content, attachments = [] }) =>
   [content, ...attachments.map(({ name }) => name)].join("\n");

@@ -34,7 +34,7 @@ export class Tree {
   /** The path to this message, and on through the newest branches. */
   pathThrough(id) {
     const path = this.pathTo(id);
-    for (let next; (next = this.childrenOf(path.at(-1)).at(-1)); ) path.push(next);
+    for (let next; (next = this.childrenOf(path.at(-1)).at(-1));) path.push(next);
     return path;
   }
 

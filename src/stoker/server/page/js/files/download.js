@@ -16,5 +16,10 @@ export function download(title, extension, text) {
 /** With no path, and no hidden character that could disguise the extension. */
 function fileName(title) {
   const plain = title.replace(/[\p{C}\s/\\:*?"<>|%]+/gu, " ").replace(/^[ .~-]+/, "");
-  return [...plain].slice(0, LONGEST_NAME).join("").replace(/[ .]+$/, "") || "Conversation";
+  return (
+    [...plain]
+      .slice(0, LONGEST_NAME)
+      .join("")
+      .replace(/[ .]+$/, "") || "Conversation"
+  );
 }

@@ -3,7 +3,12 @@
 const LARGEST_KEPT_BYTES = 2 ** 20;
 const LONGEST_SIDE = 2048;
 const QUALITY = 0.9;
-const SIGNATURES = { png: /^\x89PNG/, jpeg: /^\xff\xd8\xff/, gif: /^GIF8[79]a/, webp: /^RIFF.{4}WEBP/s };
+const SIGNATURES = {
+  png: /^\x89PNG/,
+  jpeg: /^\xff\xd8\xff/,
+  gif: /^GIF8[79]a/,
+  webp: /^RIFF.{4}WEBP/s,
+};
 
 /** By its content, as names are often wrong. Undefined unless the server reads that format. */
 export async function formatOf(file) {

@@ -23,7 +23,8 @@ export async function readAttachment(file, model, signal) {
     throw new Error("It cannot be read. If it is a folder, attach the files in it.", { cause });
   });
   if (!file.size) throw new Error("It is empty.");
-  if (!kind) throw new Error("It is not text, a picture or a recording. Copy its text, or save it as text.");
+  if (!kind)
+    throw new Error("It is not text, a picture or a recording. Copy its text, or save it as text.");
   const read = { text: readText, picture: readSeenPicture, recording: transcribe }[kind];
   return { name: file.name, kind, data: await read(file, model, signal) };
 }
@@ -40,7 +41,9 @@ const decoded = async (blob) => decodeText(new Uint8Array(await blob.arrayBuffer
 
 async function readText(file) {
   if (file.size > LARGEST_TEXT_BYTES) {
-    throw new Error(`At ${bytes(file.size)}, it is more text than a model can read. Attach a part.`);
+    throw new Error(
+      `At ${bytes(file.size)}, it is more text than a model can read. Attach a part.`,
+    );
   }
   const text = await decoded(file);
   if (text === null) throw new Error("Only its start is text. Attach the part that is.");

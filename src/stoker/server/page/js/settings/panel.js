@@ -23,7 +23,8 @@ const fields = [...form.elements].filter((field) => field.name);
 
 export function startSettings() {
   for (const field of fields) {
-    const problem = element("p", { id: `${field.name}-problem`, className: "problem", role: "alert" });
+    const problem = element("p", { className: "problem", role: "alert", hidden: true });
+    problem.id = `${field.name}-problem`;
     field.setAttribute("aria-describedby", problem.id);
     field.labels[0].after(problem);
     field.oninput = () => storeSettings({ [field.name]: field.value });

@@ -8,7 +8,12 @@ const WRAPPERS = [
 ];
 const TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"];
 const KEYWORDS = ["$ref", "allOf", "anyOf", "oneOf", "const", "enum"];
-const IMPLIED_TYPES = { properties: "object", items: "array", prefixItems: "array", pattern: "string" };
+const IMPLIED_TYPES = {
+  properties: "object",
+  items: "array",
+  prefixItems: "array",
+  pattern: "string",
+};
 
 export function parseSchema(typed) {
   const text = typed.trim().replace(FENCED, "$1");

@@ -24,14 +24,14 @@ export async function write(records) {
   // On its own, as a full disk refuses any transaction that also adds something.
   for (const { id } of records.filter(endsConversation)) await purge(database, id);
   const transaction = database.transaction(STORES, "readwrite", { durability: "strict" });
+  const ended = new Promise((resolve) => (transaction.oncomplete = transaction.onabort = resolve));
   const writes = records.map((record) => writeOne(transaction, record));
-  // The transaction's own error says why. Those of its requests say only that it was aborted.
-  const outcomes = await Promise.allSettled([transaction.done, ...writes]);
+  const outcomes = await Promise.allSettled([transaction.done, ...writes, ended]);
   const failure = outcomes.find(({ status }) => status === "rejected");
   if (!failure) return;
   // Once it has run out of room, Firefox lets the next transaction only delete.
   await database.transaction(STORES, "readwrite").done;
-  throw failure.reason;
+  throw transaction.error ?? failure.reason;
 }
 
 async function writeOne(transaction, record) {
@@ -49,7 +49,10 @@ async function purge(database, conversation) {
     const ids = await store.index(OWNER).getAllKeys(conversation);
     await Promise.all(ids.map((id) => store.delete(id)));
   };
-  await Promise.all([transaction.done, ...STORES.map((name) => empty(transaction.objectStore(name)))]);
+  await Promise.all([
+    transaction.done,
+    ...STORES.map((name) => empty(transaction.objectStore(name))),
+  ]);
 }
 
 async function connection() {

@@ -28,7 +28,9 @@ export function replayJournals() {
 
 /** Each entry is removed once what `take` made of it is saved. One that it cannot read stays. */
 export function takeFromLocalStorage(prefix, take) {
-  const keys = (attempt(() => Object.keys(localStorage)) ?? []).filter((key) => key.startsWith(prefix));
+  const keys = (attempt(() => Object.keys(localStorage)) ?? []).filter((key) =>
+    key.startsWith(prefix),
+  );
   for (const key of keys) {
     const text = localStorage.getItem(key);
     attempt(() => {

@@ -52,7 +52,12 @@ export function merge(incoming) {
 /** Rejects if the database cannot be read. The page still works then, in memory. */
 export async function loadRecords() {
   hear("records", absorb);
-  hear("new tab", () => tell("records", unsaved().filter(({ kind }) => kind !== "file")));
+  hear("new tab", () =>
+    tell(
+      "records",
+      unsaved().filter(({ kind }) => kind !== "file"),
+    ),
+  );
   tell("new tab");
   announce((await readRecords()).filter(accept));
 }

@@ -18,7 +18,8 @@ export const findUnsaved = (id) => queue.get(id);
 export const watchSaving = (watcher) => watchers.add(watcher);
 
 /** Resolves once all that is queued now has been written. */
-export const saved = () => new Promise((resolve) => (queue.size ? waiting.push(resolve) : resolve()));
+export const saved = () =>
+  new Promise((resolve) => (queue.size ? waiting.push(resolve) : resolve()));
 
 export function save(records) {
   for (const record of records) {
@@ -40,9 +41,12 @@ async function keepWriting() {
   while (queue.size) {
     const served = waiting.length;
     const failure = await writeQueue();
-    if (!failure) for (const resolve of waiting.splice(0, queue.size ? served : Infinity)) resolve();
+    if (!failure)
+      for (const resolve of waiting.splice(0, queue.size ? served : Infinity)) resolve();
     for (const watcher of watchers) watcher(failure);
-    await new Promise((resolve) => setTimeout(resolve, failure ? PAUSE_AFTER_FAILURE_MS : PAUSE_MS));
+    await new Promise((resolve) =>
+      setTimeout(resolve, failure ? PAUSE_AFTER_FAILURE_MS : PAUSE_MS),
+    );
   }
   running = false;
 }
@@ -51,7 +55,10 @@ async function keepWriting() {
 async function writeQueue() {
   const isFile = (record) => record.kind === "file" && !record.deleted;
   const all = unsaved();
-  const batches = [all.filter((each) => !isFile(each)), ...all.filter(isFile).map((file) => [file])];
+  const batches = [
+    all.filter((each) => !isFile(each)),
+    ...all.filter(isFile).map((file) => [file]),
+  ];
   let failure = null;
   for (const batch of batches) {
     try {

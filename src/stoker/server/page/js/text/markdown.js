@@ -94,7 +94,10 @@ function table({ align, rows: [head, ...body] }) {
   const cell = (tag, text, column) =>
     element(text ? tag : "td", { className: align[column] ?? "" }, ...drawInline(text));
   const row = (tag, texts) => {
-    const padded = Object.assign(align.map(() => ""), texts);
+    const padded = Object.assign(
+      align.map(() => ""),
+      texts,
+    );
     return element("tr", {}, ...padded.map((text, column) => cell(tag, text, column)));
   };
   const header = element("thead", {}, row("th", head));

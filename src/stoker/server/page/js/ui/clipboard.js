@@ -7,7 +7,10 @@ const TOAST_MS = 2500;
 let toastTimer;
 
 export async function copy(text) {
-  const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  const copied = await navigator.clipboard?.writeText(text).then(
+    () => true,
+    () => false,
+  );
   toast(copied || copyTheOldWay(text) ? "Copied" : "The browser does not allow copying here.");
 }
 
