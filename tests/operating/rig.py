@@ -1,6 +1,7 @@
 """What the tests of a running server share."""
 
 import json
+import os
 import socket
 import sys
 from contextlib import contextmanager
@@ -69,7 +70,8 @@ def write_puppets(folder, *names):
 
 
 def serve_puppets(folder, *arguments, **more):
-    return Server(folder, *arguments, "--threads", 1, PYTHONPATH=str(folder / "site"), **more)
+    path = os.pathsep.join([str(folder / "site"), *sys.path])
+    return Server(folder, *arguments, "--threads", 1, PYTHONPATH=path, **more)
 
 
 @contextmanager

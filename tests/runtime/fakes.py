@@ -226,7 +226,7 @@ class Rig:
             for name, found in Bases(None).add_to(list_folder(self.folder)).items()
         }
 
-    async def _start_worker(self, load, make_room):
+    async def _start_worker(self, load, make_room, on_spawn):
         name = load.source.id
         self.loads.append(name)
         if name in self.failures:

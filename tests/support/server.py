@@ -111,3 +111,13 @@ class Server:
         assert self.process.poll() is None, self.log
         found = re.search(r"Base URL +(\S+)/v1\n(?s:.*)curl .*\n", self.log)
         return found and found[1]
+
+
+class StartingServer(Server):
+    """Is there as soon as it has its port, before it has downloaded or loaded anything."""
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.log
+        sockets = psutil.Process(self.process.pid).net_connections()
+        ports = [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
+        return ports and f"http://127.0.0.1:{ports[0]}"

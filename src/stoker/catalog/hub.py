@@ -19,6 +19,7 @@ from stoker.catalog.blobs import Blob, DownloadError, download, require_space
 from stoker.catalog.folders import inspect
 from stoker.catalog.hub_errors import MAKE_ROOM, explain
 from stoker.catalog.hub_names import HubName
+from stoker.catalog.hub_progress import Tally
 from stoker.catalog.ollama_names import parse_registry_name
 from stoker.catalog.projectors import takes_projector
 from stoker.catalog.tasks import needs_export, task_of
@@ -131,22 +132,25 @@ class _Repository:
         blobs = self._missing_blobs(files)
         # The library is quicker, over Xet, but it cannot be stopped and it resumes nothing.
         ours = {file: blob for file, blob in blobs.items() if self._report or blob.completed}
-        for file, blob in ours.items():
-            download(blob, partial(self._request, file), self._report or (lambda _: None))
-        folder = self._snapshot(files)
+        with Tally(str(self.name), self.size(self._missing(files))) as tally:
+            for file, blob in ours.items():
+                download(blob, partial(self._request, file), self._report or tally.note)
+            folder = self._snapshot(files, tally)
         for file, blob in ours.items():
             if not (folder / file).is_symlink():  # Where there are no links, it was copied.
                 blob.path.unlink(missing_ok=True)
         return folder
 
     def require_space(self, files: list[str]) -> None:
-        missing = [file for file in files if not hub_cache.holds(self.name, self._entries[file])]
+        missing = self._missing(files)
         begun = sum(blob.completed for blob in self._missing_blobs(files).values())
         require_space(self.size(missing) - begun, Path(constants.HF_HUB_CACHE), MAKE_ROOM)
 
+    def _missing(self, files: list[str]) -> list[str]:
+        return [file for file in files if not hub_cache.holds(self.name, self._entries[file])]
+
     def _missing_blobs(self, files: list[str]) -> dict[str, Blob]:
-        entries = (self._entries[file] for file in files)
-        missing = (entry for entry in entries if not hub_cache.holds(self.name, entry))
+        missing = (self._entries[file] for file in self._missing(files))
         return {each.path: blob for each in missing if (blob := hub_cache.blob_of(self.name, each))}
 
     @contextmanager
@@ -162,16 +166,17 @@ class _Repository:
             hf_raise_for_status(response)
             yield response
 
-    def _snapshot(self, files: list[str]) -> Path:
+    def _snapshot(self, files: list[str], tally: Tally) -> Path:
         """The library links the blobs that are here, and fetches the others."""
         repository, revision = self.name.repository, self.name.revision
         if self._background or self._report:
             disable_progress_bars()
         if not self._background:
             patterns = [glob.escape(file) for file in files]
-            return Path(
-                self._api.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+            folder = self._api.snapshot_download(
+                repository, revision=revision, allow_patterns=patterns, tqdm_class=tally.bar_class()
             )
+            return Path(folder)
         # One by one, as the threads of a parallel download would keep the server from exiting.
         paths = [self._api.hf_hub_download(repository, file, revision=revision) for file in files]
         return Path(paths[0]).parents[files[0].count("/")]

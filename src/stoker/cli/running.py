@@ -50,7 +50,7 @@ def _row(model: Json) -> tuple[str, ...]:
         shared = f"in {model['parent']}" if model["parent"] else ""
         return model["id"], model["state"], shared, context, "", ""
     requests = str(model["running"] + model["waiting"])
-    unloads = _when(model.get("unloads_in_seconds"))
+    unloads = _when(model.get("unloads_in_seconds")) if model["loaded"] else ""
     return model["id"], model["state"], in_words(model["memory_bytes"]), context, requests, unloads
 
 

@@ -1,8 +1,8 @@
 """From settings to a running server."""
 
-import asyncio
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from stoker.cli.access import read_certificate, read_hosts, read_keys, read_origins
 from stoker.cli.api_keys import admin_keys
@@ -21,8 +21,8 @@ def run_server(settings: Settings) -> None:
     with listen(settings.host, settings.port) as listener, suppress(KeyboardInterrupt):
         address, port = listener.getsockname()[:2]
         options = _server_options(settings, loopback=is_loopback(address))
-        pool = create_pool(settings)
-        asyncio.run(serve(pool, options, listener, lambda: print_banner(settings, pool, port)))
+        announce = partial(print_banner, settings, port=port)
+        serve(partial(create_pool, settings), options, listener, announce)
 
 
 def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
@@ -34,6 +34,7 @@ def _server_options(settings: Settings, *, loopback: bool) -> ServerOptions:
         storage_per_key_bytes=settings.storage_per_key,
         store_url=settings.store_url,
         keys=read_keys(settings, loopback=loopback, admins=admins),
+        manage_models=settings.manage_models,
         admin_keys=Keys(admins),
         origins=read_origins(settings),
         local_origins=settings.all_models,

@@ -40,11 +40,11 @@ from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
 from stoker.runtime.revision import ModelChangedError
 from stoker.runtime.time_slicer import CpuTimeSlicer
-from stoker.runtime.worker import MakeRoom, Worker
+from stoker.runtime.worker import MakeRoom, OnSpawn, Worker
 
 log = logging.getLogger(__name__)
 
-StartWorker: TypeAlias = Callable[[Load, MakeRoom], Awaitable[Worker]]
+StartWorker: TypeAlias = Callable[[Load, MakeRoom, OnSpawn], Awaitable[Worker]]
 """Returns once the model is loaded. The worker calls `MakeRoom` before it takes its memory."""
 
 _Result = TypeVar("_Result")
@@ -70,6 +70,8 @@ class Loader:
         self._budget = budget
         self._time_slicer = time_slicer
         self._loaded: dict[Model, Worker] = {}
+        self.starting: dict[Model, Worker] = {}
+        """The worker that is loading its model, and already takes memory."""
         self._adapters: set[Adapter] = set()
         self._retiring: dict[Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
@@ -153,7 +155,8 @@ class Loader:
 
     @property
     def pids(self) -> list[int]:
-        return [worker.pid for worker in self._loaded.values() if worker.alive]
+        workers = (*self._loaded.values(), *self.starting.values())
+        return [worker.pid for worker in workers if worker.alive]
 
     async def _attempt(self, model: Model, *, alone: bool, low_priority: bool) -> Worker:
         with self._giving_way(model, low_priority=low_priority):
@@ -207,6 +210,9 @@ class Loader:
             model.last_claim = needed
             await self._make_room(needed, low_priority=low_priority)
 
+        def note_spawn(worker: Worker) -> None:
+            self.starting[model] = worker
+
         await _refuse_changed(model)
         end_tokens = await model.read_descriptions()
         await self._wait_for_predecessor(model, alone=alone)
@@ -226,11 +232,13 @@ class Loader:
             log.info("Loading %s", model.source.id)
             load = Load(model.source, options, model.config.engine, end_tokens, model.config.draft)
             try:
-                worker = await self._start_worker(load, claim)
+                worker = await self._start_worker(load, claim, note_spawn)
             except OutOfMemoryError as error:
                 # A worker that is offered too little makes no claim.
                 model.last_claim = model.last_claim or available + 1
                 raise self._with_holders(error) from None
+            finally:
+                self.starting.pop(model, None)
             self._loaded[model] = worker
             try:
                 await _refuse_changed(model)

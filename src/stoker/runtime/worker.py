@@ -64,6 +64,7 @@ from stoker.runtime.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 MakeRoom: TypeAlias = Callable[[int], Awaitable[None]]
+OnSpawn: TypeAlias = Callable[["Worker"], None]
 
 _STOP_SECONDS = 20
 _ENVIRONMENT = {
@@ -101,6 +102,8 @@ class Worker:
         self._watching = asyncio.create_task(self._watch())
         self._listening = asyncio.gather(self._read_reports(), self._log_stderr())
         self.pid = process.pid
+        self.converted: float | None = None
+        """The share of its weights that the load has converted, if it has to convert any."""
         self.router = Router(self._send_for_router)
         self.on_lost: Callable[[str], None] = lambda _: None
         """Told why, if the process ends without being asked to."""
@@ -109,7 +112,13 @@ class Worker:
         self.on_growth_wanted: Callable[[int], None] = lambda _: None
 
     @classmethod
-    async def start(cls, load: Load, make_room: MakeRoom, stall_seconds: float = 120) -> Self:
+    async def start(
+        cls,
+        load: Load,
+        make_room: MakeRoom,
+        on_spawn: OnSpawn = lambda _: None,
+        stall_seconds: float = 120,
+    ) -> Self:
         """Returns once the model is loaded."""
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "stoker.runtime.worker_main"),
@@ -120,6 +129,7 @@ class Worker:
             start_new_session=True,  # Ctrl-C is for the server, which stops its workers in order.
         )
         worker = cls(process, load.source.id, make_room, stall_seconds)
+        on_spawn(worker)
         worker._send(load)
         try:
             await worker._ready.wait()
@@ -270,6 +280,7 @@ class Worker:
             case Claim(memory):
                 await self._grant(memory)
             case Converted(fraction):
+                self.converted = fraction
                 self._progress.show(fraction)
             case Ready(limits, backend):
                 self.limits, self.backend, self._owes_report = limits, backend, False

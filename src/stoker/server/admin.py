@@ -1,5 +1,7 @@
 """Who may download, delete and unload models: nobody, unless the operator has said so."""
 
+from typing import Literal
+
 from fastapi import Request
 
 from stoker.core.errors import StokerError
@@ -12,8 +14,14 @@ class NotAllowedError(StokerError):
     code = "management_not_allowed"
 
 
+def management(request: Request) -> Literal["allowed", "off", "needs_admin_key"]:
+    if not request.app.state.options.manage_models:
+        return "off"
+    return "allowed" if _is_admin(request) else "needs_admin_key"
+
+
 def may_manage(request: Request) -> bool:
-    return request.app.state.pool.manager is not None and _is_admin(request)
+    return management(request) == "allowed"
 
 
 def require_manager(request: Request, verb: str) -> Manager:

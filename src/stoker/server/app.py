@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.datastructures import State
 from starlette.types import ASGIApp, Scope
 
 from stoker import __version__
@@ -11,6 +12,7 @@ from stoker.runtime.pool import Pool
 from stoker.server.access import guarded
 from stoker.server.errors import handle_errors
 from stoker.server.gateway import with_model_addresses
+from stoker.server.jobs.answering import Answerer
 from stoker.server.jobs.runner import Runner
 from stoker.server.lifecycle import Lifecycle
 from stoker.server.observing import Observer
@@ -39,25 +41,31 @@ from stoker.server.store import Store
 _PREFIXES = ("/v1", "/api/v1", "")
 
 
-def create_app(
-    pool: Pool,
-    store: Store,
-    runner: Runner,
-    metrics: Metrics,
-    lifecycle: Lifecycle,
-    options: ServerOptions,
-    reporters: Sequence[Callable[[Scope, Record], None]],
-) -> ASGIApp:
+def new_state(options: ServerOptions) -> State:
+    """What the routes share. Until `add_pool`, only those that pass the start's gate can run."""
+    state = State()
+    state.options = options
+    state.lifecycle = Lifecycle()
+    state.metrics = Metrics()
+    state.store = Store(options.data_dir, options.response_retention_days, options.store_url)
+    state.pool = None
+    return state
+
+
+def add_pool(state: State, pool: Pool) -> None:
+    store, metrics = state.store, state.metrics
+    state.pool = pool
+    state.runner = Runner(store, pool.registry, Answerer(pool.pipeline, store, metrics.count_line))
+    metrics.read_from(pool)
+    metrics.lines_in_flight.set_function(lambda: state.runner.in_flight)
+
+
+def create_app(state: State, reporters: Sequence[Callable[[Scope, Record], None]]) -> ASGIApp:
     """The layers go around FastAPI's own, so that even its last-resort 500 passes through them."""
-    app = _routes()
-    app.state.pool = pool
-    app.state.store = store
-    app.state.runner = runner
-    app.state.lifecycle = lifecycle
-    app.state.options = options
-    app.state.metrics = metrics
-    inner = guarded(lifecycle.around(app), options)
-    observed = Observer(inner, metrics, reporters, content=options.log_content)
+    app, options = _routes(), state.options
+    app.state = state
+    inner = guarded(state.lifecycle.around(app), options)
+    observed = Observer(inner, state.metrics, reporters, content=options.log_content)
     return with_model_addresses(with_plain_paths(observed, options.root_path))
 
 

@@ -32,6 +32,7 @@ class ServerOptions:
     max_file_bytes: int
     grace_seconds: float
     log_content: bool
+    manage_models: bool = False
     admin_keys: Keys = field(default_factory=lambda: Keys([]))
     local_origins: bool = False
     """Whether pages and apps on this machine may call the server."""

@@ -5,23 +5,23 @@ import errno
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
 import uvicorn
+from starlette.datastructures import State
 from starlette.types import ASGIApp
 
+from stoker.core.downloads import watching_downloads
 from stoker.core.errors import SettingsError
 from stoker.runtime.pool import Pool
-from stoker.server.app import create_app
+from stoker.server.app import add_pool, create_app, new_state
 from stoker.server.connections import Connection
-from stoker.server.jobs.answering import Answerer
-from stoker.server.jobs.runner import Runner
 from stoker.server.lifecycle import Lifecycle
-from stoker.server.observing.metrics import Metrics
 from stoker.server.observing.tracing import tracing
 from stoker.server.options import ServerOptions
-from stoker.server.store import Store
+from stoker.server.threaded_loop import running_in_a_thread
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,29 @@ def listen(host: str, port: int) -> socket.socket:
 class _Server(uvicorn.Server):
     """Uvicorn would stop listening at the first signal, and `/health` could not tell of a drain."""
 
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(
+        self, config: uvicorn.Config, listener: socket.socket, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        """It listens from when the loop runs until `close`."""
         super().__init__(config)
+        config.load()
         self.signalled = asyncio.Event()
         self._signals = 0
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
+        self._listening = loop.create_task(self.serve([listener]))
+        self._listening.add_done_callback(lambda _: self.signalled.set())
+
+    async def close(self) -> None:
+        self.should_exit = True
+        await self._listening
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """Uvicorn would take them as it begins to listen. See `taking_signals`."""
+        yield
+
+    def taking_signals(self) -> AbstractContextManager[None]:
+        return super().capture_signals()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._signals += 1
@@ -72,33 +90,49 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def serve(
-    pool: Pool, options: ServerOptions, listener: socket.socket, on_ready: Callable[[], None]
+def serve(
+    create_pool: Callable[[], Pool],
+    options: ServerOptions,
+    listener: socket.socket,
+    on_ready: Callable[[Pool], None],
 ) -> None:
-    """`/health` answers from before the first model loads until the last worker has gone."""
-    lifecycle, metrics = Lifecycle(), Metrics(pool)
-    store = Store(options.data_dir, options.response_retention_days, options.store_url)
-    runner = Runner(store, pool.registry, Answerer(pool.pipeline, store, metrics.count_line))
-    metrics.lines_in_flight.set_function(lambda: runner.in_flight)
-    with tracing() as reporters:
-        app = create_app(pool, store, runner, metrics, lifecycle, options, reporters)
-        server = _Server(_config(app, options))
-        async with store.running():
-            listening = asyncio.create_task(server.serve([listener]))
-            listening.add_done_callback(lambda _: server.signalled.set())
-            try:
-                if await _start(pool, server.signalled):
-                    lifecycle.open()
-                    on_ready()
-                    async with runner.running():
-                        await server.signalled.wait()
-                        lifecycle.drain()
-                await _drain(lifecycle, options.grace_seconds)
-            finally:
-                lifecycle.drain()
-                await pool.stop()
-                server.should_exit = True
-                await listening
+    """`/health` and the page answer from before the first download until the last worker has gone.
+
+    `create_pool` downloads. It gets the main thread and its signals, as nothing but Ctrl-C can
+    stop the hub's library, and meanwhile the event loop runs in another.
+    """
+    state = new_state(options)
+    with tracing() as reporters, asyncio.Runner() as main:
+        loop = main.get_loop()
+        server = _Server(_config(create_app(state, reporters), options), listener, loop)
+        try:
+            with running_in_a_thread(loop), watching_downloads(state.lifecycle.note_download):
+                pool = create_pool()
+        except BaseException:
+            state.lifecycle.drain()
+            main.run(server.close())
+            raise
+        add_pool(state, pool)
+        with server.taking_signals():
+            main.run(_serve_models(state, server, on_ready))
+
+
+async def _serve_models(state: State, server: _Server, on_ready: Callable[[Pool], None]) -> None:
+    pool: Pool = state.pool
+    lifecycle: Lifecycle = state.lifecycle
+    async with state.store.running():
+        try:
+            if await _start(pool, server.signalled):
+                lifecycle.open()
+                on_ready(pool)
+                async with state.runner.running():
+                    await server.signalled.wait()
+                    lifecycle.drain()
+            await _drain(lifecycle, state.options.grace_seconds)
+        finally:
+            lifecycle.drain()
+            await pool.stop()
+            await server.close()
 
 
 async def _start(pool: Pool, signalled: asyncio.Event) -> bool:

@@ -41,7 +41,11 @@ class Client:
         self.http.close()
 
     def models(self) -> list[Json]:
-        return list(self._get("/")["models"])
+        """Waits for a server that is starting, whose list may be incomplete."""
+        if (status := self._get("/")).get("status") == "starting":
+            self._get("/v1/models")  # It is answered once the start is over.
+            status = self._get("/")
+        return list(status["models"])
 
     def model(self, name: str) -> Json:
         return self._get(f"/v1/models/{quote(name, safe='')}")

@@ -54,10 +54,9 @@ _COUNTERS: dict[str, tuple[str, Callable[[Pool, Model], float]]] = {
 
 
 class Metrics:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self.registry.register(_Readings(pool))
         self._requests = self._counter("requests", "Requests answered.", "route", "status")
         self._errors = self._counter("errors", "Failures, in streams too.", "route", "code")
         self._prompt = self._counter("prompt_tokens", "Tokens of prompts.", "model")
@@ -72,6 +71,9 @@ class Metrics:
         self.lines_in_flight = Gauge(
             "stoker_job_lines_in_flight", "Lines of jobs under way.", registry=self.registry
         )
+
+    def read_from(self, pool: Pool) -> None:
+        self.registry.register(_Readings(pool))
 
     def note_pause(self, model: str, seconds: float) -> None:
         self._between.labels(model).observe(seconds)

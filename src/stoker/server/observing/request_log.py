@@ -16,7 +16,7 @@ from stoker.server.record import Record
 
 log = logging.getLogger("stoker.requests")
 
-_POLLED = ("/", "/health", "/metrics")
+_POLLED = ("/", "/health", "/metrics", "/v1/batches")
 
 
 def log_request(scope: Scope, record: Record) -> None:
@@ -35,7 +35,7 @@ def _level(scope: Scope, record: Record) -> int:
     if record.error:
         return logging.WARNING if record.error.status >= 500 else logging.INFO
     routine = scope["path"] in _POLLED or scope["path"].startswith("/page/")
-    return logging.DEBUG if routine else logging.INFO
+    return logging.DEBUG if routine and scope["method"] != "POST" else logging.INFO
 
 
 def _fields(record: Record, seconds: float) -> Json:

@@ -71,6 +71,8 @@ async def encode(
 
 
 ThePool = Annotated[Pool, Depends(_pool)]
+ThePoolIfAny = Annotated[Pool | None, Depends(_pool)]
+"""For routes that answer during the start. There is none until its downloads are done."""
 TheStore = Annotated[Store, Depends(_store)]
 TheRunner = Annotated[Runner, Depends(_runner)]
 TheSubmitter = Annotated[Submitter, Depends(_submitter)]

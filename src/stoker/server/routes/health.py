@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client.exposition import choose_encoder
 
 from stoker.server.replies import json_response
-from stoker.server.routes import ThePool
+from stoker.server.routes import ThePoolIfAny
 
 router = APIRouter(tags=["Status"])
 
@@ -13,9 +13,9 @@ _TROUBLES = {"stuck", "restarting"}
 
 @router.head("/health", include_in_schema=False)
 @router.get("/health", responses={503: {"description": "Starting, draining or unavailable."}})
-async def health(request: Request, pool: ThePool) -> Response:
+async def health(request: Request, pool: ThePoolIfAny) -> Response:
     """Whether the server should be sent work, and the state of each model."""
-    models = {model.source.id: model.state for model in pool.registry.models}
+    models = {model.source.id: model.state for model in pool.registry.models} if pool else {}
     status = request.app.state.lifecycle.phase
     if status == "serving":
         trouble = "degraded" if "ready" in models.values() else "unavailable"

@@ -103,19 +103,20 @@ async def _embed(request: Request, pool: Pool, body: EmbedBody | LegacyEmbedBody
 async def _load_or_unload(
     request: Request, pool: Pool, body: OllamaBody, responder: OllamaResponder
 ) -> Response:
+    """A model of any task, as no other route can load one that reranks or transcribes."""
     if body.keep_alive == 0:
         require_manager(request, "unload")
         await pool.loader.unload(model := await pool.registry.find(body.model, stand_in=False))
         reply = responder.without_generating(model.source.id, "unload")
         return _reply(request, reply, body.unused_in_loading())
     keep_alive, refused = _granted(request, body.keep_alive)
-    loaded = await _load(request, pool, body.model, "generation", keep_alive)
+    loaded = await _load(request, pool, body.model, None, keep_alive)
     reply = responder.without_generating(loaded, "load")
     return _reply(request, reply, chain(body.unused_in_loading(), refused))
 
 
 async def _load(
-    request: Request, pool: Pool, name: str | None, task: Task, keep_alive: float | None
+    request: Request, pool: Pool, name: str | None, task: Task | None, keep_alive: float | None
 ) -> str:
     model = await pool.registry.find(name, task)
     await until_disconnect(request.receive, pool.pipeline.load(model, keep_alive))
