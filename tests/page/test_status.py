@@ -2,6 +2,10 @@
 
 import pytest
 
+from tests.support.encoders import write_tiny_encoder
+from tests.support.server import Server
+from tests.support.speech import write_tiny_whisper
+
 
 def test_a_browser_gets_the_page_and_others_get_json(tiny):
     page = tiny.http.get("/", headers={"accept": "text/html,application/xhtml+xml,*/*;q=0.8"})
@@ -42,3 +46,31 @@ def test_the_counters_agree_with_the_replies_usage(tiny):
     assert growth("tokens_generated") == 14
     assert after["prompt_tokens_left"] == 0
     assert status["memory_bytes"] > after["memory_bytes"] > 0
+
+
+def test_it_gives_each_models_size_and_says_that_management_is_off(tiny, tiny_folder):
+    status = tiny.http.get("/").json()
+    assert status["management"] == "off"
+    assert status["models"][0]["size_bytes"] == (tiny_folder / "model.safetensors").stat().st_size
+
+
+def test_a_model_of_any_task_is_loaded_by_anyone_and_unloaded_by_an_admin(tmp_path):
+    folder, admin = tmp_path / "models", {"x-api-key": "the-admin-key"}
+    write_tiny_encoder(folder / "embedding")
+    write_tiny_encoder(folder / "rerank", reranker=True)
+    write_tiny_whisper(folder / "transcription", "english")
+    flags = "--models-dir", folder, "--manage-models", "--admin-key", admin["x-api-key"]
+    with Server(tmp_path, *flags, "--threads=1") as server:
+
+        def loaded():
+            return [
+                each["task"] for each in server.http.get("/").json()["models"] if each["loaded"]
+            ]
+
+        assert server.http.get("/").json()["management"] == "needs_admin_key"
+        assert server.http.get("/", headers=admin).json()["management"] == "allowed"
+        for task in ("embedding", "rerank", "transcription"):
+            assert server.ask("/api/generate", model=task)["done_reason"] == "load"
+            assert loaded() == [task]
+            server.http.post("/api/generate", json={"model": task, "keep_alive": 0}, headers=admin)
+        assert loaded() == []

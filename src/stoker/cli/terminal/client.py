@@ -95,6 +95,8 @@ class Client:
             raise NoServerError(f"No server answers at {self.url}: {error}") from None
         if response.status_code in (401, 403):
             raise self.refusal(response)
+        if response.status_code == 503:  # As when its start has failed.
+            raise NoServerError(f"No server answers at {self.url}: {self.refusal(response)}")
         with suppress(ValueError):
             match response.json():
                 case {"name": "stoker"} | {"object": "list" | "model"} as body:

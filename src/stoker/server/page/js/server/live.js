@@ -1,95 +1,117 @@
 // The live view of the server.
 
-import { chartCard } from "./chart.js";
+import { onSilence, onStatus } from "../api/status.js";
 import { byId, element, patchChildren } from "../ui/dom.js";
 import { bytes, count, percent, rate } from "../ui/format.js";
-import { record, total } from "./history.js";
-import { onStatus } from "../api/status.js";
+import { chartCard } from "./chart.js";
+import { now, recent, record, total, waiting } from "./history.js";
+import { announceStart } from "./starting.js";
+import { UNKNOWN, allModels, badge, contextOf, joined, kindOf, stateOf } from "./words.js";
 
-const TASKS = {
-  generation: "Language model",
-  embedding: "Embeddings",
-  rerank: "Reranking",
-  transcription: "Speech to text",
-};
-const STATES = {
-  unloaded: "Not loaded",
-  loading: "Loading",
-  ready: "Ready",
-  stuck: "Stuck",
-  restarting: "Restarting",
-};
+const NO_FIGURE = "–";
 const perSecond = (value) => `${count(value)} tokens/s`;
-const THROUGHPUT = {
-  title: "Throughput",
-  series: { generated: "Generated" },
-  least: 10,
-  format: perSecond,
-};
-const CACHE = {
-  title: "Cache hits",
-  series: { reused: "Reused", computed: "Computed" },
-  least: 50,
-  format: perSecond,
-};
-const QUEUE = {
-  title: "Queue",
-  series: { running: "Running", waiting: "Waiting" },
-  least: 2,
-  format: (value) => `${value} requests`,
-};
-const MEMORY = { title: "Memory", series: { memory: "In use" }, least: 2 ** 28, format: bytes };
+
+/** `headline` gives a card's figure and the words after it, from a status and its sample. */
+const CHARTS = [
+  {
+    title: "Throughput",
+    series: { generated: "Generated" },
+    least: 10,
+    format: perSecond,
+    headline: (status, { generated }) => [
+      generated === null ? NO_FIGURE : rate(generated),
+      `tokens/s, ${count(total(status, "tokens_generated"))} so far`,
+    ],
+  },
+  {
+    title: "Cache hits",
+    series: { reused: "Reused", computed: "Computed" },
+    least: 50,
+    format: perSecond,
+    headline(status) {
+      const reused = total(status, "prompt_tokens_reused");
+      const prompts = reused + total(status, "prompt_tokens_computed");
+      return [percent(prompts && reused / prompts), `of ${count(prompts)} prompt tokens reused`];
+    },
+  },
+  {
+    title: "Queue",
+    series: { running: "Running", waiting: "Waiting" },
+    least: 2,
+    format: (value) => `${value} requests`,
+    headline: (status) => [
+      count(total(status, "running")),
+      `running, ${count(waiting(status))} waiting`,
+    ],
+  },
+  {
+    title: "Memory",
+    series: { memory: "In use" },
+    least: 2 ** 28,
+    format: bytes,
+    headline: (status) => [bytes(status.memory_bytes), "with the models' workers"],
+  },
+];
+
+const charts = element("div", { id: "charts" });
+const workers = element("div", { id: "workers" });
+let models = [];
 
 export function startLiveView() {
-  byId("live").append(element("div", { id: "charts" }), element("div", { id: "models" }));
-  onStatus((status) => {
-    patchChildren(byId("charts"), charts(status, record(status)));
-    const broken = Object.entries(status.broken).map(([id, reason]) => brokenRow(id, reason));
-    patchChildren(byId("models"), [...status.models.map(modelRow), ...broken]);
-  });
+  byId("live").append(charts, workers);
+  onStatus(showStatus);
+  onSilence(showSilence);
+  announceStart();
 }
 
-function charts(status, samples) {
-  const now = samples.at(-1);
-  const generated = count(total(status, "tokens_generated"));
-  const reused = total(status, "prompt_tokens_reused");
-  const prompts = reused + total(status, "prompt_tokens_computed");
-  const hits = prompts ? percent(reused / prompts) : "0%";
-  return [
-    chartCard(THROUGHPUT, samples, rate(now.generated), `tokens/s, ${generated} so far`),
-    chartCard(CACHE, samples, hits, `of ${count(prompts)} prompt tokens reused`),
-    chartCard(QUEUE, samples, count(now.running), `running, ${count(now.waiting)} waiting`),
-    chartCard(MEMORY, samples, bytes(now.memory), "with the models' workers"),
-  ];
+function showStatus(status, afterGap) {
+  record(status, afterGap);
+  const latest = recent().at(-1);
+  drawCharts(latest.time, (chart) => chart.headline(status, latest));
+  models = allModels(status);
+  patchChildren(workers, models.map(modelRow));
+}
+
+function showSilence() {
+  drawCharts(now(), () => [NO_FIGURE, "no word from the server"]);
+  patchChildren(workers, models.map((model) => row(model.id, UNKNOWN, kindOf(model))));
+}
+
+function drawCharts(end, headlineOf) {
+  const past = { samples: recent(), end };
+  patchChildren(charts, CHARTS.map((chart) => chartCard(chart, past, headlineOf(chart))));
 }
 
 function modelRow(model) {
-  const context = model.context_length && `context ${count(model.context_length)}`;
-  const kind = model.parent ? `Adapter of ${model.parent}` : TASKS[model.task];
-  const about = [kind, context].filter(Boolean).join(", ");
-  return row(
-    model.id,
-    stateOf(model),
-    about,
-    model.memory_reserved_bytes && gauge("Memory", model.memory_bytes, model.memory_reserved_bytes, bytes),
-    model.kv_tokens_total && gauge("Cached tokens", model.kv_tokens_used, model.kv_tokens_total, count),
-  );
+  const about = model.reason ?? joined(kindOf(model), contextOf(model));
+  return row(model.id, stateOf(model), about, model.loaded ? inUse(model) : loading(model));
 }
 
-const brokenRow = (id, reason) => row(id, "Broken", reason);
+function inUse(model) {
+  const { memory_bytes, memory_reserved_bytes, kv_tokens_used, kv_tokens_total } = model;
+  return [
+    memory_reserved_bytes && share("Memory", memory_bytes, memory_reserved_bytes, bytes),
+    kv_tokens_total && share("Cached tokens", kv_tokens_used, kv_tokens_total, count),
+  ];
+}
 
-const stateOf = ({ state, running }) => (state === "ready" && running ? "Busy" : STATES[state]);
+function loading({ memory_bytes, load_progress }) {
+  if (!memory_bytes) return [];
+  const bar = load_progress ? { value: load_progress } : {};
+  const name = load_progress ? `Preparing the weights, ${percent(load_progress)}` : "Memory so far";
+  return [gauge(name, bytes(memory_bytes), bar)];
+}
 
-function row(id, state, about, ...gauges) {
-  const badge = element("span", { className: "state" }, state);
-  badge.dataset.state = state;
-  const name = element("div", {}, element("h3", {}, id), element("p", {}, badge, about));
+function row(id, state, about, gauges = []) {
+  const name = element("div", {}, element("h3", {}, id), element("p", {}, badge(state), about));
   const bars = element("div", { className: "gauges" }, ...gauges);
   return element("section", { className: "card model", ariaLabel: id }, name, bars);
 }
 
-function gauge(name, value, max, format) {
-  const figure = element("span", {}, `${format(value)} of ${format(max)}`);
-  const bar = element("progress", { max, value });
-  return element("label", { className: "gauge" }, element("span", {}, name), figure, bar);
+const share = (name, value, max, format) =>
+  gauge(name, `${format(value)} of ${format(max)}`, { max, value });
+
+function gauge(name, figure, bar) {
+  const texts = [name, figure].map((text) => element("span", {}, text));
+  return element("label", { className: "gauge" }, ...texts, element("progress", bar));
 }
