@@ -169,6 +169,7 @@ def test_the_models_view_manages_models_and_follows_jobs(visit, managed, hub, sm
     chat.check_accessibility()
     assert page.locator("#models-view").evaluate("(view) => view.scrollWidth <= view.clientWidth")
     press(job, "Cancel")
+    expect(job).to_contain_text(re.compile("Cancelling|Cancelled"))
     clerk.hold.unlink()
     expect(job).to_contain_text("Cancelled")
     press(row, "Delete files")
