@@ -90,6 +90,16 @@ def test_replies_and_drafts_stay_with_their_conversations(visit, tiny):
     chat.open("Draft: Never sent")
     expect(chat.box).to_have_value("Never sent")
 
+    for number in range(4):
+        chat.button("New chat").click()
+        chat.start(f"Busy {number}", "One two", until="One")
+    chat.button("New chat").click()
+    chat.send("Fifth")
+    expect(chat.reply.get_by_role("progressbar")).to_be_visible()
+    assert contents(chat.sent[-1]) == ["Busy 3"]
+    chat.release()
+    chat.shows("Fifth", "One two")
+
     # A tab that dies has no last word.
     doomed = chat.another_tab()
     doomed.start("Last words", "One two three", until="One")

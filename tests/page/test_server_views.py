@@ -123,6 +123,8 @@ def test_the_models_view_manages_models_and_follows_jobs(visit, managed, hub, sm
     broken = page.get_by_role("listitem", name=MARKUP)
     expect(broken).to_contain_text(re.compile("Broken.*GGUF"))
     chat.button("Enter an admin key").click()
+    page.keyboard.press("Escape")
+    chat.button("Enter an admin key").click()
     page.get_by_role("dialog").get_by_label("API key").fill(ADMIN_KEY)
     page.keyboard.press("Enter")
 

@@ -102,3 +102,9 @@ rig.clickAgain = ({ x, y, width, height }) =>
     HTMLElement.prototype.click.call(this);
   };
 }
+
+// Firefox's driver sometimes misses a file dialog, so none opens.
+rig.choosers = [];
+HTMLInputElement.prototype.click = function () {
+  rig.choosers.push(this.id);
+};

@@ -117,9 +117,8 @@ class ChatPage:
 
     def choose_files(self, button, files):
         given = [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
-        with self.page.expect_file_chooser() as choosing:
-            self.button(button).click()
-        choosing.value.set_files(given)
+        self.button(button).click()
+        self.page.locator(f"#{self.page.evaluate('rig.choosers.pop()')}").set_input_files(given)
 
     def downloaded(self, button):
         """The file's name and text."""

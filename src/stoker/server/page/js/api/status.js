@@ -92,7 +92,10 @@ async function fetchStatus() {
 // Any answer will do. It needs no key, and waits for neither a disk nor a worker.
 function showsLife() {
   const options = { method: "HEAD", cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) };
-  return fetch("health", options).then(() => true, () => false);
+  return fetch("health", options).then(
+    () => true,
+    () => false,
+  );
 }
 
 function fallSilent() {

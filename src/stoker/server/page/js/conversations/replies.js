@@ -12,6 +12,10 @@ import { requestBody, turnsOf } from "./prompt.js";
 const LEFT_OUT = /^messages\.oldest_(\d+)$/;
 const BODY_TOO_LARGE = 413;
 
+/** A browser opens six connections to a server, and the status and other tabs need some. */
+const MOST_AT_ONCE = 4;
+
+/** By reply, oldest first. Each has the `control` that ends it, and the function that lets it `go`. */
 const connections = new Map();
 
 // A reply whose conversation was deleted, or that another tab took over, is of no more use.
@@ -76,8 +80,13 @@ const blankReply = ({ model, options }) => ({
 const amend = (id, changes) => put({ ...find(id), ...changes });
 
 function hangUp(id) {
-  connections.get(id).abort();
+  connections.get(id).control.abort();
   connections.delete(id);
+  letOldestGo();
+}
+
+function letOldestGo() {
+  for (const { go } of [...connections.values()].slice(0, MOST_AT_ONCE)) go();
 }
 
 function end(id, changes) {
@@ -86,11 +95,14 @@ function end(id, changes) {
 }
 
 async function write(reply, settings) {
-  const connection = new AbortController();
-  const { signal } = connection;
+  const control = new AbortController();
+  const { signal } = control;
   add({ ...reply, writer: THIS_TAB });
-  connections.set(reply.id, connection);
   const turns = turnsOf(conversation(reply.conversation).tree.pathTo(reply.id));
+  await new Promise((go) => {
+    connections.set(reply.id, { control, go });
+    letOldestGo();
+  });
   const outcome = await receive(reply.id, settings, turns, signal).catch((error) => ({
     error: error.message,
     tooLong: error.code === "context_length_exceeded" || error.status === BODY_TOO_LARGE,

@@ -74,12 +74,18 @@ function showStatus(status, afterGap) {
 
 function showSilence() {
   drawCharts(now(), () => [NO_FIGURE, "no word from the server"]);
-  patchChildren(workers, models.map((model) => row(model.id, UNKNOWN, kindOf(model))));
+  patchChildren(
+    workers,
+    models.map((model) => row(model.id, UNKNOWN, kindOf(model))),
+  );
 }
 
 function drawCharts(end, headlineOf) {
   const past = { samples: recent(), end };
-  patchChildren(charts, CHARTS.map((chart) => chartCard(chart, past, headlineOf(chart))));
+  patchChildren(
+    charts,
+    CHARTS.map((chart) => chartCard(chart, past, headlineOf(chart))),
+  );
 }
 
 function modelRow(model) {

@@ -1,11 +1,11 @@
 // The models view: what is served, what may be done with it, and the batch jobs.
 
-import { askForKey } from "../api/key.js";
+import { offerKeyChange } from "../api/key.js";
 import { onSilence, onStatus, refreshStatus } from "../api/status.js";
 import { button, byId, element, showText } from "../ui/dom.js";
 import { batchesSection, forgetBatches, refreshBatches } from "./batches.js";
 import { downloadForm, isDownloading } from "./download.js";
-import { modelRow } from "./model-row.js";
+import { modelRow } from "./model_row.js";
 import { rowList } from "./rows.js";
 import { allModels } from "./words.js";
 
@@ -24,7 +24,7 @@ const ADVICE = {
   ),
   needs_admin_key: advice(
     withFlag("To unload, download and delete models, use a key that was given to", "--admin-key"),
-    button("Enter an admin key", () => askForKey().then(refreshStatus)),
+    button("Enter an admin key", () => offerKeyChange().then(refreshStatus)),
   ),
 };
 
