@@ -233,6 +233,7 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
     assert chat.page.evaluate("rig.drop({ 'dropped.md': '# Hi' })") == "taken"
     names = ["<b>é.csv", "wide.ts", "talk.wav", "dropped.md"]
     expect(chat.page.get_by_label("Attachments").get_by_role("listitem")).to_have_text(names)
+    expect(chat.page.get_by_label("Being read")).to_have_count(0)
     chat.reload()
     chat.button("Remove dropped.md").click()
     chat.check_accessibility()

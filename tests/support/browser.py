@@ -3,6 +3,8 @@
 import os
 import shutil
 
+QUOTA_KIB = 10 * 1024
+"""Of a site's storage. Small enough for a test to fill."""
 _CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -17,8 +19,7 @@ _FIREFOX_PREFERENCES = {
     "network.dns.disabled": True,
     "network.proxy.type": 0,
     "dom.events.testing.asyncClipboard": True,
-    # In KiB. Small enough for a test to fill.
-    "dom.quotaManager.temporaryStorage.fixedLimit": 10 * 1024,
+    "dom.quotaManager.temporaryStorage.fixedLimit": QUOTA_KIB,
     # Starting a process for each page takes longer than most tests.
     "fission.autostart": False,
     "dom.ipc.processCount": 1,

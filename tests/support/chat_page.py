@@ -1,10 +1,12 @@
 """The chat page as a user handles it."""
 
 from pathlib import Path
+from urllib.parse import urljoin
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.support.browser import QUOTA_KIB
 from tests.support.server import wait_until
 
 
@@ -16,9 +18,12 @@ class ChatPage:
         self.problems = [] if problems is None else problems
         page.on("pageerror", lambda error: self.problems.append(str(error)))
         page.on("console", self._note_message)
-        page.on("request", self._note_request)
         page.add_init_script(path=Path(__file__).with_suffix(".js"))
+        if self._is_chromium:  # Firefox is given its quota at launch.
+            quota = {"origin": urljoin(url, "/").rstrip("/"), "quotaSize": QUOTA_KIB * 1024}
+            page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
         page.goto(url)
+        expect(page.locator("main")).to_be_visible()
         self.titles = page.locator("#conversations .title")
         self.box = page.get_by_label("Message", exact=True)
         self.picker = page.get_by_label("Model", exact=True)
@@ -43,6 +48,7 @@ class ChatPage:
         if self._is_chromium:
             self.button(name).dblclick()
             return
+        self.button(name).scroll_into_view_if_needed()
         place = self.button(name).bounding_box()
         self.button(name).click()
         self.page.evaluate("(place) => rig.clickAgain(place)", place)
@@ -53,6 +59,7 @@ class ChatPage:
     def reload(self):
         self.collect_problems()
         self.page.reload()
+        expect(self.page.locator("main")).to_be_visible()
 
     def open(self, title):
         self.button(title).click()
@@ -135,7 +142,6 @@ class ChatPage:
 
     def fill_storage(self):
         """With a database of its own, under a quota that is really enforced."""
-        self._set_quota(10 * 2**20)
         self.page.evaluate("rig.fillStorage()")
 
     def free_storage(self):
@@ -150,18 +156,12 @@ class ChatPage:
     def collect_problems(self):
         if not self.page.is_closed():
             self.problems += self.page.evaluate("rig.problems.splice(0)")
+            asked = self.page.evaluate(
+                "performance.getEntriesByType('resource').map((e) => e.name)"
+            )
+            self.problems += [f"asked for {url}" for url in asked if not url.startswith(self.url)]
         return self.problems
-
-    def _set_quota(self, size):
-        """Firefox is given its own at launch."""
-        if self._is_chromium:
-            tools = self.page.context.new_cdp_session(self.page)
-            tools.send("Storage.overrideQuotaForOrigin", {"origin": self.url, "quotaSize": size})
 
     def _note_message(self, message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             self.problems.append(message.text)
-
-    def _note_request(self, request):
-        if not f"{request.url}/".startswith((f"{self.url}/", "data:", "blob:")):
-            self.problems.append(f"asked for {request.url}")

@@ -12,6 +12,7 @@ onStatus((status) => showText(byId("version"), status.version));
 startMenu();
 startModelsView();
 startLiveView();
-startViews();
 await startChat();
+document.body.classList.remove("starting");
+startViews();
 followStatus();

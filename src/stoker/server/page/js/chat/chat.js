@@ -22,11 +22,12 @@ import { startScrolling } from "./scrolling.js";
 import { startSidebar } from "./sidebar.js";
 import { startTranscript } from "./transcript.js";
 
+/** A database that is slow to open must not keep the page blank. Its records then come later. */
+const LONGEST_WAIT_MS = 5000;
+
 export async function startChat() {
-  byId("composer").onsubmit = (event) => event.preventDefault();
-  await loadRecords().catch(warnOf);
-  replayJournals();
-  migrate();
+  const patience = new Promise((resolve) => setTimeout(resolve, LONGEST_WAIT_MS));
+  await Promise.race([readStored(), patience]);
 
   startSettings();
   startPicker();
@@ -45,6 +46,12 @@ export async function startChat() {
   addEventListener("pagehide", leave);
   // The browser kept this page asleep for its Back button, and it has missed others' changes.
   addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+}
+
+async function readStored() {
+  await loadRecords().catch(warnOf);
+  replayJournals();
+  migrate();
 }
 
 function stopOnEscape({ key, isComposing }) {

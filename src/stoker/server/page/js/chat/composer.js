@@ -54,12 +54,9 @@ const unlessDoubled = (action) => (event) => {
 };
 
 function showDraft() {
-  // The box can be typed in before the stored conversations have been read.
-  const early = shown.id ? "" : box.value;
   keepDraft();
   shown = { id: currentId(), isOwn: false };
-  box.value = draftOf(shown.id).content + early;
-  if (early) box.oninput();
+  box.value = draftOf(shown.id).content;
   draw();
 }
 
