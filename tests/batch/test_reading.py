@@ -136,6 +136,13 @@ def test_a_bad_json_line_fails_alone(read, line, fault):
     assert fault in records[0].fault
 
 
+def test_json_lines_are_forgiven_what_the_server_forgives(read):
+    content = '{"review": "a\tb"}\xa0\n\xa0\n\ufeff{"review": "c"}\r\n\x1a'
+    task, records, _ = read(content, "in.jsonl")
+    assert prompts(task, records) == ["a\tb", "c"]
+    assert [each.line for each in records] == [1, 3]
+
+
 def test_tabs_need_no_quotes(read):
     task, records, _ = read('id\treview\n1\t"Great" kettle\n2\t5" disk\n', "in.tsv")
     assert prompts(task, records) == ['"Great" kettle', '5" disk']

@@ -41,6 +41,12 @@ def test_only_a_newline_ends_a_line_and_joined_files_keep_working():
     assert [json.loads(each.request) for each in found] == [first, line("good")]
 
 
+def test_a_raw_tab_and_a_no_break_space_are_forgiven():
+    tabbed = line("a", prompt="\t")
+    [found] = read(json.dumps(tabbed).replace("\\t", "\t") + "\xa0\n\xa0\n")
+    assert json.loads(found.request) == tabbed
+
+
 @pytest.mark.parametrize(
     ("text", "code", "custom_id", "words"),
     [

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from fastapi import Request
 
 from stoker.core.errors import InvalidRequestError, StokerError
+from stoker.core.json_text import parse_json
 from stoker.core.requests import Json
 from stoker.dialects.wire import Body
 from stoker.server.record import record_of
@@ -100,8 +101,7 @@ def decode_json(raw: bytes, what: Literal["body", "line"] = "body") -> Json:
     try:
         text = raw.decode(json.detect_encoding(raw))
         _check_shape(text, what)
-        # Not strict: a raw newline inside a string has only one possible meaning.
-        value = json.loads(text, strict=False)
+        value = parse_json(text)
         if _SURROGATE_ESCAPE.search(text):
             value = _without_half_pairs(value)
     except UnicodeDecodeError as error:

@@ -6,10 +6,8 @@ from typing import TextIO
 
 from stoker.cli.batch.records import UNDECODABLE, Record
 from stoker.core.errors import StokerError
+from stoker.core.json_text import PADDING, numbered_lines, parse_json
 from stoker.core.text_files import is_undecodable
-
-_PADDING = " \t\r\n\ufeff"
-"""Files that were joined have a byte-order mark where each began."""
 
 
 class JsonLines:
@@ -24,14 +22,13 @@ class JsonLines:
 
     def __iter__(self) -> Iterator[Record]:
         self._text.seek(0)
-        for number, line in enumerate(self._text, 1):
-            if content := line.strip(_PADDING):
-                yield _record(number, content)
+        for number, line in numbered_lines(self._text):
+            yield _record(number, line)
 
     def _refuse_one_document(self) -> None:
         """Some of its lines may be objects by themselves, and would pass for the records."""
         self._text.seek(0)
-        start = self._text.read(4096).lstrip(_PADDING)
+        start = self._text.read(4096).lstrip(PADDING)
         if start.startswith("[") and start[1:].lstrip().startswith("{"):
             raise StokerError(
                 "It is one JSON array. Put each object on a line of its own, as `jq -c '.[]'` does."
@@ -46,7 +43,7 @@ def _record(number: int, line: str) -> Record:
     if is_undecodable(line):
         return Record(number, {}, UNDECODABLE)
     try:
-        value = json.loads(line)
+        value = parse_json(line)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
         return Record(number, {}, f"It is not JSON: {cause} at column {error.colno}.")

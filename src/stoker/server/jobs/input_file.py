@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 import xxhash
 
 from stoker.core.errors import InvalidRequestError, StokerError
+from stoker.core.json_text import numbered_lines
 from stoker.core.requests import Json
 from stoker.core.text_files import is_undecodable, open_text
 from stoker.dialects.batches.lines import CustomId, LineError, body_of, custom_id_of
@@ -18,8 +18,6 @@ from stoker.server.bodies import decode_json
 from stoker.server.jobs.ordering import rank
 
 MOST_LINES = 100_000
-_PADDING = " \t\r\n\xa0\ufeff\x1a"
-"""Files that were joined have marks inside them, and old Windows tools end one with Ctrl-Z."""
 _WRITTEN_ID = re.compile(r'\{\s*"custom_id"\s*:\s*("(?:[^"\\]|\\.){1,1000}"|\d{1,30}(?=\s*,))')
 
 
@@ -44,7 +42,7 @@ def read_lines(file: BinaryIO, endpoint: str, most_bytes: int) -> Iterator[Sound
     ids = _Ids()
     first_fault, has_object = "It is empty.", False
     with open_text(file) as text_file:
-        for seen, (number, text) in enumerate(_numbered(text_file, most_bytes)):
+        for seen, (number, text) in enumerate(numbered_lines(text_file, most_bytes)):
             if seen == MOST_LINES:
                 raise _refusal(f"It has more than {MOST_LINES:,} lines. Split it into several.")
             try:
@@ -83,18 +81,6 @@ class _Ids:
             with suppress(StokerError):
                 return self.claim(custom_id_of(decode_json(f"{found[0]}}}".encode())), number)
         return None
-
-
-def _numbered(file: TextIO, longest: int) -> Iterator[tuple[int, str]]:
-    """Leaves out blank lines, and cuts those that are too long without holding them whole."""
-    for number in count(1):
-        if not (text := file.readline(longest + 2)):
-            return
-        rest = text
-        while rest and not rest.endswith(("\n", "\r")):
-            rest = file.readline(2**20)
-        if text := text.strip(_PADDING) if len(text) <= longest else text:
-            yield number, text
 
 
 def _decode(text: str, most_bytes: int) -> Json:
