@@ -19,6 +19,7 @@ KEY, OTHER_KEY = "first-secret", "second:secret"
 QUEUE = 4
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+MODELS = [SMOL], [SMOL, EMBEDDER, RERANKER]
 
 
 def bearer(key):
@@ -51,7 +52,7 @@ class Fleet:
             )
         try:
             with ThreadPoolExecutor() as threads:  # After the gateway, which must wait for them.
-                list(threads.map(self.start, (0, 1), ((), (EMBEDDER, RERANKER))))
+                list(threads.map(self.start, (0, 1)))
             url = re.search(r"Base URL +(\S+)/v1", self.log)[1]
             self.http = httpx2.Client(base_url=url, headers=bearer(KEY), timeout=PATIENCE_SECONDS)
             self.openai = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0)
@@ -68,11 +69,10 @@ class Fleet:
     def log(self):
         return self._log.read_text()
 
-    def start(self, number, more_models=()):
+    def start(self, number):
         self.replicas[number] = replica = Server(
             self._folder / str(number),
-            SMOL,
-            *more_models,
+            *MODELS[number],
             *f"--port {self._ports[number]} --threads 1 --context 1024 --max-queue {QUEUE}".split(),
             "--no-disk-cache",
             STOKER_API_KEY=f"{KEY},{OTHER_KEY}",
@@ -80,7 +80,7 @@ class Fleet:
             STOKER_CACHE_DIR=str(self._folder / "cache"),
         )
         replica.http.headers.update(bearer(KEY))
-        wait_until(lambda: self.routes_to(number) == 1 + len(more_models))
+        wait_until(lambda: self.routes_to(number) == len(MODELS[number]))
 
     def kill(self, number):
         self.replicas[number].stop(signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""One fleet serves all these tests. Those that take replicas away come last."""
+"""One fleet serves all these tests, and each leaves it whole and idle."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -217,6 +217,7 @@ def test_killing_a_replica_fails_only_its_own_requests_and_loses_no_response(fle
         assert not any("error" in next(streams[1]) for _ in range(40))
     assert later.usage.input_tokens > first["usage"]["total_tokens"]
     fleet.start(0)
+    until_idle(fleet)
 
 
 def test_a_rolling_restart_under_load_fails_no_request(fleet):
