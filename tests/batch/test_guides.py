@@ -31,6 +31,7 @@ def test_bulk_extraction(tiny, tmp_path):
 # It ends at any other address, as a library could swallow an exception.
 _LM_EVAL = """
 import json, os, sys
+from functools import partialmethod
 from importlib.machinery import PathFinder
 
 def confine(event, arguments):
@@ -53,6 +54,10 @@ class WithoutTorch(PathFinder):
 sys.addaudithook(confine)
 sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutTorch
 from lm_eval.__main__ import cli_evaluate
+from lm_eval.tasks import TaskManager
+
+# The guide has its own tasks, and each command would first read 14,000 files of public ones.
+TaskManager.__init__ = partialmethod(TaskManager.__init__, include_defaults=False)
 
 for sys.argv in json.loads(sys.argv[1]):
     cli_evaluate()
