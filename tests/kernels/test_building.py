@@ -30,7 +30,8 @@ def test_the_machines_compiler_has_no_warning(tmp_path, source):
 @pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-windows-gnu", "aarch64-windows-gnu"])
 def test_other_platforms_compile_with_no_warning(tmp_path, target):
     """Linking would first build each platform's C library, which takes minutes."""
-    flags = ["-target", target, *build.FLAGS, *WARNINGS, "-O0", "-DSOURCES_HASH=0"]
+    unoptimised = ["-O0", "-fno-sanitize=undefined"]  # Or zig would add checks that no wheel has.
+    flags = ["-target", target, *build.FLAGS, *WARNINGS, *unoptimised, "-DSOURCES_HASH=0"]
     for source in build.SOURCES:
         subprocess.run([*build.ZIG, *flags, "-c", source, "-o", tmp_path / "object.o"], check=True)
 

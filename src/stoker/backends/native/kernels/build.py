@@ -15,8 +15,8 @@ FOLDER = Path(__file__).parent
 SOURCES = sorted(FOLDER.rglob("*.c"))
 # Without -ffp-contract=off, results would depend on the compiler and the instruction set.
 FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
-ZIG = (sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline")
-"""Left alone, it would compile for the very processor that it runs on."""
+ZIG = (sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline", "-g0")
+"""Left alone, it would compile for the very processor that it runs on, and add debugging data."""
 
 
 class CompileError(Exception):
