@@ -10,9 +10,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from stoker.backends import check_before_download
+from stoker.backends import check_before_download, load_encoder
 from stoker.catalog import find_model
-from stoker.core.encoder import EmbeddingRequest, EncoderLimits, RerankRequest
+from stoker.core.encoder import EmbeddingRequest, EncoderLimits, RerankRequest, Text
 from stoker.core.errors import InvalidRequestError, ModelError
 from stoker.core.models import LoadOptions
 from stoker.runtime.serving_config import ServingConfig
@@ -240,6 +240,19 @@ def test_the_kin_of_bert_embed(tmp_path, model_type, config, pooling):
 def test_the_kin_of_bert_rerank(tmp_path, model_type, config):
     write_tiny_encoder(tmp_path, model_type, reranker=True, **config)
     assert_scores(tmp_path, cross_encoder(tmp_path), 1e-4)
+
+
+def test_a_text_that_comes_to_nan_spoils_no_later_one(tmp_path):
+    folder = write_tiny_encoder(tmp_path / "bert")
+    weights = load_file(file := folder / "model.safetensors")
+    weights["embeddings.word_embeddings.weight"][7] = np.nan
+    save_file(weights, file)
+    options = LoadOptions(cache_dir=tmp_path, threads=1, memory=2**32)
+    encoder = load_encoder(find_model(str(folder)), options)
+    sound, spoilt = (Text(np.array([101, token, 102], np.int32)) for token in (6, 7))
+    expected = encoder.encode([sound])
+    assert np.isnan(encoder.encode([spoilt])).all()
+    np.testing.assert_array_equal(encoder.encode([sound]), expected)
 
 
 def test_a_reranker_may_be_made_of_modules(tmp_path):

@@ -47,6 +47,8 @@ class BertNetwork:
             self._embed(text, self._embedded[count : count + len(text.tokens), : self._model.width])
             self._angles.reach(len(text.tokens))
             count += len(text.tokens)
+        # A text that came to NaN leaves it in the padding, where it would spoil every later text.
+        self._embedded[:count, self._model.width :] = 0
         self._tokens.fill(range(count), extents_of(texts))
         self._wanted.fill(rows_of(texts, wanted))
         self._program.run(runner)
