@@ -4,8 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from gguf import LlamaFileType
-
 from stoker.catalog.folders import contained
 from stoker.core.facts import ModelFacts, TensorFacts
 from stoker.core.models import ModelSource
@@ -17,7 +15,6 @@ from stoker.formats.files import read_json
 from stoker.formats.gguf import read_gguf
 from stoker.formats.weight_files import safetensors_files
 
-_FILE_TYPES = {each.value: each.name.partition("_")[2] for each in LlamaFileType}
 _GGUF_KEYS = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
@@ -42,8 +39,14 @@ def _of_gguf(source: ModelSource) -> ModelFacts:
         for key, value in file.metadata.items()
         if not key.startswith("tokenizer.chat_template")
     }
-    stated = _FILE_TYPES.get(metadata.get("general.file_type", -1))
+    stated = _file_types().get(metadata.get("general.file_type", -1))
     return ModelFacts(file.architecture, stated or _commonest_type(tensors), metadata, tensors)
+
+
+def _file_types() -> dict[int, str]:
+    from gguf import LlamaFileType  # It is slow to import, and a server starts without it.
+
+    return {each.value: each.name.partition("_")[2] for each in LlamaFileType}
 
 
 def _of_folder(source: ModelSource) -> ModelFacts:

@@ -25,7 +25,7 @@ _PASTED = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 class RequestSettings(SamplingBody):
     """What a model and a preset both have. The sampling fields and their bounds are a request's."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     owner: str | None = None
     template: str | None = None
@@ -70,7 +70,7 @@ class PresetSettings(RequestSettings):
 
 
 class ConfigFile(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     models: dict[str, ModelSettings] = {}
     presets: dict[str, PresetSettings] = {}

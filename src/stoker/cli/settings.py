@@ -79,7 +79,7 @@ AnyCase = BeforeValidator(_lower)
 
 
 class BaseStokerSettings(BaseModel):
-    model_config = ConfigDict(validate_default=True)
+    model_config = ConfigDict(validate_default=True, defer_build=True)
 
     _unused_variables: list[str] = PrivateAttr(default_factory=list)
 

@@ -18,7 +18,7 @@ _MOST_FIELDS = 10_000
 class Body(BaseModel):
     """Null means absent. Keys that nothing declares are kept, to be reported as ignored."""
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -3,10 +3,10 @@
 import logging
 import sys
 import time
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,11 @@ class LoadProgress:
             self._bar.stop()
             self._bar = None
 
-    def _open_bar(self) -> Progress:
+    def _open_bar(self) -> "Progress":
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
         bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
         bar.add_task(escape(self._label), total=1)
         bar.start()
