@@ -18,7 +18,7 @@ test: setup
 # The tests start hundreds of processes, which would each compile the source where Python saves no bytecode.
 pytest: setup
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 check: setup
 	$(BIN)/ruff format --check .

@@ -27,7 +27,7 @@ from tests.support.postgres import new_database, running_postgres  # noqa: E402
 from tests.support.registry import Registry  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
-pytest_plugins = ["tests.support.isolation"]
+pytest_plugins = ["tests.support.dealing", "tests.support.isolation"]
 
 settings.register_profile(
     "seeded",

@@ -14,6 +14,8 @@ import psutil
 
 STOKER = (sys.executable, "-m", "stoker")
 PATIENCE_SECONDS = 300
+_TLS = httpx2.create_ssl_context()
+"""Each client would otherwise read every root certificate again."""
 
 
 def clean_environment(**extra):
@@ -68,8 +70,13 @@ class Server:
             self.process.kill()
             self.process.wait()
             raise
-        self.http = httpx2.Client(base_url=self.url, timeout=PATIENCE_SECONDS)
-        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
+        self.http = httpx2.Client(base_url=self.url, timeout=PATIENCE_SECONDS, verify=_TLS)
+        self.openai = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(verify=_TLS),
+        )
 
     def __enter__(self):
         return self
