@@ -8,10 +8,31 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 from playwright.sync_api import expect
 
+from tests.support.server import wait_until
+
 RELEASED_STORAGE = Path(__file__).parents[1] / "fixtures/page/local-storage-v1.json"
 """All of the local storage, after three conversations on the page of commit 147a05c."""
 TOO_LONG = "0123456789" * 300
 TITLE = '../<b>Grüße</b> "*a*" \u202egpj.exe'
+PUT_CLOCK_BACK = "() => { const { now } = Date; Date.now = () => now() - 3_600_000; }"
+SEND_AND_DELETE = """async () => {
+  document.getElementById("composer").requestSubmit();
+  await null;
+  [...document.querySelectorAll("[title='Delete message']")].at(-1).click();
+}"""
+STALL_DATABASE = """{
+  // The first opening neither succeeds nor fails until the test says. The page has no patience.
+  const { prototype } = IDBOpenDBRequest;
+  prototype.addEventListener = function (type, listener) {
+    if (type === "error") window.failToOpen = () => {
+      delete prototype.addEventListener;
+      Object.defineProperty(this, "error", { value: new DOMException("", "UnknownError") });
+      listener();
+    };
+  };
+  const wait = setTimeout;
+  window.setTimeout = (action, ms, ...rest) => wait(action, ms === 5000 ? 0 : ms, ...rest);
+}"""
 
 
 def contents(request):
@@ -28,7 +49,10 @@ def test_two_tabs_keep_both_exchanges_and_each_others_settings(visit, tiny):
     second.shows("Count", "One")
     expect(second.reply).to_have_attribute("aria-busy", "true")
     second.set({"Temperature": "0"})
+    first.box.fill("Spell")
+    expect(second.box).to_have_value("Spell")
     second.ask("Spell", "A B C")
+    expect(first.box).to_have_value("")
     assert contents(second.sent[0]) == ["Be brief.", "Count", "One", "Spell"]
     first.release()
     for tab in (first, second):
@@ -43,6 +67,20 @@ def test_two_tabs_keep_both_exchanges_and_each_others_settings(visit, tiny):
     second.reload()
     second.shows("Count", "One two three", "Spell", "A B C")
     expect(second.box).to_have_value("Typed in the first\n\nTyped in the second")
+    expect(first.box).to_have_value("Typed in the first\n\nTyped in the second")
+    first.box.fill("Mine")
+    expect(second.box).to_have_value("Mine")
+    second.box.fill("Theirs")
+    # Only the first tab can save this file. It arrives there after "Theirs".
+    second.page.evaluate("() => { IDBObjectStore.prototype.put = () => {}; }")
+    second.page.evaluate("rig.paste({ 'notes.txt': 'Attached' })")
+    expect(first.button("Remove notes.txt")).to_be_visible()
+    first.box.press("!")
+    expect(second.box).to_have_value("Theirs\n\nMine!")
+    assert "Attached" in first.stored_text()
+    first.page.evaluate(PUT_CLOCK_BACK)
+    first.button("Remove notes.txt").click()
+    wait_until(lambda: "Attached" not in first.stored_text())
 
     second.button("Settings").click()
     second.double_click("Reset")
@@ -151,21 +189,34 @@ def test_edits_and_regenerations_are_branches_and_a_deletion_can_be_undone(visit
 
 def test_a_conversation_goes_on_past_the_context_and_past_a_message_too_long(visit, tiny):
     chat = visit(tiny)
-    chat.ask("Hello", "Hi")
+    chat.set({"System prompt": TOO_LONG})
+    chat.ask("Hello", "Never")
+    expect(chat.reply.get_by_role("alert")).to_contain_text("maximum context length is 2048")
+    chat.set({"System prompt": ""})
+    chat.ask("Again", "Hi")
     chat.ask(TOO_LONG, "Never")
     expect(chat.reply.get_by_role("alert")).to_contain_text("maximum context length is 2048")
     chat.ask("And now?", "Fine")
-    assert contents(chat.sent[-1]) == ["Hello", "Hi", "And now?"]
+    assert contents(chat.sent[-1]) == ["Hello", "Again", "Hi", "And now?"]
+    chat.button("Edit").nth(2).click()
+    chat.page.get_by_label("Edited message").fill("Shorter")
     chat.button("Remove that message").click()
-    chat.shows("Hello", "Hi", "And now?", "Fine")
+    chat.shows("Hello", "", "Again", "Hi", "And now?", "Fine")
+    assert "Shorter" not in chat.stored_text()
 
     chat.ask(TOO_LONG[:1200], "Long")
     expect(chat.reply).not_to_contain_text("left out")
     chat.ask(TOO_LONG[:1200], "Longer")
     expect(chat.answer).to_have_text("Longer")
-    expect(chat.reply).to_contain_text("The first 6 messages were left out")
+    expect(chat.reply).to_contain_text("The first 7 messages were left out")
     expect(chat.reply).not_to_contain_text("No effect")
-    expect(chat.replies).to_have_count(4)
+    expect(chat.replies).to_have_count(5)
+
+    # Deleted before the server refuses it, it leaves the message before it blameless.
+    chat.box.fill(TOO_LONG)
+    chat.page.evaluate(SEND_AND_DELETE)
+    expect(chat.reply.get_by_role("alert")).to_contain_text("maximum context length is 2048")
+    expect(chat.button("Remove that message")).to_have_count(0)
 
 
 def test_a_full_storage_is_told_until_there_is_room_and_all_can_be_exported(visit, tiny):
@@ -191,6 +242,22 @@ def test_a_full_storage_is_told_until_there_is_room_and_all_can_be_exported(visi
     stored = chat.stored_text()
     assert "Still works" in stored
     assert words in stored
+
+    chat.box.fill("A draft")
+    chat.stored_text()
+    chat.page.add_init_script(STALL_DATABASE)
+    chat.reload()
+    notices = chat.page.locator("#notices")
+    expect(notices).to_contain_text("has not opened yet")
+    chat.page.evaluate("failToOpen()")
+    expect(notices).to_contain_text("full or turned off")
+    chat.box.fill("Typed meanwhile")
+    chat.open("After")
+    expect(chat.box).to_have_value("A draft")
+    expect(notices).to_have_text("")
+    chat.stored_text()
+    chat.page.evaluate("void indexedDB.deleteDatabase('stoker')")
+    expect(notices).to_contain_text("erased")
 
 
 def test_what_the_first_release_stored_opens_whole(visit, tiny):
@@ -245,6 +312,8 @@ def test_conversations_are_renamed_found_exported_and_imported(visit, tiny):
     chat.titles.click()
     expect(chat.answer).to_contain_text("Crème")
     search.fill("")
+    chat.button("Edit").click()
+    chat.page.get_by_label("Edited message").fill("Unfinished")
 
     chat.page.get_by_label("Options for <i>").click()
     chat.page.get_by_label("Name").fill(TITLE)
@@ -274,11 +343,20 @@ def test_conversations_are_renamed_found_exported_and_imported(visit, tiny):
     imports(exported.replace("\n", "\r\n"), "Imported 1 conversation.", "utf-16")
     expect(chat.titles).to_have_text([TITLE, "Other"])
     expect(chat.answer).to_contain_text("Crème")
+    expect(chat.page.get_by_label("Edited message")).to_have_value("Unfinished")
     chat.button("Next branch").click()
     expect(chat.answer).to_have_text("Flan")
     plain = [{"role": "user", "content": "From a program"}, {"role": "assistant", "content": "Ok"}]
     imports(json.dumps({"messages": plain}), "Imported 1 conversation.", "utf-8-sig")
     chat.shows("From a program", "Ok")
+    expect(chat.button("Continue")).to_have_count(0)
+    for name in ("a.txt", "b.txt"):
+        failed = {"parent": None, "role": "assistant", "content": "O", "usage": {"promptTokens": 3}}
+        draft = {"attachments": [{"name": name, "kind": "text", "data": name}]}
+        imports(json.dumps({"messages": [failed], "draft": draft}), "Imported 1 conversation.")
+        expect(chat.button(f"Remove {name}")).to_be_visible()
+    expect(chat.button("Continue")).to_be_visible()
+    expect(chat.reply).not_to_contain_text("NaN")
 
 
 def test_any_mix_of_actions_keeps_every_message_within_reach(visit, tiny):

@@ -5,6 +5,7 @@ import { asJson } from "../conversations/exporting.js";
 import { importConversations } from "../conversations/importing.js";
 import { download } from "../files/download.js";
 import { decodeText } from "../files/text.js";
+import { watchForLoss } from "../store/database.js";
 import { watchSaving } from "../store/saving.js";
 import { byId } from "../ui/dom.js";
 import { closeMenu } from "../ui/menu.js";
@@ -17,6 +18,11 @@ const CAUSES = {
   VersionError: `A newer Stoker has used this browser's storage. ${AT_RISK} Export it, then reload the page or upgrade Stoker.`,
 };
 const ANY_OTHER = `This browser's storage is full or turned off. ${AT_RISK} Export it, then check the browser's settings for this site.`;
+const NOT_OPEN =
+  "This browser's storage has not opened yet. Until it does, earlier conversations are missing and nothing is saved.";
+const ERASED =
+  "The browser has erased or closed this site's storage. What this tab shows may be lost when it closes. To keep it, export it, reload the page and import it.";
+const actions = { "Export all": exportAll };
 
 export function startBackup() {
   const chooser = byId("import-file");
@@ -27,15 +33,20 @@ export function startBackup() {
     chooser.value = "";
   };
   watchSaving(warnOf);
+  watchForLoss(() => showNotice("erased", ERASED, { actions, dismissible: true }));
 }
 
 /** Null ends the warning. */
 export function warnOf(failure) {
   window.onbeforeunload = failure ? (event) => event.preventDefault() : null;
   if (!failure) return clearNotice("storage");
-  showNotice("storage", CAUSES[failure.name] ?? ANY_OTHER, {
-    actions: { "Export all": exportAll },
-  });
+  showNotice("storage", CAUSES[failure.name] ?? ANY_OTHER, { actions });
+}
+
+export async function warnUntilOpen(opening) {
+  showNotice("not open", NOT_OPEN, { actions });
+  await opening;
+  clearNotice("not open");
 }
 
 async function exportAll() {

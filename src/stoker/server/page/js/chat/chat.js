@@ -11,11 +11,11 @@ import { readSettings, startSettings } from "../settings/panel.js";
 import { startPicker } from "../settings/picker.js";
 import { asCurl, asPython } from "../settings/snippets.js";
 import { replayJournals, writeJournal } from "../store/journal.js";
-import { loadRecords, onChange, wasDeleted } from "../store/records.js";
+import { loadRecords, onChange, recordsOf, wasDeleted } from "../store/records.js";
 import { copy } from "../ui/clipboard.js";
 import { byId } from "../ui/dom.js";
 import { startAttaching } from "./attaching.js";
-import { startBackup, warnOf } from "./backup.js";
+import { startBackup, warnOf, warnUntilOpen } from "./backup.js";
 import { keepDraft, startComposer, typed } from "./composer.js";
 import { currentId, lastOpenId, open } from "./current.js";
 import { startScrolling } from "./scrolling.js";
@@ -26,8 +26,9 @@ import { startTranscript } from "./transcript.js";
 const LONGEST_WAIT_MS = 5000;
 
 export async function startChat() {
-  const patience = new Promise((resolve) => setTimeout(resolve, LONGEST_WAIT_MS));
-  await Promise.race([readStored(), patience]);
+  const reading = readStored();
+  const patience = new Promise((resolve) => setTimeout(resolve, LONGEST_WAIT_MS, "late"));
+  if ((await Promise.race([reading, patience])) === "late") warnUntilOpen(reading);
 
   startSettings();
   startPicker();
@@ -37,7 +38,8 @@ export async function startChat() {
   startAttaching();
   startSidebar();
   startBackup();
-  open(wasDeleted(lastOpenId()) ? undefined : lastOpenId());
+  // Not one that is yet to be read, as typing there would overwrite its draft.
+  open(recordsOf(lastOpenId()).length ? lastOpenId() : undefined);
   onChange(() => wasDeleted(currentId()) && open());
 
   byId("copy-curl").onclick = () => copyRequest(asCurl);

@@ -13,16 +13,13 @@ import { followTheEnd } from "./scrolling.js";
 const DOUBLE_TAP_MS = 350;
 
 const box = byId("message");
-/** The conversation whose draft is in the box, and whether this tab wrote those words. */
-let shown = { id: null, isOwn: false };
+/** Whose draft is in the box, its `words` when the two last agreed, and if they were typed here. */
+let shown = { id: null, words: "", isOwn: false };
 let lastPress = -Infinity;
 
 export function startComposer() {
   submitOnEnter(box);
-  box.oninput = () => {
-    shown.isOwn = true;
-    changeDraft(draftOf(shown.id), { content: box.value });
-  };
+  box.oninput = storeTyped;
   byId("composer").onsubmit = (event) => {
     event.preventDefault();
     send();
@@ -40,11 +37,31 @@ export const typed = () => ({
   attachments: draftOf(currentId()).attachments,
 });
 
-/** If another tab has written a different draft meanwhile, both are kept. */
+/** Before the box is emptied or the tab closes. */
 export function keepDraft() {
+  if (hasOnlyCopy()) storeTyped();
+}
+
+/** If another tab has written a different draft meanwhile, both are kept. */
+function storeTyped() {
   const draft = draftOf(shown.id);
-  if (!shown.isOwn || draft.content.includes(box.value)) return;
-  changeDraft(draft, { content: [draft.content, box.value].filter(Boolean).join("\n\n") });
+  if (draft.content !== shown.words && !box.value.includes(draft.content)) {
+    box.setRangeText(`${draft.content}\n\n`, 0, 0);
+  }
+  shown = { id: shown.id, words: box.value, isOwn: true };
+  changeDraft(draft, { content: box.value });
+}
+
+/** Whether the box holds words that were typed here, and that another tab has since replaced. */
+function hasOnlyCopy() {
+  if (!shown.isOwn || draftOf(shown.id).content.includes(box.value)) return false;
+  const lastSent = conversation(shown.id).shown.findLast(({ role }) => role === "user");
+  return lastSent?.content !== box.value;
+}
+
+function fillBox(id) {
+  shown = { id, words: draftOf(id).content, isOwn: false };
+  box.value = shown.words;
 }
 
 /** Send and Stop take each other's place. Not every touch screen counts taps as clicks are. */
@@ -55,8 +72,7 @@ const unlessDoubled = (action) => (event) => {
 
 function showDraft() {
   keepDraft();
-  shown = { id: currentId(), isOwn: false };
-  box.value = draftOf(shown.id).content;
+  fillBox(currentId());
   draw();
 }
 
@@ -69,19 +85,13 @@ function send() {
   answer(add(newMessage(id, messages.at(-1), message)), settings);
   if (draft.content === message.content) dropDraft(draft);
   else changeDraft(draft, { attachments: [] });
-  shown.isOwn = false;
-  box.value = "";
+  fillBox(id);
   box.focus();
   followTheEnd();
 }
 
 function draw() {
-  const { content } = draftOf(shown.id);
-  // It follows another tab, unless that would drop words that were typed here.
-  if (content !== box.value && (!shown.isOwn || content.includes(box.value))) {
-    box.value = content;
-    shown.isOwn = false;
-  }
+  if (draftOf(shown.id).content !== box.value && !hasOnlyCopy()) fillBox(shown.id);
   const answering = isAnswering(shown.id);
   if (!answering && document.activeElement === byId("stop")) box.focus();
   byId("send").hidden = answering;

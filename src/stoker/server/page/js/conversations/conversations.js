@@ -5,7 +5,7 @@
 
 import { newId } from "../store/ids.js";
 import { conversationIds, find, onChange, put, recordsOf, stubOf } from "../store/records.js";
-import { draftOf, isBlank } from "./drafts.js";
+import { draftOf, editOf, isBlank } from "./drafts.js";
 import { Tree } from "./tree.js";
 
 const LONGEST_TITLE = 80;
@@ -63,18 +63,19 @@ export const deleteConversation = (id) => put(stubOf(headOf(id)));
 export const hasWords = ({ content, reasoning, attachments }) =>
   Boolean(content || reasoning || attachments?.length);
 
-/** Later messages stay, apart from replies that came to nothing. Returns what was deleted. */
+/** Later messages stay, apart from replies that came to nothing. Returns the records deleted. */
 export function deleteMessage(message) {
   const { tree } = conversation(message.conversation);
   const fruitless = tree.childrenOf(message).filter((each) => !hasWords(each) && !each.writer);
-  const gone = [message, ...fruitless];
+  const gone = [message, editOf(message), ...fruitless].filter(Boolean);
   put(...gone.map(stubOf));
   return gone;
 }
 
-export function restoreMessages(messages) {
-  put(...messages);
-  showBranchOf(find(messages[0].id));
+/** Takes what `deleteMessage` returned. */
+export function restoreMessages(gone) {
+  put(...gone);
+  showBranchOf(find(gone[0].id));
 }
 
 function assemble(id) {

@@ -8,6 +8,9 @@ export function draftOf(conversation, editedId = conversation) {
   return find(id) ?? { id, kind: "draft", conversation, content: "", attachments: [] };
 }
 
+/** The unfinished edit of a message, if it has one. */
+export const editOf = (message) => find(`draft:${message.id}`);
+
 export const isBlank = ({ content, attachments }) => !content.trim() && !attachments.length;
 
 export const changeDraft = (draft, changes) => put({ ...(find(draft.id) ?? draft), ...changes });

@@ -2,7 +2,7 @@
 
 import { escaped, fenced, inertMarkdown } from "../text/literal.js";
 import { withData } from "./attachments.js";
-import { isBlank } from "./drafts.js";
+import { editOf, isBlank } from "./drafts.js";
 import { fieldsOf } from "./fields.js";
 
 export const FORMAT = "stoker-conversations";
@@ -27,6 +27,7 @@ async function describe({ name, updated, tree, shown, draft }) {
     created: message.created,
     ...fieldsOf(message),
     ...(await attached(message)),
+    edit: editOf(message)?.content,
   });
   return {
     name,

@@ -16,12 +16,13 @@ const USAGE_TYPES = { tokensPerSecond: "number", promptTokens: "number", reusedT
 export function fieldsOf(message) {
   const { role, content, reasoning, usage } = message;
   if (role !== "assistant") return { role, content };
+  const figures = typed(usage ?? {}, USAGE_TYPES);
   return {
     role,
     content,
     reasoning: typeof reasoning === "string" ? reasoning : "",
     ...typed(message, TYPES),
-    ...(usage?.promptTokens && { usage: typed(usage, USAGE_TYPES) }),
+    ...("promptTokens" in figures && "reusedTokens" in figures && { usage: figures }),
   };
 }
 

@@ -5,7 +5,7 @@ import { newId } from "../store/ids.js";
 import { put } from "../store/records.js";
 import { storeAttachment } from "./attachments.js";
 import { conversations, headOf } from "./conversations.js";
-import { draftOf } from "./drafts.js";
+import { draftOf, editOf } from "./drafts.js";
 import { FORMAT, VERSION } from "./exporting.js";
 import { fieldsOf } from "./fields.js";
 
@@ -16,7 +16,10 @@ const NOT_AN_EXPORT = "It holds no conversations. Choose a JSON file that this p
 /** Returns the ids of those added, and how many were here. If it throws, none was added. */
 export function importConversations(text) {
   const found = listedIn(parse(text)).map(readConversation);
-  const here = conversations().map(({ tree, draft }) => new Set(fingerprints(tree.all(), draft)));
+  const here = conversations().map(({ tree, draft }) => {
+    const messages = tree.all().map((each) => ({ ...each, edit: editOf(each)?.content }));
+    return new Set(fingerprints(messages, draft));
+  });
   const fresh = found.filter(({ messages, draft }) => {
     const wanted = fingerprints(messages, draft);
     return !here.some((held) => wanted.every((each) => held.has(each)));
@@ -54,11 +57,16 @@ function readConversation({ name, title, updated, leaf, draft, messages: given }
     }
     const words = readWords(message, where);
     const reasoning = message.reasoning ?? message.reasoning_content;
+    const isExported = "parent" in message;
+    // In an export, a reply with no ending failed or was interrupted.
+    const ending = message.ending ?? (isExported ? undefined : "stop");
+    const isEdited = message.role !== "assistant" && typeof message.edit === "string";
     messages.push({
-      ...fieldsOf({ ending: "stop", ...message, ...words, reasoning }),
+      ...fieldsOf({ ...message, ...words, reasoning, ending }),
       ...words,
+      edit: isEdited ? message.edit : undefined,
       id: newId(),
-      parent: "parent" in message ? ids.get(message.parent) : messages.at(-1)?.id,
+      parent: isExported ? ids.get(message.parent) : messages.at(-1)?.id,
       created: Number.isFinite(message.created) ? message.created : index,
     });
     if (message.id !== undefined) ids.set(message.id, messages.at(-1).id);
@@ -91,10 +99,14 @@ function isAttachment(given) {
   return isKnown && typeof data === "string" && (kind !== "picture" || PICTURE.test(data));
 }
 
-const fingerprints = (messages, draft) =>
-  [...messages, ...(draft.content || draft.attachments.length ? [draft] : [])].map((each) =>
-    JSON.stringify([each.role, each.created, each.content, each.attachments?.length ?? 0]),
+/** What tells messages, edits and drafts apart, as an import does not keep their ids. */
+function fingerprints(messages, draft) {
+  const edits = messages.filter(({ edit }) => edit).map(({ edit }) => ({ content: edit }));
+  const drafts = draft.content || draft.attachments.length ? [draft] : [];
+  return [...messages, ...edits, ...drafts].map(({ role, created, content, attachments = [] }) =>
+    JSON.stringify([role, created, content, attachments.map(({ name }) => name)]),
   );
+}
 
 function store({ name, updated, leaf, draft, messages }) {
   const id = newId();
@@ -102,10 +114,14 @@ function store({ name, updated, leaf, draft, messages }) {
     ...record,
     attachments: record.attachments.map((each) => storeAttachment(id, each)),
   });
-  put(
-    headOf(id, { name, updated, leaf }),
-    stored({ ...draftOf(id), ...draft }),
-    ...messages.map((message) => stored({ ...message, kind: "message", conversation: id })),
-  );
+  const records = messages.flatMap(({ edit, ...fields }) => {
+    const message = stored({ ...fields, kind: "message", conversation: id });
+    if (!edit) return [message];
+    return [
+      message,
+      { ...draftOf(id, message.id), content: edit, attachments: message.attachments },
+    ];
+  });
+  put(headOf(id, { name, updated, leaf }), stored({ ...draftOf(id), ...draft }), ...records);
   return id;
 }

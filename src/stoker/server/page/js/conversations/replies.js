@@ -105,9 +105,15 @@ async function write(reply, settings) {
   });
   const outcome = await receive(reply.id, settings, turns, signal).catch((error) => ({
     error: error.message,
-    tooLong: error.code === "context_length_exceeded" || error.status === BODY_TOO_LARGE,
+    tooLong: isToBlame(find(reply.parent), error, settings),
   }));
   if (!signal.aborted) end(reply.id, outcome);
+}
+
+/** Whether the question is what did not fit. The server does not say, and a system prompt may be. */
+function isToBlame(question, { code, status }, { system = "" }) {
+  if (!question || (code !== "context_length_exceeded" && status !== BODY_TOO_LARGE)) return false;
+  return question.attachments?.length > 0 || question.content.length > system.length;
 }
 
 async function receive(id, settings, turns, signal) {

@@ -6,7 +6,13 @@ const VERSION = 2; // The first format was in local storage.
 const STORES = ["records", "files"];
 const OWNER = "conversation";
 
+const lossWatchers = new Set();
 let opening = null;
+
+/** It is called if the browser takes the database away, as when site data is cleared. */
+export const watchForLoss = (watcher) => lossWatchers.add(watcher);
+
+export const isFile = ({ kind }) => kind === "file";
 
 export const endsConversation = (record) => record?.kind === "conversation" && record.deleted;
 
@@ -35,7 +41,7 @@ export async function write(records) {
 }
 
 async function writeOne(transaction, record) {
-  const store = transaction.objectStore(record.kind === "file" ? "files" : "records");
+  const store = transaction.objectStore(isFile(record) ? "files" : "records");
   const [old, owner] = await Promise.all([
     store.get(record.id),
     record.conversation && transaction.objectStore("records").get(record.conversation),
@@ -55,6 +61,10 @@ async function purge(database, conversation) {
   ]);
 }
 
+function reportLoss() {
+  for (const watcher of lossWatchers) watcher();
+}
+
 async function connection() {
   opening ??= openDB("stoker", VERSION, {
     upgrade(database) {
@@ -63,11 +73,15 @@ async function connection() {
       }
     },
     // An open connection would hold up a later release's upgrade.
-    blocking(_, __, event) {
+    blocking(_, newVersion, event) {
       event.target.close();
       opening = null;
+      if (newVersion === null) reportLoss();
     },
-    terminated: () => (opening = null),
+    terminated() {
+      opening = null;
+      reportLoss();
+    },
   });
   try {
     return await opening;

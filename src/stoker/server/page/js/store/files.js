@@ -1,21 +1,23 @@
 // What attachments hold: text, or a picture as a data URL. A file never changes.
 
 import { readFile } from "./database.js";
-import { findUnsaved, save } from "./saving.js";
-
-// Later than any stub of it, so that a deletion can be undone.
-let lastChange = 0;
-const now = () => (lastChange = Math.max(Date.now(), lastChange + 1));
+import { merge, stubOf } from "./records.js";
+import { findUnsaved } from "./saving.js";
 
 export function saveFile(id, conversation, data) {
-  save([{ id, kind: "file", conversation, changed: now(), data }]);
+  merge([{ id, kind: "file", conversation, changed: Date.now(), data }]);
 }
 
-export function deleteFile(id, conversation) {
-  save([{ id, kind: "file", conversation, changed: now(), deleted: true }]);
+/** Its record. Undefined if it was deleted, cannot be read, or the browser never had room for it. */
+export async function findFile(id) {
+  const file = findUnsaved(id) ?? (await readFile(id).catch(() => undefined));
+  return file?.deleted ? undefined : file;
 }
 
-/** Undefined if the browser never had room for it. */
-export async function loadFile(id) {
-  return (findUnsaved(id) ?? (await readFile(id).catch(() => null)))?.data;
+export const loadFile = async (id) => (await findFile(id))?.data;
+
+/** Returns the function that undoes it. Neither asks the clock, which may have been put back. */
+export function deleteFile(file) {
+  merge([{ ...stubOf(file), changed: file.changed + 1 }]);
+  return () => merge([{ ...file, changed: file.changed + 2 }]);
 }

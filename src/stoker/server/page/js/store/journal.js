@@ -1,14 +1,13 @@
 // A page that is closing cannot wait for the database. It leaves what is unsaved in local storage,
 // which writes at once, and the next page takes it from there.
 
+import { isFile } from "./database.js";
 import { attempt } from "./preferences.js";
 import { merge } from "./records.js";
-import { save, saved, unsaved } from "./saving.js";
+import { saved, unsaved } from "./saving.js";
 import { THIS_TAB } from "./tabs.js";
 
 const PREFIX = "stoker:v2:unsaved:";
-
-const isFile = ({ kind }) => kind === "file";
 
 export function writeJournal() {
   const records = unsaved();
@@ -19,12 +18,7 @@ export function writeJournal() {
   }
 }
 
-export function replayJournals() {
-  takeFromLocalStorage(PREFIX, (records) => {
-    merge(records.filter((record) => !isFile(record)));
-    save(records.filter(isFile));
-  });
-}
+export const replayJournals = () => takeFromLocalStorage(PREFIX, merge);
 
 /** Each entry is removed once what `take` made of it is saved. One that it cannot read stays. */
 export function takeFromLocalStorage(prefix, take) {

@@ -5,14 +5,16 @@
 // - Each message is a record, so tabs that add to one conversation never overwrite each other.
 // - A deleted record leaves a stub, so that a stale copy cannot bring it back.
 // - Every tab saves what it hears, so nothing depends on the tab that wrote it.
+// - Files are passed on and saved in the same way, but are too large to hold.
 
-import { endsConversation, readRecords, supersedes } from "./database.js";
-import { save, unsaved } from "./saving.js";
+import { endsConversation, isFile, readRecords, supersedes } from "./database.js";
+import { save, unsaved, watchSaving } from "./saving.js";
 import { hear, tell } from "./tabs.js";
 
 const records = new Map();
 const byConversation = new Map();
 const listeners = new Set();
+let isRead = false;
 
 export function find(id) {
   const record = records.get(id);
@@ -49,22 +51,30 @@ export function merge(incoming) {
   absorb(incoming);
 }
 
-/** Rejects if the database cannot be read. The page still works then, in memory. */
+/** Rejects if the database cannot be read. The page works in memory then, until it can be. */
 export async function loadRecords() {
   hear("records", absorb);
-  hear("new tab", () =>
-    tell(
-      "records",
-      unsaved().filter(({ kind }) => kind !== "file"),
-    ),
-  );
+  hear("new tab", () => tell("records", unsaved()));
   tell("new tab");
-  announce((await readRecords()).filter(accept));
+  try {
+    await readDatabase();
+  } catch (error) {
+    watchSaving((failure) => {
+      if (!failure && !isRead) readDatabase().catch(() => null);
+    });
+    throw error;
+  }
+}
+
+async function readDatabase() {
+  const stored = await readRecords();
+  isRead = true;
+  announce(stored.filter(accept));
 }
 
 function absorb(incoming) {
-  const accepted = incoming.filter(accept);
-  save(accepted);
+  const accepted = incoming.filter((record) => !isFile(record) && accept(record));
+  save([...accepted, ...incoming.filter(isFile)]);
   announce(accepted);
 }
 

@@ -1,6 +1,6 @@
 // Records on their way to the database. Each waits here until it is written, however long that is.
 
-import { endsConversation, write } from "./database.js";
+import { endsConversation, isFile, supersedes, write } from "./database.js";
 
 const PAUSE_MS = 1000;
 const PAUSE_AFTER_FAILURE_MS = 3000;
@@ -24,7 +24,7 @@ export const saved = () =>
 export function save(records) {
   for (const record of records) {
     if (endsConversation(record)) dropAllOf(record.id);
-    queue.set(record.id, record);
+    if (supersedes(record, queue.get(record.id))) queue.set(record.id, record);
   }
   if (!running) keepWriting();
 }
@@ -39,10 +39,13 @@ async function keepWriting() {
   running = true;
   await null; // So that what one action changes is written together.
   while (queue.size) {
-    const served = waiting.length;
+    const waitingBefore = waiting.length;
     const failure = await writeQueue();
-    if (!failure)
-      for (const resolve of waiting.splice(0, queue.size ? served : Infinity)) resolve();
+    if (!failure) {
+      // Those who came during the write may be waiting for what is still queued.
+      const served = waiting.splice(0, queue.size ? waitingBefore : waiting.length);
+      for (const resolve of served) resolve();
+    }
     for (const watcher of watchers) watcher(failure);
     await new Promise((resolve) =>
       setTimeout(resolve, failure ? PAUSE_AFTER_FAILURE_MS : PAUSE_MS),
@@ -53,11 +56,11 @@ async function keepWriting() {
 
 /** A file that does not fit must not keep out the words that do. */
 async function writeQueue() {
-  const isFile = (record) => record.kind === "file" && !record.deleted;
+  const isLarge = (record) => isFile(record) && !record.deleted;
   const all = unsaved();
   const batches = [
-    all.filter((each) => !isFile(each)),
-    ...all.filter(isFile).map((file) => [file]),
+    all.filter((each) => !isLarge(each)),
+    ...all.filter(isLarge).map((file) => [file]),
   ];
   let failure = null;
   for (const batch of batches) {

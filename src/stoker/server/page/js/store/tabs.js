@@ -10,6 +10,7 @@ const ROLL_CALL_MS = 3000;
 
 const channel = new BroadcastChannel("stoker:v2");
 const silent = new Set();
+/** The tabs in a roll call, and whether each has answered. */
 const asked = new Map();
 const watchers = new Set();
 
