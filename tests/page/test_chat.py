@@ -123,6 +123,41 @@ def test_markup_stays_text_reasoning_is_folded_and_a_broken_stream_says_so(visit
     chat.reply.get_by_text("Reasoning").press("Enter")
     expect(chat.reply.get_by_text("Let me <think>.")).to_be_visible()
 
+    waiting = []
+    chat.page.route("**/chat/completions", lambda route: waiting.append(route))
+    chat.button("Continue").click()
+    expect(chat.reply.get_by_role("progressbar")).to_be_visible()
+    search = chat.page.get_by_label("Search conversations")
+    search.fill("four")
+    search.press("Escape")
+    expect(search).to_have_value("")
+    expect(chat.reply).to_have_attribute("aria-busy", "true")
+    chat.titles.focus()
+    wait_until(lambda: chat.sent and waiting)[0].abort()
+    chat.wait()
+    expect(chat.titles).to_be_focused()
+
+    ending = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+    empty = {
+        "body": f"data: {json.dumps(ending)}\n\ndata: [DONE]\n\n",
+        "headers": {"stoker-ignored": "messages[0].content[0], seed"},
+    }
+    chat.page.route("**/chat/completions", lambda route: route.fulfill(**empty))
+    chat.ask("And the picture?")
+    expect(chat.reply).to_contain_text(re.compile("every picture.*empty answer.*No effect: seed$"))
+
+    chat.button("Edit").last.press("Enter")
+    editor = chat.page.get_by_label("Edited message")
+    editor.fill("Many words")
+    editor.press("Escape")
+    chat.button("Undo").press("Enter")
+    expect(editor).to_have_value("Many words")
+    expect(chat.box).to_be_focused()
+    chat.page.get_by_label("Options for").press("Enter")
+    chat.page.get_by_label("Name", exact=True).fill("Sums")
+    chat.page.keyboard.press("Enter")
+    expect(chat.button("Options for Sums")).to_be_focused()
+
 
 def test_settings_are_read_as_typed_and_copied_code_makes_the_same_request(visit, tiny):
     def read(label, text):
@@ -235,7 +270,8 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
     expect(chat.page.get_by_label("Attachments").get_by_role("listitem")).to_have_text(names)
     expect(chat.page.get_by_label("Being read")).to_have_count(0)
     chat.reload()
-    chat.button("Remove dropped.md").click()
+    chat.button("Remove dropped.md").press("Enter")
+    expect(chat.button("Remove talk.wav")).to_be_focused()
     chat.check_accessibility()
     chat.ask("Sum up", "Done")
     table, code, speech, question = contents(chat.sent[0])[0].split("\n\n")
@@ -274,7 +310,7 @@ def test_files_are_attached_pasted_and_dropped_or_refused_with_the_reason(visit,
         (office.folder / "away").rename(office.folder / "models/seer")
 
 
-def test_a_phone_fits_the_chat_follows_its_end_and_keeps_taps_off_the_page(visit, tiny):
+def test_a_phone_fits_the_chat_follows_its_end_and_keeps_taps_off_the_page(visit, tiny, browser):
     def is_at_the_end():
         return scroller.evaluate("(e) => e.scrollHeight - e.scrollTop - e.clientHeight < 2")
 
@@ -289,7 +325,7 @@ def test_a_phone_fits_the_chat_follows_its_end_and_keeps_taps_off_the_page(visit
     expect(chat.answer).to_contain_text("Line 30")
     wait_until(is_at_the_end)
     scroller.evaluate(
-        "(e) => new Promise((r) => { e.addEventListener('scroll', r); e.scrollTop = 0; })"
+        "(e) => new Promise((r) => { e.addEventListener('scroll', r); e.scrollTop -= 10; })"
     )
     chat.release()
     chat.wait()
@@ -309,3 +345,23 @@ def test_a_phone_fits_the_chat_follows_its_end_and_keeps_taps_off_the_page(visit
 
     chat.choose_files("Attach files", {"talk.wav": wav(speak("Hello."))})
     expect(chat.page.get_by_role("alert")).to_contain_text("needs a speech-to-text model")
+
+    chat.page.set_viewport_size({"width": 640, "height": 300})
+    chat.button("Menu").click()
+    assert chat.page.locator("#conversations").bounding_box()["height"] > 20
+    chat.go_to("Models")
+    expect(chat.button("Menu")).to_be_focused()
+    if browser.browser_type.name == "chromium":  # Firefox's driver has no touch screen.
+        screen = chat.page.context.new_cdp_session(chat.page)
+        screen.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+        chat.page.go_back()
+        chat.button("Settings").click()
+        under = chat.button("Menu").bounding_box()
+        for event, points in ("Start", [{"x": under["x"] + 9, "y": under["y"] + 9}]), ("End", []):
+            screen.send(
+                "Input.dispatchTouchEvent", {"type": f"touch{event}", "touchPoints": points}
+            )
+        expect(chat.page.get_by_label("System prompt")).to_be_hidden()
+        expect(chat.button("New chat")).to_be_hidden()
+        chat.button("Delete reply").click()
+        expect(scroller).to_be_focused()

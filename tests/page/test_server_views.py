@@ -62,11 +62,17 @@ def test_the_live_view_tells_of_a_download_and_of_each_gap(visit, machine, hub, 
         page, notices = chat.page, chat.page.locator("#notices")
         expect(notices).to_contain_text(re.compile(rf"downloading {small}: .* of \d+ MiB"))
         expect(notices.get_by_role("alert")).to_have_count(0)
+        chat.add_to_requests(max_tokens=1)
+        chat.box.fill("Early")
+        chat.box.press("Enter")
+        expect(chat.reply).to_contain_text("Waiting for the server to start")
         page.goto(f"{server.url}/#server")
         hub.cdn.gate.set()
         model = page.get_by_role("region", name=small)
         expect(model).to_contain_text("Ready")
         expect(notices).to_be_empty()
+        expect(page.locator(".reply")).to_have_attribute("aria-busy", "false")
+        assert [request["model"] for request in chat.sent] == [small]
         chat.check_accessibility()
 
         figures = page.locator("#live .chart strong")
@@ -83,6 +89,10 @@ def test_the_live_view_tells_of_a_download_and_of_each_gap(visit, machine, hub, 
 
         drawn = stretches.count()
         psutil.Process(server.process.pid).suspend()
+        page.goto(f"{server.url}/#chat")
+        chat.button("Regenerate").click()
+        expect(chat.reply).to_contain_text("No word from the server")
+        page.goto(f"{server.url}/#server")
         expect(notices.get_by_role("alert")).to_contain_text("The server does not answer")
         expect(figures).to_have_text(["\N{EN DASH}"] * 4)
         expect(model).to_contain_text("Unknown")

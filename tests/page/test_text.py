@@ -146,6 +146,8 @@ def test_a_reply_keeps_its_characters(visit, tiny):
     assert not page.evaluate("performance.getEntries().some(({ name }) => /temml/.test(name))")
     cases = {text: text for text in [*UNCHANGED, *REFUSED_TEX]} | DRAWN
     assert dict(zip(cases, page.evaluate(OUTLINES, list(cases)), strict=True)) == cases
+    directions = "(text) => [...drawn(text).children].map((each) => each.matches(':dir(rtl)'))"
+    assert page.evaluate(directions, "Peace:\n\n- سلام\n\nPeace.") == [False, True, False]
     assert page.evaluate("drawn('>'.repeat(20_000) + ' a').textContent.endsWith('a')")
 
     texts = random_texts(500)

@@ -26,9 +26,10 @@ export function onStatus(listener) {
   return () => listeners.delete(listener);
 }
 
-/** The listener is called whenever the last status may no longer be true. */
+/** The listener is called whenever the last status may no longer be true. Returns as above. */
 export function onSilence(listener) {
   silenceListeners.add(listener);
+  return () => silenceListeners.delete(listener);
 }
 
 export function hurry(reason, wanted) {

@@ -10,7 +10,7 @@ import {
 import { readSettings } from "../settings/panel.js";
 import { find } from "../store/records.js";
 import { copy } from "../ui/clipboard.js";
-import { byId, element, iconButton, once } from "../ui/dom.js";
+import { byId, element, focusView, iconButton, once } from "../ui/dom.js";
 import { clearNotice, showNotice } from "../ui/notices.js";
 import { followTheEnd, stayPut } from "./scrolling.js";
 
@@ -29,7 +29,7 @@ export const asking = (id, action) =>
     const settings = readSettings();
     if (!settings) return;
     action(find(id), settings);
-    byId("message").focus();
+    focusView();
     followTheEnd();
   });
 
@@ -43,8 +43,9 @@ export function deleteWithUndo(id) {
     restoreMessages(gone);
   };
   const notice = { actions: { Undo: undo }, calm: true, dismissible: true };
+  clearNotice("discarded");
   showNotice("deleted", "The message was deleted.", notice);
-  byId("message").focus();
+  focusView();
 }
 
 /** Null for a message with no siblings. */

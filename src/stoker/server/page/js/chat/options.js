@@ -26,7 +26,8 @@ export function showOptions(id) {
   // The button that opened it is drawn again if the name changes.
   dialog.onclose = () => {
     const row = [...byId("conversations").children].find(({ dataset }) => dataset.id === id);
-    if (document.activeElement === document.body) (row?.lastChild ?? byId("new-chat")).focus();
+    if (document.activeElement.matches("body, #options *"))
+      (row?.lastChild ?? byId("new-chat")).focus();
   };
   dialog.showModal();
   field.select();

@@ -5,6 +5,7 @@ import { changeDraft, draftOf, dropDraft, isBlank } from "../conversations/draft
 import { answer } from "../conversations/replies.js";
 import { drawOwnMessage } from "../text/own_message.js";
 import { button, element, iconButton, patchChildren, submitOnEnter } from "../ui/dom.js";
+import { clearNotice, showNotice } from "../ui/notices.js";
 import { asking, branchSwitch, copyButton, deleteButton } from "./actions.js";
 import { attachmentView, draftChips } from "./chips.js";
 import { stayPut } from "./scrolling.js";
@@ -33,6 +34,7 @@ export function questionView(message) {
 
   function startEditing() {
     stayPut();
+    clearNotice("discarded");
     changeDraft(edit(), { content, attachments });
     queueMicrotask(() => editor.focus());
   }
@@ -83,10 +85,23 @@ function bubble(content) {
   return [text, toggle];
 }
 
+/** Esc also stops a reply, so it is easily pressed by mistake. */
+function discardWithUndo(message, draft) {
+  const { content, attachments } = draft();
+  dropDraft(draft());
+  if (content === message.content) return;
+  const undo = () => {
+    clearNotice("discarded");
+    changeDraft(draft(), { content, attachments });
+  };
+  const notice = { actions: { Undo: undo }, calm: true, dismissible: true };
+  showNotice("discarded", "The edit was discarded.", notice);
+}
+
 function editorView(message, draft) {
   const area = element("textarea", { dir: "auto", ariaLabel: "Edited message" });
   const chips = element("ul", { className: "chips", ariaLabel: "Attachments" });
-  const cancel = () => dropDraft(draft());
+  const cancel = () => discardWithUndo(message, draft);
   const send = asking(message.id, (_, settings) => {
     const { content, attachments } = draft();
     const parent = conversation(message.conversation).tree.parentOf(message);

@@ -15,6 +15,12 @@ let isDue = false;
 export function startSidebar() {
   byId("new-chat").onclick = () => switchTo();
   query.oninput = draw;
+  query.onkeydown = (event) => {
+    if (event.key !== "Escape" || event.isComposing || !query.value) return;
+    event.stopPropagation(); // Or it would also stop the reply.
+    query.value = "";
+    draw();
+  };
   onOpen(draw);
   onChange((records) => {
     const isMinor = ({ kind, conversation, writer }) =>

@@ -34,6 +34,7 @@ export function startTranscript() {
   watchTabs(draw);
   onOpen((messageId) => {
     clearNotice("deleted");
+    clearNotice("discarded");
     draw();
     if (!views.has(messageId)) return followTheEnd();
     stayPut();

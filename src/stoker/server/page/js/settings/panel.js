@@ -30,6 +30,7 @@ export function startSettings() {
     field.oninput = () => storeSettings({ [field.name]: field.value });
     field.onchange = () => check(field);
   }
+  addEventListener("touchstart", onlyCloseOnTap);
   form.onsubmit = (event) => event.preventDefault();
   byId("reset").onclick = () => resetSettings(fields.map(({ name }) => name));
   byId("undo-reset").onclick = () => {
@@ -54,6 +55,17 @@ export function readSettings() {
   const format = { type: "json_schema", json_schema: { name: "reply", strict: true, schema } };
   const options = { ...sampling, ...(schema && { response_format: format }) };
   return { model: chosenModel(), system, options };
+}
+
+/** A tap beside the panel closes it, and would then press what is there. */
+function onlyCloseOnTap({ target }) {
+  if (!form.matches(":popover-open") || target.closest("#settings, dialog")) return;
+  const close = (event) => {
+    if (!event.cancelable) return; // It became a scroll.
+    event.preventDefault();
+    form.togglePopover(false);
+  };
+  target.addEventListener("touchend", close, { once: true });
 }
 
 function draw() {

@@ -8,25 +8,32 @@ import { clearNotice, showNotice } from "../ui/notices.js";
 const picker = byId("model");
 let chosen = load("model", "sessionStorage") ?? load("model");
 let served = null;
+const filled = Promise.withResolvers();
 
-/** Undefined leaves it to the server. */
+/** Undefined until the server has named its models, or if none is a language model. */
 export const chosenModel = () => picker.value || undefined;
+
+export const modelOnceKnown = () => filled.promise.then(chosenModel);
 
 export function startPicker() {
   picker.onchange = () => pick(picker.value);
   onStatus((status) => {
     const models = status.models.filter(({ task }) => task === "generation");
-    if (status.status === "starting" && !models.some(({ id }) => id === chosen)) return;
+    const isWanted = ({ id, state }) => (chosen ? id === chosen : state !== "unloaded");
+    if (status.status === "starting" && !models.some(isWanted)) return;
     const isFirst = !served;
     served = models;
     if (!isServed(chosen) && likeliest() && (isFirst || !chosen)) standIn();
     draw();
+    filled.resolve();
   });
 }
 
 const isServed = (id) => served.some((model) => model.id === id);
 
-const likeliest = () => (served.find(({ loaded }) => loaded) ?? served[0])?.id;
+const inState = (wanted) => served.find(({ state }) => state === wanted);
+
+const likeliest = () => (inState("ready") ?? inState("loading") ?? served[0])?.id;
 
 /** For a page that has just opened. Later, someone may be about to send. */
 function standIn() {

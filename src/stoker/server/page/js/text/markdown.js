@@ -44,6 +44,8 @@ function update(container, blocks) {
     const { type, raw } = shown.get(old) ?? {};
     if (type === block.type && raw === block.raw) return;
     const fresh = drawBlock(block);
+    // By block, as a translation has both directions.
+    fresh.dir = "auto";
     fresh.normalize();
     if (old) patch(old, fresh);
     else container.append(fresh);

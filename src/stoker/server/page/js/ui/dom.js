@@ -36,21 +36,37 @@ export function showText(node, text) {
   node.hidden = !text;
 }
 
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
+/** For when what had the focus goes. On a touch screen, a box would raise the keyboard. */
+export function focusView(box = byId("message")) {
+  const view = document.querySelector("[data-view][tabindex]:not([hidden])");
+  (isTouchScreen() || box.closest("[hidden]") ? view : box).focus({ preventScroll: true });
+}
+
 /** Makes `parent` hold `fresh`, but keeps what is unchanged, and so any selection or focus in it. */
 export function patchChildren(parent, fresh) {
+  const buttons = () => [...parent.querySelectorAll("button")];
+  const focused = document.activeElement;
+  const place = buttons().indexOf(focused);
   fresh.forEach((node, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(node);
     else if (!old.isEqualNode(node)) old.replaceWith(node);
   });
   while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
+  if (place < 0 || focused.isConnected) return;
+  const left = buttons();
+  const heir = left.find((each) => each.isEqualNode(focused)) ?? left[place] ?? left.at(-1);
+  if (heir) heir.focus({ preventScroll: true });
+  else focusView(parent.closest("form")?.querySelector("textarea"));
 }
 
 /** Enter submits, except with Shift, while composing a character, or on a touch keyboard. */
 export function submitOnEnter(textarea) {
   textarea.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    if (matchMedia("(pointer: coarse)").matches) return;
+    if (isTouchScreen()) return;
     event.preventDefault();
     textarea.form.requestSubmit();
   });

@@ -11,21 +11,20 @@ export function startMenu() {
     setOpen(true);
     document.querySelector("nav [aria-current]").focus();
   };
-  byId("scrim").onclick = dismiss;
+  byId("scrim").onclick = closeMenu;
   byId("sidebar").onkeydown = (event) => {
     if (event.key !== "Escape" || !isMenuOpen()) return;
     event.stopPropagation();
-    dismiss();
+    closeMenu();
   };
   // The link of the view that is already shown changes no address.
   document.querySelector("nav").onclick = closeMenu;
   matchMedia("(width < 48rem)").onchange = closeMenu;
 }
 
-export const closeMenu = () => setOpen(false);
-
-function dismiss() {
-  closeMenu();
+export function closeMenu() {
+  if (!isMenuOpen()) return;
+  setOpen(false);
   byId("menu").focus();
 }
 

@@ -1,6 +1,6 @@
 // Lines at the top of the page, which stay until their cause has gone or they are dismissed.
 
-import { button, byId, element, iconButton } from "./dom.js";
+import { button, byId, element, focusView, iconButton } from "./dom.js";
 
 const shown = new Map();
 
@@ -20,12 +20,14 @@ export function showNotice(name, text, { actions = {}, calm = false, dismissible
   const old = shown.get(name);
   // A screen reader would read it out again.
   if (!dismissible && old?.isEqualNode(node)) return;
-  if (old) old.replaceWith(node);
+  if (old) old.after(node);
   else byId("notices").append(node);
+  clearNotice(name);
   shown.set(name, node);
 }
 
 export function clearNotice(name) {
+  if (shown.get(name)?.contains(document.activeElement)) focusView();
   shown.get(name)?.remove();
   shown.delete(name);
 }

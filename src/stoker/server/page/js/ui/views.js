@@ -1,7 +1,7 @@
 // Which view is shown. The address names it, so the Back button works.
 
 import { hurry } from "../api/status.js";
-import { byId } from "./dom.js";
+import { byId, isTouchScreen } from "./dom.js";
 import { closeMenu } from "./menu.js";
 
 const named = () => ["models", "server"].find((name) => location.hash === `#${name}`) ?? "chat";
@@ -26,5 +26,5 @@ function draw() {
   }
   closeMenu();
   hurry("view", view !== "chat");
-  if (view === "chat") byId("message").focus();
+  if (view === "chat" && !isTouchScreen()) byId("message").focus();
 }
