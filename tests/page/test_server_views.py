@@ -155,7 +155,7 @@ def test_the_models_view_manages_models_and_follows_jobs(visit, managed, hub, sm
     hub.cdn.gate.set()
     expect(page.get_by_role("region", name=small)).to_contain_text("Not loaded")
     chat.go_to("Models")
-    expect(form.get_by_role("status")).to_have_text(f"{small} is downloaded.")
+    expect(form.get_by_role("status")).to_have_text(f"Downloaded {small}.")
 
     row = page.get_by_role("listitem", name=small)
     expect(row).to_contain_text(re.compile(r"Not loadedLanguage model · \d+ MiB on disk"))
@@ -164,6 +164,9 @@ def test_the_models_view_manages_models_and_follows_jobs(visit, managed, hub, sm
     expect(row.get_by_role("button", name="Unload")).not_to_have_attribute("aria-busy", "true")
     page.keyboard.press("Enter")
     expect(row).to_contain_text("Not loaded")
+    press(row, "Delete")
+    page.keyboard.press("Escape")
+    expect(row.get_by_role("button", name="Delete", exact=True)).to_be_focused()
     press(row, "Delete")
     press(row, "Keep")
     press(broken, "Delete")

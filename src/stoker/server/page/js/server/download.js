@@ -51,7 +51,7 @@ async function onsubmit(event) {
   try {
     await pull(name, signal);
     await refreshStatus();
-    outcome.textContent = `${name} is downloaded.`;
+    outcome.textContent = `Downloaded ${name}.`;
     if (field.value.trim() === name) field.value = "";
   } catch (error) {
     if (signal.aborted) outcome.textContent = `Stopped. To resume, download ${name} again.`;

@@ -62,6 +62,7 @@ function deletion(id, problem) {
     button("Delete files", confirm, "danger"),
     keep,
   );
+  question.onkeydown = ({ key }) => key !== "Escape" || dismiss();
 
   function ask() {
     question.hidden = false;
