@@ -1,8 +1,8 @@
 // Acts on conversations at random, and returns the seeds with which something was lost.
 async (seeds) => {
   const { add, conversation, deleteMessage, newMessage, restoreMessages, showBranchOf } =
-    await import("./page/js/conversations/conversations.js");
-  const { merge, onChange } = await import("./page/js/store/records.js");
+    await rig.module("js/conversations/conversations.js");
+  const { merge, onChange } = await rig.module("js/store/records.js");
   const words = (messages) => messages.map(({ content }) => content).join();
   let history;
   onChange((records) => history?.push(...records));

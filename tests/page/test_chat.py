@@ -162,7 +162,7 @@ def test_markup_stays_text_reasoning_is_folded_and_a_broken_stream_says_so(visit
 def test_settings_are_read_as_typed_and_copied_code_makes_the_same_request(visit, tiny):
     def read(label, text):
         script = """async ([field, text]) => {
-          const { readSettings } = await import("./page/js/settings/panel.js");
+          const { readSettings } = await rig.module("js/settings/panel.js");
           field.value = text;
           const options = readSettings()?.options;
           field.value = "";

@@ -1,5 +1,7 @@
 """What `/` and `/page/` send."""
 
+import re
+
 import pytest
 
 from tests.support.encoders import write_tiny_encoder
@@ -22,11 +24,21 @@ def test_an_unchanged_file_is_not_sent_again(tiny):
     assert tiny.http.get("/page/js/main.js", headers={"if-none-match": tag}).status_code == 304
 
 
+def test_only_the_files_of_this_release_may_be_kept(tiny):
+    page = tiny.http.get("/", headers={"accept": "text/html"})
+    script = tiny.http.get(re.search(r'<script [^>]*src="(.*?)"', page.text)[1])
+    assert "immutable" in script.headers["cache-control"]
+    others = [tiny.http.get(f"/page/{folder}js/main.js") for folder in ("", "@0123456789ab/")]
+    assert [each.text for each in others] == [script.text] * 2
+    assert {each.headers["cache-control"] for each in (page, *others)} == {"no-cache"}
+
+
+@pytest.mark.parametrize("folder", ["", "@0123456789ab/"])
 @pytest.mark.parametrize(
     "path", ["", "js", "missing.js", "%2e%2e/app.py", "a%00b", pytest.param("x" * 5000, id="long")]
 )
-def test_only_the_pages_files_are_sent(tiny, path):
-    response = tiny.http.get(f"/page/{path}")
+def test_only_the_pages_files_are_sent(tiny, folder, path):
+    response = tiny.http.get(f"/page/{folder}{path}")
     assert (response.status_code, response.json()["error"]["code"]) == (404, "not_found")
 
 

@@ -72,9 +72,9 @@ PIECES = [
 ]
 HELPERS = """async () => {
   for (const name of ["markdown", "own_message", "literal"]) {
-    Object.assign(window, await import(`/page/js/text/${name}.js`));
+    Object.assign(window, await rig.module(`js/text/${name}.js`));
   }
-  const { marked } = await import("/page/vendor/marked/marked.esm.js");
+  const { marked } = await rig.module("vendor/marked/marked.esm.js");
   window.elsewhere = (text) => marked.parse(text);
   window.drawn = (texts, draw = drawMarkdown) => {
     const node = document.createElement("div");

@@ -3,6 +3,9 @@
 
 window.rig = { problems: [], sent: [], added: {}, holdAfter: null, held: [] };
 
+/** The page's own instance of it. */
+rig.module = (path) => import(new URL(`../${path}`, document.querySelector("script").src));
+
 addEventListener("securitypolicyviolation", (event) =>
   rig.problems.push(`${event.violatedDirective} blocked ${event.blockedURI}`),
 );
@@ -50,7 +53,7 @@ addEventListener("securitypolicyviolation", (event) =>
     });
 
   rig.storedText = async () => {
-    await (await import(new URL("page/js/store/saving.js", location.href))).saved();
+    await (await rig.module("js/store/saving.js")).saved();
     const database = await done(indexedDB.open("stoker"));
     const read = (name) => done(database.transaction(name).objectStore(name).getAll());
     const all = await Promise.all([...database.objectStoreNames].map(read));

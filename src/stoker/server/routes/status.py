@@ -28,7 +28,7 @@ router.include_router(page.router)
 async def status(request: Request, pool: ThePoolIfAny) -> Response:
     """The models, with their memory, queues and token counts. It answers during the start too."""
     if page.is_wanted(request):
-        response = await page.send_file(request, "index.html")
+        response = page.index()
     else:
         if pool:
             await pool.registry.refresh()

@@ -1,15 +1,12 @@
 // A streamed chat completion.
 
-import { modelOnceKnown } from "../settings/picker.js";
 import { ApiError, readLines, request } from "./request.js";
 
 const DATA = "data: ";
 
 /** Resolves once the request is admitted, to what had no effect and to the reply's chunks. */
 export async function streamChat(body, signal) {
-  // A message can be sent before the picker is filled, and a server with several would refuse it.
-  const model = body.model ?? (await modelOnceKnown());
-  const json = { ...body, model, stream: true, stream_options: { include_usage: true } };
+  const json = { ...body, stream: true, stream_options: { include_usage: true } };
   const response = await request("v1/chat/completions", { json, signal });
   return { ignored: response.headers.get("stoker-ignored"), chunks: readChunks(response) };
 }

@@ -1,7 +1,7 @@
 // What the server is doing while a reply has yet to begin.
 
 import { element } from "../ui/dom.js";
-import { count, percent } from "../ui/format.js";
+import { count } from "../ui/format.js";
 import { hurry, onSilence, onStatus } from "../api/status.js";
 
 export function startProgress(modelId) {

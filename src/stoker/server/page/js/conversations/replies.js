@@ -57,12 +57,12 @@ export const canContinue = (reply) =>
   hasWords(reply) && !reply.isJson && reply.ending !== "stop" && !isBeingWritten(reply);
 
 /** By the model that began it. */
-export function continueReply(reply, { model, system, options }) {
+export function continueReply(reply, settings) {
   stopReplies(reply.conversation);
-  const continuing = { ...options, response_format: undefined, continue_final_message: true };
+  const options = { ...settings.options, response_format: undefined, continue_final_message: true };
   write(
     { ...reply, ending: undefined, error: undefined, usage: undefined },
-    { model: reply.model ?? model, system, options: continuing },
+    { ...settings, model: reply.model ?? settings.model, options },
   );
 }
 
@@ -118,7 +118,9 @@ function isToBlame(question, { code, status }, { system = "" }) {
 
 async function receive(id, settings, turns, signal) {
   const sent = performance.now();
-  const { chunks, ...admission } = await admit(settings, turns, signal);
+  // A message can be sent before the server has named its models, and several would be ambiguous.
+  const model = settings.model ?? (await settings.modelOnceKnown());
+  const { chunks, ...admission } = await admit({ ...settings, model }, turns, signal);
   signal.throwIfAborted();
   amend(id, admission);
   for await (const chunk of chunks) {

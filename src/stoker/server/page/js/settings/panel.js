@@ -3,7 +3,7 @@
 import { onChange } from "../store/records.js";
 import { byId, element, showText } from "../ui/dom.js";
 import { parseNumber } from "./numbers.js";
-import { chosenModel } from "./picker.js";
+import { chosenModel, modelOnceKnown } from "./picker.js";
 import { parseSchema } from "./schema.js";
 import { canUndoReset, resetSettings, settingOf, storeSettings, undoReset } from "./values.js";
 
@@ -54,7 +54,7 @@ export function readSettings() {
   const { system, schema, ...sampling } = Object.fromEntries(given);
   const format = { type: "json_schema", json_schema: { name: "reply", strict: true, schema } };
   const options = { ...sampling, ...(schema && { response_format: format }) };
-  return { model: chosenModel(), system, options };
+  return { model: chosenModel(), modelOnceKnown, system, options };
 }
 
 /** A tap beside the panel closes it, and would then press what is there. */
