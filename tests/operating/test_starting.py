@@ -1,5 +1,6 @@
 """What a server tells, and what it holds back, until its first model is downloaded and loaded."""
 
+import os
 import signal
 import sys
 import threading
@@ -24,6 +25,17 @@ from tests.support.server import StartingServer, wait_until
 BRIEF = {"prompt": "Once", "max_tokens": 1}
 # The hub's library would otherwise count only every 10 MB.
 SMALL_CHUNKS = "import huggingface_hub.constants as c; c.DOWNLOAD_CHUNK_SIZE = 2**16"
+STALL_HALF_CONVERTED = """
+import os, time
+from stoker.runtime.child import Pipe
+
+def report_and_stall(pipe, fraction, report=Pipe.report_progress):
+    report(pipe, fraction)
+    while fraction > 0.5 and os.path.exists("hold"):
+        time.sleep(0.02)
+
+Pipe.report_progress = report_and_stall
+"""
 
 
 @pytest.fixture
@@ -128,3 +140,17 @@ def test_a_model_that_loads_has_its_queue_and_its_memory_counted(tmp_path):
         hold.unlink()
         assert all(reply.result() for reply in replies)
         assert "load_progress" not in status(server)["models"][1]
+
+
+def test_the_status_follows_the_conversion_of_weights(tiny_folder, tmp_path):
+    def progress():
+        return max((each.get("load_progress") or 0 for each in status(server)["models"]), default=0)
+
+    (hold := tmp_path / "hold").touch()
+    (tmp_path / "sitecustomize.py").write_text(STALL_HALF_CONVERTED)
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    with StartingServer(tmp_path, tiny_folder, "--threads=1", PYTHONPATH=path) as server:
+        wait_until(lambda: 0.5 < progress() < 1)
+        hold.unlink()
+        assert server.ask(COMPLETE, **BRIEF)["choices"]
+        assert progress() == 0
