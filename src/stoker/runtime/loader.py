@@ -30,12 +30,11 @@ from stoker.core.errors import (
     ShuttingDownError,
     StokerError,
     WorkerLostError,
-    gibibytes,
 )
 from stoker.runtime.adapter import Adapter
 from stoker.runtime.derived import Preset
-from stoker.runtime.eviction import evictable
-from stoker.runtime.kv_growth import lend, reclaim, reserved_bytes
+from stoker.runtime.kv_growth import lend, reclaim
+from stoker.runtime.memory_budget import MemoryBudget
 from stoker.runtime.messages import Load
 from stoker.runtime.model import Model
 from stoker.runtime.revision import ModelChangedError
@@ -67,12 +66,10 @@ class Loader:
         self._idle_seconds = idle_seconds or math.inf
         self._start_worker = start_worker
         self._closed = False
-        self._budget = budget
+        self._budget = MemoryBudget(budget)
         self._time_slicer = time_slicer
-        self._loaded: dict[Model, Worker] = {}
         self.starting: dict[Model, Worker] = {}
         """The worker that is loading its model, and already takes memory."""
-        self._adapters: set[Adapter] = set()
         self._retiring: dict[Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -116,10 +113,10 @@ class Loader:
             await self.unload_expired()
 
     async def unload_expired(self) -> None:
-        if not any(map(self._has_expired, self._evictable())):
+        if not any(map(self._has_expired, self._budget.evictable())):
             return
         async with self._changing:
-            for model in self._evictable():
+            for model in self._budget.evictable():
                 if self._has_expired(model):
                     await self._unload(model)
 
@@ -139,7 +136,7 @@ class Loader:
             if model.loading:
                 await asyncio.wait([model.loading])
             async with self._changing:
-                if model in self._loaded or model in self._adapters:
+                if model in self._budget.workers or model in self._budget.adapters:
                     await self._unload(model)
 
         model.retired = True
@@ -151,11 +148,11 @@ class Loader:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*(worker.stop() for worker in self._loaded.values()))
+        await asyncio.gather(*(worker.stop() for worker in self._budget.workers.values()))
 
     @property
     def pids(self) -> list[int]:
-        workers = (*self._loaded.values(), *self.starting.values())
+        workers = (*self._budget.workers.values(), *self.starting.values())
         return [worker.pid for worker in workers if worker.alive]
 
     async def _attempt(self, model: Model, *, alone: bool, low_priority: bool) -> Worker:
@@ -167,11 +164,11 @@ class Loader:
     @contextmanager
     def _giving_way(self, model: Model, *, low_priority: bool) -> Iterator[None]:
         """To a low-priority request, memory that others hold is only a reason to wait."""
-        holders = self._holders(model) if low_priority else []
+        holders = self._budget.holders(model) if low_priority else []
         try:
             yield
         except OutOfMemoryError:
-            if not (low_priority and (holders := self._holders(model) or holders)):
+            if not (low_priority and (holders := self._budget.holders(model) or holders)):
                 raise
             names = ", ".join(each.source.id for each in holders)
             raise GaveWayError(f"{model.source.id} waits for memory held by {names}.") from None
@@ -217,17 +214,17 @@ class Loader:
         end_tokens = await model.read_descriptions()
         await self._wait_for_predecessor(model, alone=alone)
         async with self._changing:
-            if low_priority and self._holders(model):
+            if low_priority and self._budget.holders(model):
                 # A job asks again and again, and starting a worker in vain would slow people down.
-                self._require(model.last_claim, low_priority=True)
+                self._budget.require(model.last_claim, low_priority=True)
             began = time.monotonic()
-            available = self._available()
+            available = self._budget.available()
             model.last_claim = 0
             for_adapters = min(model.adapters_memory, available // _ADAPTERS_PART)
             options = replace(
                 model.config.options,
                 memory=available - for_adapters,
-                spare_memory=max(self._spare(alone=alone) - model.adapters_memory, 0),
+                spare_memory=max(self._budget.spare(alone=alone) - model.adapters_memory, 0),
             )
             log.info("Loading %s", model.source.id)
             load = Load(model.source, options, model.config.engine, end_tokens, model.config.draft)
@@ -236,10 +233,10 @@ class Loader:
             except OutOfMemoryError as error:
                 # A worker that is offered too little makes no claim.
                 model.last_claim = model.last_claim or available + 1
-                raise self._with_holders(error) from None
+                raise self._budget.with_holders(error) from None
             finally:
                 self.starting.pop(model, None)
-            self._loaded[model] = worker
+            self._budget.workers[model] = worker
             try:
                 await _refuse_changed(model)
             except ModelChangedError:
@@ -267,13 +264,13 @@ class Loader:
                     await self._make_room(adapter.memory, low_priority=low_priority)
                 except OutOfMemoryError as error:
                     reason = f"Cannot load {adapter.source.id}. {error} Raise --memory."
-                    raise self._with_holders(OutOfMemoryError(reason)) from None
+                    raise self._budget.with_holders(OutOfMemoryError(reason)) from None
                 key = await worker.load_adapter(adapter.source)
                 if await adapter.has_changed():
                     worker.unload_adapter(key)
                     raise ModelChangedError(adapter.source.id)
                 adapter.worker, adapter.adapter_key = worker, key
-                self._adapters.add(adapter)
+                self._budget.adapters.add(adapter)
                 _add_to_claim(worker, adapter.memory)
         log.info("Loaded %s over %s", adapter.source.id, adapter.host.source.id)
         return worker
@@ -282,11 +279,8 @@ class Loader:
         """Beside its earlier revision, a model might not fit, or get a smaller KV cache."""
         for earlier, retiring in list(self._retiring.items()):
             worker = earlier.worker if earlier.source.id == model.source.id else None
-            if worker and worker.limits.memory > self._spare(alone=alone):
+            if worker and worker.limits.memory > self._budget.spare(alone=alone):
                 await asyncio.wait([retiring])
-
-    def _spare(self, *, alone: bool) -> int:
-        return self._unclaimed() if alone else self._unclaimed() // 2
 
     def _share_cores(self, model: Model, worker: Worker) -> None:
         options = model.config.options
@@ -295,32 +289,28 @@ class Loader:
             self._time_slicer.join(worker, threads=options.threads, weight=weight)
             worker.router.on_activity = self._time_slicer.reconsider
 
-    def _require(self, needed: int, *, low_priority: bool) -> None:
-        if (available := self._available(low_priority=low_priority)) < needed:
-            raise OutOfMemoryError(
-                f"It needs {gibibytes(needed)}, and {gibibytes(available)} is available."
-            )
-
     async def _make_room(self, needed: int, *, low_priority: bool) -> None:
-        while self._unclaimed() < needed:
-            self._require(needed, low_priority=low_priority)
-            await self._unload(self._evictable(low_priority=low_priority)[0])
-        least_used_first = sorted(self._loaded, key=lambda model: (model.users, model.last_used))
-        await reclaim([self._loaded[model] for model in least_used_first], needed - self._free())
+        budget = self._budget
+        while budget.unclaimed() < needed:
+            budget.require(needed, low_priority=low_priority)
+            await self._unload(budget.evictable(low_priority=low_priority)[0])
+        workers = budget.workers
+        least_used_first = sorted(workers, key=lambda model: (model.users, model.last_used))
+        await reclaim([workers[model] for model in least_used_first], needed - budget.free())
 
     def _lend(self, worker: Worker, wanted: int) -> None:
         if not self._changing.locked():
-            lend(worker, wanted, self._free())
+            lend(worker, wanted, self._budget.free())
 
     async def _unload(self, model: Model) -> None:
         log.info("Unloading %s", model.source.id)
         if not isinstance(model, Adapter):
             model.keep_alive = None
-            stopping = self._loaded.pop(model)
+            stopping = self._budget.workers.pop(model)
             stopping.router.give_way(partial(unloaded, model))
             await stopping.stop()
             return
-        self._adapters.discard(model)
+        self._budget.adapters.discard(model)
         if worker := model.worker:
             model.worker = None
             worker.router.give_way(partial(unloaded, model), model.adapter_key)
@@ -329,46 +319,6 @@ class Loader:
 
     def _has_expired(self, model: Model) -> bool:
         return not (model.users or self.seconds_left(model))
-
-    def _unclaimed(self) -> int:
-        self._loaded = {model: worker for model, worker in self._loaded.items() if worker.alive}
-        return self._budget - sum(worker.limits.memory for worker in self._loaded.values())
-
-    def _free(self) -> int:
-        workers = (worker for worker in self._loaded.values() if worker.alive)
-        return self._budget - sum(map(reserved_bytes, workers))
-
-    def _available(self, *, low_priority: bool = False) -> int:
-        """If all that may be evicted were. A base's claim covers its adapters."""
-        unclaimed, models = self._unclaimed(), self._evictable(low_priority=low_priority)
-        adapters = (each for each in models if isinstance(each, Adapter))
-        return (
-            unclaimed
-            + sum(each.memory for each in adapters if each.host not in models)
-            + sum(self._loaded[each].limits.memory for each in models if each in self._loaded)
-        )
-
-    def _evictable(self, *, low_priority: bool = False) -> list[Model]:
-        self._adapters = {adapter for adapter in self._adapters if adapter.worker}
-        return evictable([*self._adapters, *self._loaded], low_priority=low_priority)
-
-    def _holders(self, model: Model) -> list[Model]:
-        """The others whose memory a low-priority load of this model may not take."""
-        free = self._evictable(low_priority=True)
-        loaded = (*self._loaded, *self._adapters)
-        return [each for each in loaded if each not in (*free, model, model.host)]
-
-    def _with_holders(self, error: OutOfMemoryError) -> OutOfMemoryError:
-        busy = ", ".join(
-            f"{model.source.id} ({gibibytes(worker.limits.memory)})"
-            for model, worker in self._loaded.items()
-            if model.users
-        )
-        return (
-            OutOfMemoryError(f"{error} Or try again later: memory is held by {busy}, in use.")
-            if busy
-            else error
-        )
 
     def _begin(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         task = asyncio.create_task(work)
