@@ -11,7 +11,7 @@ import { readSettings } from "../settings/panel.js";
 import { find } from "../store/records.js";
 import { copy } from "../ui/clipboard.js";
 import { byId, element, focusView, iconButton, once } from "../ui/dom.js";
-import { clearNotice, showNotice } from "../ui/notices.js";
+import { clearNotice, offerUndo } from "../ui/notices.js";
 import { followTheEnd, stayPut } from "./scrolling.js";
 
 export const copyButton = (label, id) => iconButton("copy", label, () => copy(find(id).content));
@@ -37,14 +37,11 @@ export function deleteWithUndo(id) {
   const message = find(id);
   const gone = deleteMessage(message);
   const released = releaseAttachments(message.conversation, message.attachments);
-  const undo = async () => {
-    clearNotice("deleted");
+  clearNotice("discarded");
+  offerUndo("deleted", "The message was deleted.", async () => {
     (await released)();
     restoreMessages(gone);
-  };
-  const notice = { actions: { Undo: undo }, calm: true, dismissible: true };
-  clearNotice("discarded");
-  showNotice("deleted", "The message was deleted.", notice);
+  });
   focusView();
 }
 

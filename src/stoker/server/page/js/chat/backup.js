@@ -57,7 +57,7 @@ async function exportAll() {
 async function importFile(file) {
   closeMenu();
   try {
-    const text = decodeText(new Uint8Array(await file.arrayBuffer()));
+    const text = await decodeText(file);
     const { added, known } = importConversations(text ?? "");
     if (added.length) switchTo(added[0]);
     const outcome = `Imported ${added.length} conversation${added.length === 1 ? "" : "s"}.`;

@@ -1,11 +1,11 @@
 // How the user's own message looks, and its editor.
 
 import { add, conversation, newMessage } from "../conversations/conversations.js";
-import { changeDraft, draftOf, dropDraft, isBlank } from "../conversations/drafts.js";
+import { changeDraft, draftOf, dropDraft, editOf, isBlank } from "../conversations/drafts.js";
 import { answer } from "../conversations/replies.js";
 import { drawOwnMessage } from "../text/own_message.js";
 import { button, element, iconButton, patchChildren, submitOnEnter } from "../ui/dom.js";
-import { clearNotice, showNotice } from "../ui/notices.js";
+import { clearNotice, offerUndo } from "../ui/notices.js";
 import { asking, branchSwitch, copyButton, deleteButton } from "./actions.js";
 import { attachmentView, draftChips } from "./chips.js";
 import { stayPut } from "./scrolling.js";
@@ -48,7 +48,7 @@ export function questionView(message) {
       branchSwitch(message),
     ];
     patchChildren(footer, buttons.filter(Boolean));
-    const isEdited = Boolean(edit().changed);
+    const isEdited = Boolean(editOf(message));
     const hadFocus = node.contains(document.activeElement);
     body.hidden = isEdited;
     if (isEdited) {
@@ -90,12 +90,8 @@ function discardWithUndo(message, draft) {
   const { content, attachments } = draft();
   dropDraft(draft());
   if (content === message.content) return;
-  const undo = () => {
-    clearNotice("discarded");
-    changeDraft(draft(), { content, attachments });
-  };
-  const notice = { actions: { Undo: undo }, calm: true, dismissible: true };
-  showNotice("discarded", "The edit was discarded.", notice);
+  const undo = () => changeDraft(draft(), { content, attachments });
+  offerUndo("discarded", "The edit was discarded.", undo);
 }
 
 function editorView(message, draft) {

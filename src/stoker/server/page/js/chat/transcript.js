@@ -1,7 +1,7 @@
 // Draws the shown branch of the open conversation, and keeps it up with the records.
 
 import { conversation } from "../conversations/conversations.js";
-import { draftOf } from "../conversations/drafts.js";
+import { editOf } from "../conversations/drafts.js";
 import { isBeingWritten } from "../conversations/replies.js";
 import { onChange } from "../store/records.js";
 import { watchTabs } from "../store/tabs.js";
@@ -46,7 +46,7 @@ function draw() {
   const began = performance.now();
   clearTimeout(timer);
   timer = null;
-  const { id, title, shown, tree } = conversation(currentId());
+  const { title, shown, tree } = conversation(currentId());
   dropViewsOutside(shown);
   let next = transcript.firstChild;
   for (const message of shown) {
@@ -59,7 +59,7 @@ function draw() {
         .siblingsOf(message)
         .map((each) => each.id)
         .join(),
-      edit: draftOf(id, message.id).changed,
+      edit: editOf(message)?.changed,
     });
     if (node === next) next = next.nextSibling;
     else transcript.insertBefore(node, next);

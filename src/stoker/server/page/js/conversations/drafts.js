@@ -2,7 +2,7 @@
 
 import { find, put, stubOf } from "../store/records.js";
 
-/** A blank one if there is none. Its `changed` is then undefined. */
+/** A blank one if there is none. */
 export function draftOf(conversation, editedId = conversation) {
   const id = `draft:${editedId}`;
   return find(id) ?? { id, kind: "draft", conversation, content: "", attachments: [] };

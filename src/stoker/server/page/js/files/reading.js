@@ -32,12 +32,10 @@ export async function readAttachment(file, model, signal) {
 // The content decides first: systems call TypeScript a video, and SVG is text to a model.
 async function kindOf(file) {
   if (await formatOf(file)) return "picture";
-  if ((await decoded(file.slice(0, SNIFFED_BYTES))) !== null) return "text";
+  if ((await decodeText(file.slice(0, SNIFFED_BYTES))) !== null) return "text";
   if (file.type.startsWith("image/")) return "picture";
   if (/^(audio|video)\//.test(file.type) || RECORDING_NAME.test(file.name)) return "recording";
 }
-
-const decoded = async (blob) => decodeText(new Uint8Array(await blob.arrayBuffer()));
 
 async function readText(file) {
   if (file.size > LARGEST_TEXT_BYTES) {
@@ -45,7 +43,7 @@ async function readText(file) {
       `At ${bytes(file.size)}, it is more text than a model can read. Attach a part.`,
     );
   }
-  const text = await decoded(file);
+  const text = await decodeText(file);
   if (text === null) throw new Error("Only its start is text. Attach the part that is.");
   return text;
 }

@@ -4,7 +4,8 @@
 const BINARY = /[\x00-\x06\x0e-\x19]/;
 
 /** Null if it is not text. */
-export function decodeText(bytes) {
+export async function decodeText(blob) {
+  const bytes = new Uint8Array(await blob.arrayBuffer());
   const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
   return BINARY.test(text) || text.startsWith("%PDF-") ? null : text;
 }

@@ -4,7 +4,7 @@ import { byId } from "./dom.js";
 
 const main = document.querySelector("main");
 
-export const isMenuOpen = () => main.inert;
+const isMenuOpen = () => main.inert;
 
 export function startMenu() {
   byId("menu").onclick = () => {

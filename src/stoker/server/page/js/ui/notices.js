@@ -26,6 +26,15 @@ export function showNotice(name, text, { actions = {}, calm = false, dismissible
   shown.set(name, node);
 }
 
+/** Tells of something that was taken away. Undo ends the notice and calls `undo`. */
+export function offerUndo(name, text, undo) {
+  const Undo = () => {
+    clearNotice(name);
+    undo();
+  };
+  showNotice(name, text, { actions: { Undo }, calm: true, dismissible: true });
+}
+
 export function clearNotice(name) {
   if (shown.get(name)?.contains(document.activeElement)) focusView();
   shown.get(name)?.remove();
